@@ -1,0 +1,1 @@
+"""Parallel tool-using agents, merged from their text or straight from their KV caches."""

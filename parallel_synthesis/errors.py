@@ -1,0 +1,29 @@
+"""Errors, sorted by who can act on them."""
+
+
+class ToolError(Exception):
+    """The model can act: the message goes back to it as an observation."""
+
+
+class UserError(Exception):
+    """The user can act: the command prints the message as one line and exits."""
+
+
+class GenerationError(Exception):
+    """Nobody can act: one request failed, and the engine still serves others."""
+
+
+class ContextOverflow(GenerationError):
+    """The prompt leaves no room for a reply."""
+
+
+class EngineDead(UserError):
+    """No further request can succeed, so the run stops."""
+
+
+def describe(error: BaseException) -> str:
+    """One line for a row, an observation or the terminal."""
+    text = " ".join(str(error).split())
+    if isinstance(error, ToolError | UserError | GenerationError):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

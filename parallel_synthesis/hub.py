@@ -1,0 +1,35 @@
+"""Folders that are either local or on the Hugging Face Hub."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from parallel_synthesis.errors import UserError, describe
+
+
+def fetch_folder(name: str, patterns: Sequence[str], what: str) -> Path:
+    """`name` itself if it is a folder, else the cached files of that Hub repository."""
+    from huggingface_hub import errors, snapshot_download
+
+    local = Path(name).expanduser()
+    if local.is_dir():
+        return local
+    if name.startswith(("/", ".", "~")) or name.count("/") > 1 or local.exists():
+        raise UserError(f"The {what} {name} is not a folder.")
+    try:
+        return Path(snapshot_download(name, allow_patterns=list(patterns)))
+    except errors.GatedRepoError as error:
+        raise UserError(
+            f"The {what} {name} is gated: accept its terms at https://huggingface.co/{name}, "
+            "then run `hf auth login` or set HF_TOKEN."
+        ) from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise UserError(f"The {what} {name} is neither a folder nor a Hub repository you can read.") from error
+    except (OSError, errors.HfHubHTTPError) as error:
+        raise UserError(
+            f"The {what} {name} is not a folder, and the Hub did not serve it: {describe(error)[:200]}"
+        ) from error
+
+
+def revision_of(folder: Path) -> str | None:
+    """The commit that a folder in the Hub cache holds; None for any other folder."""
+    return folder.name if folder.parent.name == "snapshots" else None

@@ -1,0 +1,1 @@
+"""The mathematics of parallel KV synthesis, shared by every engine. `layout` needs no torch."""

@@ -1,0 +1,116 @@
+"""A checkpoint folder in the published format: a mapper, a LoRA, or both."""
+
+import hashlib
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
+
+from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.hub import fetch_folder, revision_of
+from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.kv.lora import Lora
+from parallel_synthesis.kv.mapper import CacheMapper, MetadataFeatures
+
+MAPPER_FILE = "cache_mapper.pt"
+MAPPER_CONFIG_FILE = "cache_mapper_config.json"
+LORA_FOLDER = "judger_lora"
+CARD_FILE = "parallel_synthesis.json"
+
+Config = TypeVar("Config", bound=BaseModel)
+
+
+class MapperConfig(BaseModel):
+    hidden_dim: int | None = None
+    metadata_features: MetadataFeatures = "both"
+
+
+class Card(BaseModel):
+    """What a checkpoint says about itself. The published one has no card."""
+
+    layout: Layout = "paper"
+    base_model: str | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path
+    card: Card
+    mapper: CacheMapper | None
+    lora: Lora | None
+
+    @classmethod
+    def load(cls, name: str) -> "Checkpoint":
+        """From a folder or a Hub id."""
+        folder = fetch_folder(name, [MAPPER_FILE, MAPPER_CONFIG_FILE, CARD_FILE, f"{LORA_FOLDER}/*"], "checkpoint")
+        try:
+            mapper = _load_mapper(folder) if (folder / MAPPER_FILE).exists() else None
+            lora = Lora.load(folder / LORA_FOLDER) if (folder / LORA_FOLDER).exists() else None
+            card = _read_optional(folder / CARD_FILE, Card)
+        except (
+            OSError,
+            EOFError,
+            KeyError,
+            RuntimeError,
+            ValidationError,
+            SafetensorError,
+            pickle.UnpicklingError,
+        ) as error:
+            raise UserError(f"The checkpoint {name} is damaged: {describe(error)[:300]}") from error
+        if mapper is None and lora is None:
+            raise UserError(f"{name} is not a checkpoint: it holds neither {MAPPER_FILE} nor {LORA_FOLDER}/.")
+        return cls(name, folder, card, mapper, lora)
+
+    @property
+    def revision(self) -> str:
+        """The Hub commit, or a digest of the weights, so that a retrained folder counts as changed."""
+        if commit := revision_of(self.folder):
+            return commit
+        tensors = list(self.mapper.state_dict().values()) if self.mapper else []
+        tensors += [factor for pair in self.lora.factors.values() for factor in pair] if self.lora else []
+        digest = hashlib.sha256()
+        for tensor in tensors:
+            digest.update(tensor.float().numpy().tobytes())
+        return f"sha256:{digest.hexdigest()[:16]}"
+
+    def check_name(self, model_name: str) -> None:
+        trained_for = self.card.base_model or (self.lora and self.lora.config.base_model_name_or_path)
+        if trained_for and _short_name(trained_for) != _short_name(model_name):
+            raise UserError(
+                f"The checkpoint {self.name} is for {trained_for}, not {model_name}. "
+                "If that is the same model under another name, add --same_base_model."
+            )
+
+    def check_sizes(self, model_name: str, config: Any) -> None:
+        from transformers import AutoModelForCausalLM
+
+        if self.lora is None:
+            return
+        with torch.device("meta"):
+            skeleton = AutoModelForCausalLM.from_config(config)
+        if module := self.lora.misfit(skeleton):
+            raise UserError(f"The checkpoint {self.name} is not for {model_name}: its {module} does not fit.")
+
+
+def _short_name(model_name: str) -> str:
+    """The same for a Hub id, a folder named after it, and its place in the Hub cache."""
+    path = Path(model_name)
+    folder = path.parent.parent if revision_of(path) else path
+    return folder.name.rpartition("--")[2].casefold()
+
+
+def _read_optional(path: Path, kind: type[Config]) -> Config:
+    return kind.model_validate_json(path.read_bytes()) if path.exists() else kind()
+
+
+def _load_mapper(folder: Path) -> CacheMapper:
+    config = _read_optional(folder / MAPPER_CONFIG_FILE, MapperConfig)
+    state = torch.load(folder / MAPPER_FILE, map_location="cpu", weights_only=True)
+    mapper = CacheMapper(config.hidden_dim or len(state["net.0.bias"]), config.metadata_features)
+    mapper.load_state_dict(state)
+    return mapper.requires_grad_(False)

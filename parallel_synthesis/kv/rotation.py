@@ -1,0 +1,101 @@
+"""Moving cached keys to other positions."""
+
+import importlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from parallel_synthesis.errors import UserError
+
+
+@dataclass(frozen=True)
+class Rotary:
+    """A model's RoPE as plain numbers, so that it can travel to other processes."""
+
+    frequencies: tuple[float, ...]
+    head_dim: int
+    layers_with_rope: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, config: Any) -> "Rotary":
+        """Read from the model's own rotary module. Refuses models whose keys cannot be moved."""
+        from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+
+        if obstacle := _obstacle(config):
+            raise _refusal(config, obstacle)
+        modeling = importlib.import_module(MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].__module__)
+        classes = [value for name, value in vars(modeling).items() if name.endswith("RotaryEmbedding")]
+        if len(classes) != 1 or not hasattr(modeling, "apply_rotary_pos_emb"):
+            raise _refusal(config, "a position encoding other than plain RoPE")
+        module = classes[0](config)
+        # Despite its name, `no_rope_layers` holds 1 for a layer that has RoPE.
+        flags = getattr(config, "no_rope_layers", None) or [1] * config.num_hidden_layers
+        rotary = cls(
+            tuple(module.inv_freq.tolist()),
+            head_dim(config),
+            tuple(map(bool, flags[: config.num_hidden_layers])),
+        )
+        if not rotary._agrees_with(module, modeling.apply_rotary_pos_emb):
+            raise _refusal(config, "interleaved RoPE")
+        return rotary
+
+    def turn(self, positions: int) -> torch.Tensor:
+        """[layers, head_dim, head_dim]: `keys @ turn[layer]` lies `positions` further on."""
+        return torch.where(self._has_rope, self._matrix(positions), torch.eye(self.head_dim))
+
+    @cached_property
+    def _has_rope(self) -> torch.Tensor:
+        return torch.tensor(self.layers_with_rope)[:, None, None]
+
+    def _matrix(self, positions: int) -> torch.Tensor:
+        # YaRN's attention factor is left out: a cached key carries it already.
+        angles = positions * torch.tensor(self.frequencies, dtype=torch.float64)
+        low = torch.arange(len(angles))
+        high = low + len(angles)
+        matrix = torch.eye(self.head_dim, dtype=torch.float64)
+        matrix[low, low] = matrix[high, high] = angles.cos()
+        matrix[low, high] = angles.sin()
+        matrix[high, low] = -angles.sin()
+        return matrix.float()
+
+    def _agrees_with(self, module: Any, apply_rope: Any) -> bool:
+        width = 2 * len(self.frequencies)
+        key = torch.linspace(-1, 1, width).expand(1, 1, 2, width)
+        _, turned = apply_rope(key, key, *module(key, torch.tensor([[0, 7]])))
+        at_zero, at_seven = turned[0, 0]
+        return torch.allclose(at_zero @ self._matrix(7)[:width, :width], at_seven, atol=1e-4)
+
+
+def head_dim(config: Any) -> int:
+    return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+
+
+def cache_obstacle(config: Any) -> str | None:
+    """What makes the model's state something other than a key and a value for each token and head."""
+    if getattr(config, "kv_lora_rank", None):
+        return "multi-head latent attention (MLA)"
+    kinds = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
+    if kinds or not hasattr(config, "num_attention_heads"):
+        return f"recurrent or other special layers ({', '.join(sorted(kinds)) or config.model_type})"
+    return None
+
+
+def _obstacle(config: Any) -> str | None:
+    if obstacle := cache_obstacle(config):
+        return obstacle
+    kinds = getattr(config, "layer_types", None)
+    if "sliding_attention" in kinds if kinds else getattr(config, "sliding_window", None):
+        return "sliding-window attention"
+    rope_type = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
+    if rope_type in ("dynamic", "longrope"):
+        return f"dynamic RoPE scaling ({rope_type})"
+    return None
+
+
+def _refusal(config: Any, obstacle: str) -> UserError:
+    return UserError(
+        f"parallel_kv cannot move the cache of this {config.model_type} model, which uses {obstacle}. "
+        "Use --method text_mas."
+    )

@@ -1,0 +1,90 @@
+"""What a run saves. docs/runs.md describes each field."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+FORMAT_VERSION = 1
+
+Method = Literal["baseline", "text_mas", "parallel_kv"]
+Status = Literal["answered", "no_answer", "error"]
+Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "error"]
+
+SYNTHESIZER_ROLE = "judger"
+SINGLE_AGENT_ROLE = "singleagent"
+WORKER_ROLE_PREFIX = "sub_agent_"
+
+
+class Message(BaseModel):
+    role: str
+    content: str
+
+
+class ToolCallRecord(BaseModel):
+    name: str
+    arguments: dict[str, Any]
+    result: str
+    ok: bool
+    seconds: float = 0.0
+    started_sec: float = 0.0
+    turn: int = 0
+    backends: list[str] = []
+    """What served the call: a service for each query or URL, or "cache"."""
+    empty_results: int = 0
+    leaks_blocked: int = 0
+
+
+class TurnRecord(BaseModel):
+    """One reply. Its tokens are `token_ids[prompt_tokens : prompt_tokens + output_tokens]`."""
+
+    prompt_tokens: int
+    output_tokens: int
+    prefilled_tokens: int | None = None
+    finish: Literal["stop", "length"] = "stop"
+    started_sec: float = 0.0
+    seconds: float = 0.0
+
+
+class AgentRecord(BaseModel):
+    name: str
+    role: str
+    input: str
+    output: str = ""
+    final_answer: str | None = None
+    ending: Ending = "no_answer"
+    error: str | None = None
+    messages: list[Message] = []
+    tool_calls: list[ToolCallRecord] = []
+    turns: list[TurnRecord] = []
+    input_tokens: int = 0
+    output_tokens: int = 0
+    prefilled_tokens: int | None = None
+    memory_tokens: int = 0
+    """Cached tokens that a synthesizer read in front of its own."""
+    token_ids: list[int] = []
+    """The whole conversation, once. It only ever grows, so every turn's prompt is a prefix."""
+
+    @property
+    def is_worker(self) -> bool:
+        return self.role.startswith(WORKER_ROLE_PREFIX)
+
+
+class Row(BaseModel):
+    task_id: str
+    level: int | None = None
+    question: str
+    files: list[str] = []
+    gold: str | None = None
+    prediction: str = ""
+    raw_prediction: str = ""
+    correct: bool | None = None
+    status: Status
+    error: str | None = None
+    ttft_sec: float | None = None
+    cache_prepare_sec: float | None = None
+    seconds: float = 0.0
+    agents: list[AgentRecord] = []
+
+    @property
+    def workers(self) -> list[AgentRecord]:
+        return [agent for agent in self.agents if agent.is_worker]
