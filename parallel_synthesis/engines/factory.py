@@ -1,0 +1,113 @@
+"""From settings to a running engine. Heavy libraries are imported only for the engine in use."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from parallel_synthesis.engines.protocol import Engine
+from parallel_synthesis.engines.settings import EngineName, EngineSettings
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.hub import revision_of
+
+if TYPE_CHECKING:
+    from parallel_synthesis.engines.backend import Backend
+    from parallel_synthesis.engines.local import LocalEngine
+    from parallel_synthesis.engines.model_files import ModelFiles
+    from parallel_synthesis.kv.checkpoint import Checkpoint
+    from parallel_synthesis.kv.lora import Lora
+
+
+class EnginePlan:
+    """An engine that is checked but not loaded, so that mistakes show before the weights are read."""
+
+    def __init__(self, settings: EngineSettings, *, with_spans: bool) -> None:
+        self.settings = settings
+        self.with_spans = with_spans
+        self.name = _choose(settings)
+        if settings.load_in_4bit and self.name != "transformers":
+            raise UserError("--load_in_4bit works with --engine transformers only.")
+        if settings.tensor_parallel_size > 1 and self.name != "vllm":
+            raise UserError("--tensor_parallel_size works with --engine vllm only.")
+        if self.name == "openai" and with_spans:
+            raise UserError(
+                "--engine openai cannot do parallel_kv, since a server gives no access to its KV cache. "
+                "Use --method text_mas, or --engine vllm or transformers."
+            )
+        if self.name == "openai" and not settings.base_url:
+            raise UserError("--engine openai needs --base_url, such as http://localhost:8000/v1.")
+        if self.name != "openai" and settings.base_url:
+            raise UserError("--base_url needs --engine openai.")
+
+    @cached_property
+    def model(self) -> ModelFiles:
+        from transformers.utils import logging
+
+        from parallel_synthesis.engines.model_files import ModelFiles
+
+        logging.set_verbosity_error()
+        model = ModelFiles.read(self.settings)
+        if self.with_spans:
+            _ = model.rotary  # refuses a model whose cache cannot be moved
+        return model
+
+    @property
+    def model_revision(self) -> str | None:
+        return None if self.name == "openai" else revision_of(self.model.folder)
+
+    def load_checkpoint(self, name: str, *, check_name: bool = True) -> Checkpoint:
+        if self.name == "openai":
+            raise UserError("--engine openai cannot load a checkpoint.")
+        from parallel_synthesis.kv.checkpoint import LORA_FOLDER, Checkpoint
+        from parallel_synthesis.kv.lora import check_backbone_copies
+
+        checkpoint = Checkpoint.load(name)
+        if check_name:
+            checkpoint.check_name(self.settings.model_name)
+        checkpoint.check_sizes(self.settings.model_name, self.model.config)
+        if checkpoint.lora:
+            check_backbone_copies(checkpoint.folder / LORA_FOLDER, self.model.fetch_weights())
+        return checkpoint
+
+    async def open(self, loras: Sequence[Lora] = ()) -> Engine:
+        if self.name == "openai":
+            from parallel_synthesis.engines.server import ServerEngine
+
+            return ServerEngine(self.settings)
+        return await self.open_local(loras)
+
+    async def open_local(self, loras: Sequence[Lora] = ()) -> LocalEngine:
+        import psutil
+
+        from parallel_synthesis.engines.local import LocalEngine
+
+        backend: Backend
+        if self.name == "vllm":
+            from parallel_synthesis.engines.vllm.backend import VllmBackend
+
+            backend = await VllmBackend.open(self.model, self.settings, loras, self.with_spans)
+        else:
+            from parallel_synthesis.engines.hf.backend import TransformersBackend
+
+            backend = TransformersBackend(self.model, self.settings)
+        gigabytes = self.settings.span_memory_gb
+        span_bytes = gigabytes * 2**30 if gigabytes else psutil.virtual_memory().available / 3
+        return LocalEngine(self.model, backend, int(span_bytes / self.model.kv_bytes_per_token))
+
+
+def _choose(settings: EngineSettings) -> EngineName:
+    has_vllm = importlib.util.find_spec("vllm") is not None
+    if settings.use_vllm or settings.engine == "vllm":
+        if not has_vllm:
+            raise UserError("vLLM is not installed: pip install 'vllm>=0.32,<0.33'")
+        return "vllm"
+    if settings.engine != "auto":
+        return settings.engine
+    if has_vllm and settings.device != "cpu" and not settings.load_in_4bit:
+        import torch
+
+        if torch.cuda.is_available():
+            return "vllm"
+    return "transformers"

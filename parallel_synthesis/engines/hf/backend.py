@@ -1,0 +1,78 @@
+"""The transformers backend: a batcher on a thread of its own, so tools and generation overlap."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
+
+import psutil
+import torch
+
+from parallel_synthesis.engines.backend import TokenRequest, TokenResult, Usage
+from parallel_synthesis.engines.hf.batcher import Batcher, Job
+from parallel_synthesis.engines.hf.loading import load_model
+from parallel_synthesis.engines.model_files import ModelFiles
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.errors import EngineDead, GenerationError, UserError, describe
+
+
+class TransformersBackend:
+    def __init__(self, model: ModelFiles, settings: EngineSettings) -> None:
+        try:
+            network = load_model(model, settings.load_in_4bit)
+        except torch.OutOfMemoryError as error:
+            raise UserError(f"{model.name} does not fit on {model.device}. Try --load_in_4bit.") from error
+        budget = settings.kv_cache_tokens or _free_bytes(model.device, settings) // model.kv_bytes_per_token
+        self._batcher = Batcher(model, network, budget)
+        self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._closed = False
+        self._dead: EngineDead | None = None
+        self._thread = threading.Thread(target=self._serve, name="transformers-engine", daemon=True)
+        self._thread.start()
+
+    async def generate(self, request: TokenRequest) -> TokenResult:
+        job = Job(request)
+        self._commands.put(partial(self._batcher.add, job))
+        return await asyncio.wrap_future(job.future)
+
+    def end_session(self, session: str) -> None:
+        self._commands.put(partial(self._batcher.end_session, session))
+
+    async def usage(self) -> Usage:
+        answer: Future[Usage] = Future()
+        self._commands.put(lambda: answer.set_result(self._batcher.usage()))
+        return await asyncio.wrap_future(answer)
+
+    async def close(self) -> None:
+        self._commands.put(partial(setattr, self, "_closed", True))
+        await asyncio.to_thread(self._thread.join)
+
+    @torch.inference_mode()
+    def _serve(self) -> None:
+        while not self._closed:
+            if self._commands.empty() and self._batcher.jobs:
+                self._step()
+            else:
+                self._commands.get()()
+
+    def _step(self) -> None:
+        if self._dead:
+            self._batcher.fail_running(self._dead)
+            return
+        try:
+            self._batcher.step()
+        except torch.OutOfMemoryError:
+            self._batcher.fail_running(GenerationError("Out of memory. Lower --concurrency or --kv_cache_tokens."))
+        except Exception as error:  # the device's state is unknown after any other failure
+            self._dead = EngineDead(f"The transformers engine failed: {describe(error)}")
+            self._dead.__cause__ = error
+
+
+def _free_bytes(device: torch.device, settings: EngineSettings) -> int:
+    """Memory for the KV pool. The rest is for activations and kept spans."""
+    if device.type != "cuda":
+        return psutil.virtual_memory().available // 2
+    free, total = torch.cuda.mem_get_info(device)
+    return max(int(free - total * (1 - settings.gpu_memory_utilization)), 0)

@@ -1,0 +1,74 @@
+"""Loading a model's weights for the transformers engine."""
+
+import importlib.util
+import platform
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+
+from parallel_synthesis.engines.hf import attention
+from parallel_synthesis.engines.model_files import ModelFiles
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.rotation import cache_obstacle
+
+
+def load_model(model: ModelFiles, load_in_4bit: bool) -> Any:
+    _check_attention(model)
+    quantization = _four_bit(model) if load_in_4bit else None
+    network = AutoModelForCausalLM.from_pretrained(
+        model.fetch_weights(),
+        dtype=model.dtype,
+        device_map=model.device,
+        attn_implementation=attention.NAME,
+        **({"quantization_config": quantization} if quantization else {}),
+    )
+    network.eval().requires_grad_(False)
+    on_x86 = model.device.type == "cpu" and platform.machine() == "x86_64"
+    if on_x86 and model.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        _pack_linears(network)
+    return network
+
+
+class PackedLinear(nn.Module):
+    """A weight laid out once for oneDNN. The default kernel repacks it on every call with more than one row."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight, 16)
+        self._bias = linear.bias
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
+
+
+def _pack_linears(network: nn.Module) -> None:
+    # By name, so that each old weight is freed before the next is packed.
+    for name in [name for name, module in network.named_modules() if type(module) is nn.Linear]:
+        linear = network.get_submodule(name)
+        assert isinstance(linear, nn.Linear)
+        network.set_submodule(name, PackedLinear(linear))
+
+
+def _check_attention(model: ModelFiles) -> None:
+    obstacle = cache_obstacle(model.config)
+    if getattr(model.config, "attn_logit_softcapping", None):
+        obstacle = "capped attention logits"
+    if model.config.model_type == "gpt_oss":
+        obstacle = "attention sinks"
+    if obstacle:
+        raise UserError(f"The transformers engine cannot run {obstacle}. Use --engine vllm or --engine openai.")
+
+
+def _four_bit(model: ModelFiles) -> Any:
+    if model.device.type != "cuda":
+        raise UserError("--load_in_4bit needs a CUDA GPU.")
+    if importlib.util.find_spec("bitsandbytes") is None:
+        raise UserError("--load_in_4bit needs bitsandbytes: pip install bitsandbytes")
+    return BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=model.dtype,
+    )

@@ -1,0 +1,164 @@
+"""An engine in our own process: conversations as token ids, over either backend."""
+
+import asyncio
+import bisect
+import time
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from parallel_synthesis.engines.backend import Backend, Piece, TokenRequest
+from parallel_synthesis.engines.model_files import ModelFiles
+from parallel_synthesis.engines.protocol import Memory, Reply, Sampling, Span
+from parallel_synthesis.errors import ContextOverflow
+from parallel_synthesis.kv.layout import SpanShape
+from parallel_synthesis.kv.lora import Lora
+from parallel_synthesis.kv.splice import plan_moves
+from parallel_synthesis.records import Message
+
+
+class LocalEngine:
+    def __init__(self, model: ModelFiles, backend: Backend, span_budget_tokens: int) -> None:
+        self.model = model
+        self.backend = backend
+        self.chat = model.chat
+        self.context_length = model.context_length
+        self.generated_tokens = 0
+        self._span_budget = span_budget_tokens
+        self._reserved = 0
+        self._queue = asyncio.Lock()
+        self._released = asyncio.Event()
+
+    def plain(self, text: str, *, keep_agent_tags: bool = False) -> str:
+        return self.chat.control_tokens.defuse(text, keep_agent_tags)
+
+    def start(
+        self,
+        messages: Sequence[Message],
+        *,
+        capture: bool = False,
+        memory: Memory | None = None,
+        lora: Lora | None = None,
+        urgent: bool = False,
+    ) -> "LocalConversation":
+        if memory and memory.anchor:
+            (instruction,) = messages
+            token_ids = self.chat.next_turn(instruction.content)
+        else:
+            token_ids = self.chat.first_prompt(messages)
+        return LocalConversation(self, list(messages), token_ids, capture, memory, lora, urgent)
+
+    async def prefill(self, token_ids: Sequence[int], shape: SpanShape) -> Span:
+        if len(token_ids) >= self.context_length:
+            raise ContextOverflow(f"{len(token_ids)} tokens do not fit a context of {self.context_length}.")
+        session = uuid.uuid4().hex
+        try:
+            result = await self.backend.generate(TokenRequest(session, token_ids, Sampling(0), keep=shape.runs))
+        finally:
+            self.backend.end_session(session)
+        return Span(result.handle, shape)
+
+    @asynccontextmanager
+    async def reserve(self, num_tokens: int) -> AsyncIterator[None]:
+        # A question takes its whole share at once, so none can wait while holding part of one.
+        async with self._queue:
+            while self._reserved and self._reserved + num_tokens > self._span_budget:
+                self._released.clear()
+                await self._released.wait()
+            self._reserved += num_tokens
+        try:
+            yield
+        finally:
+            self._reserved -= num_tokens
+            self._released.set()
+
+    async def close(self) -> None:
+        await self.backend.close()
+
+
+@dataclass
+class LocalConversation:
+    engine: LocalEngine
+    messages: list[Message]
+    token_ids: list[int]
+    capture: bool
+    memory: Memory | None
+    lora: Lora | None
+    urgent: bool
+
+    def __post_init__(self) -> None:
+        self._session = uuid.uuid4().hex
+        self._end_of_reply = len(self.token_ids)
+
+    def room(self) -> int:
+        # One slot goes to the token that is sampled past the output.
+        return self.engine.context_length - self._memory_tokens - len(self.token_ids) - 1
+
+    def count(self, text: str) -> int:
+        return len(self.engine.chat.encode(text))
+
+    async def reply(self, sampling: Sampling) -> Reply:
+        if sampling.max_new_tokens > self.room():
+            raise ContextOverflow(
+                f"A prompt of {self._memory_tokens + len(self.token_ids)} tokens leaves no room "
+                f"for a reply in a context of {self.engine.context_length}."
+            )
+        began = time.perf_counter()
+        pieces = self._pieces()
+        planning_sec = time.perf_counter() - began if pieces else 0.0
+        prompt_tokens = len(self.token_ids)
+        start = self._memory_tokens + prompt_tokens
+        keep = (range(start, start + sampling.max_new_tokens),) if self.capture else ()
+        result = await self.engine.backend.generate(
+            TokenRequest(self._session, tuple(self.token_ids), sampling, pieces, keep, self.lora, self.urgent)
+        )
+        *output, last = result.sampled_ids
+        text = self.engine.chat.decode(output)
+        self.token_ids += output
+        self._end_of_reply = len(self.token_ids)
+        self.messages.append(Message(role="assistant", content=text))
+        self.engine.generated_tokens += len(output)
+        shape = SpanShape.between(start, start + len(output))
+        return Reply(
+            text=text,
+            finish="stop" if last in self.engine.model.stop_ids and not sampling.ignore_eos else "length",
+            prompt_tokens=prompt_tokens,
+            output_tokens=len(output),
+            prefilled_tokens=result.prefilled_tokens,
+            first_token_at=result.first_token_at,
+            prepare_sec=planning_sec + result.prepare_sec,
+            span=Span(result.handle, shape) if self.capture and output else None,
+            logprobs=result.logprobs[: len(output)],
+        )
+
+    def cut_reply(self, reply: Reply, num_chars: int) -> None:
+        output = self.token_ids[reply.prompt_tokens :]
+        decode = self.engine.chat.decode
+        kept = bisect.bisect_left(range(len(output)), num_chars, key=lambda n: len(decode(output[:n])))
+        self._end_of_reply = reply.prompt_tokens + kept
+        del self.token_ids[self._end_of_reply :]
+        reply.text, reply.output_tokens, reply.span = decode(output[:kept]), kept, None
+        self.messages[-1] = Message(role="assistant", content=reply.text)
+
+    def tell(self, text: str) -> None:
+        if self.messages[-1].role == "user":
+            self.messages.pop()
+        self.messages.append(Message(role="user", content=text))
+        self.token_ids[self._end_of_reply :] = self.engine.chat.next_turn(text)
+
+    def close(self) -> None:
+        self.memory = None
+        self.engine.backend.end_session(self._session)
+
+    @property
+    def _memory_tokens(self) -> int:
+        return self.memory.num_tokens if self.memory else 0
+
+    def _pieces(self) -> list[Piece]:
+        if (memory := self.memory) is None:
+            return []
+        num_layers = self.engine.model.config.num_hidden_layers
+        moves = plan_moves([span.shape for span in memory.spans], memory.anchor_tokens, memory.mapper, num_layers)
+        spans = [memory.anchor, *memory.spans] if memory.anchor else memory.spans
+        return [Piece(span.handle, move) for span, move in zip(spans, moves, strict=True)]

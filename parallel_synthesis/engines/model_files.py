@@ -1,0 +1,86 @@
+"""What is known about a local model before its weights are loaded."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+
+from parallel_synthesis.engines.chat import ChatFormat
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.hub import fetch_folder
+from parallel_synthesis.kv.rotation import Rotary, head_dim
+
+_SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
+_WEIGHTS = ["model*.safetensors"]
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    name: str
+    folder: Path
+    config: Any
+    chat: ChatFormat
+    stop_ids: frozenset[int]
+    top_k: int
+    """The model's own, as `generate` and `vllm serve` apply it; 0 is off."""
+    context_length: int
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def read(cls, settings: EngineSettings) -> "ModelFiles":
+        device = _pick_device(settings.device)
+        name = settings.model_name
+        folder = fetch_folder(name, _SMALL_FILES, "model")
+        try:
+            config = AutoConfig.from_pretrained(folder).get_text_config()
+            chat = ChatFormat(AutoTokenizer.from_pretrained(folder), thinking=not settings.disable_thinking)
+        except (OSError, ValueError) as error:
+            raise UserError(f"{name} is not a model that transformers reads: {describe(error)[:200]}") from error
+        has_defaults = (folder / "generation_config.json").exists()
+        defaults = GenerationConfig.from_pretrained(folder) if has_defaults else GenerationConfig()
+        eos = defaults.eos_token_id if isinstance(defaults.eos_token_id, list) else [defaults.eos_token_id]
+        stop_ids = frozenset(n for n in (*eos, chat.tokenizer.eos_token_id, chat.end_of_turn) if n is not None)
+        longest = getattr(config, "max_position_embeddings", None) or settings.max_model_len or 32768
+        if (settings.max_model_len or 0) > longest:
+            raise UserError(f"--max_model_len is above the {longest} positions of {name}.")
+        context_length = min(settings.max_model_len or longest, settings.kv_cache_tokens or longest)
+        if settings.dtype != "auto":
+            dtype = getattr(torch, settings.dtype)
+        else:
+            dtype = torch.float32 if device.type == "cpu" else config.dtype or torch.bfloat16
+        return cls(name, folder, config, chat, stop_ids, defaults.top_k or 0, context_length, device, dtype)
+
+    def fetch_weights(self) -> Path:
+        folder = fetch_folder(self.name, _SMALL_FILES + _WEIGHTS, "model")
+        if not any(folder.glob("*.safetensors")):
+            raise UserError(f"{self.name} has no weights in the safetensors format.")
+        return folder
+
+    @cached_property
+    def rotary(self) -> Rotary:
+        return Rotary.of(self.config)
+
+    def kv_shape(self, num_tokens: int) -> tuple[int, int, int, int, int]:
+        """[layers, key or value, KV heads, tokens, head size]."""
+        heads = getattr(self.config, "num_key_value_heads", None) or self.config.num_attention_heads
+        return self.config.num_hidden_layers, 2, heads, num_tokens, head_dim(self.config)
+
+    @property
+    def kv_bytes_per_token(self) -> int:
+        return torch.Size(self.kv_shape(1)).numel() * self.dtype.itemsize
+
+
+def _pick_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+        torch.empty(1, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"--device {name} is not available here. Try auto, cpu, cuda or cuda:N.") from error
+    return device

@@ -1,0 +1,136 @@
+"""What agents and methods may ask of an engine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
+
+from parallel_synthesis.kv.layout import SpanShape
+from parallel_synthesis.records import Message
+
+if TYPE_CHECKING:
+    from parallel_synthesis.engines.chat import ChatFormat
+    from parallel_synthesis.kv.lora import Lora
+    from parallel_synthesis.kv.mapper import CacheMapper
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_new_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int = 0
+    ignore_eos: bool = False
+    logprobs: bool = False
+
+
+@dataclass(frozen=True)
+class Span:
+    """Cached tokens that stay inside their engine, and are freed with the last reference."""
+
+    handle: object
+    shape: SpanShape
+
+    def tail(self, num_tokens: int) -> Span:
+        return replace(self, shape=self.shape.tail(num_tokens))
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The caches that a synthesizer reads in front of its own tokens."""
+
+    spans: Sequence[Span]
+    anchor: Span | None = None
+    """The workers' shared prompt, for the anchored layout."""
+    mapper: CacheMapper | None = None
+
+    @property
+    def anchor_tokens(self) -> int:
+        return self.anchor.shape.num_tokens if self.anchor else 0
+
+    @property
+    def num_tokens(self) -> int:
+        return self.anchor_tokens + sum(span.shape.num_tokens for span in self.spans)
+
+
+@dataclass
+class Reply:
+    text: str
+    finish: Literal["stop", "length"]
+    prompt_tokens: int
+    output_tokens: int
+    prefilled_tokens: int | None = None
+    """The engine's own count of prompt tokens that it computed; None where it does not say."""
+    first_token_at: float | None = None
+    """On the clock of `time.perf_counter`."""
+    prepare_sec: float = 0.0
+    span: Span | None = None
+    logprobs: list[float] = field(default_factory=list)
+
+
+class Conversation(Protocol):
+    """One agent's history. Replies and user turns alternate."""
+
+    messages: list[Message]
+    token_ids: list[int]
+
+    def room(self) -> int:
+        """Tokens left in the context."""
+
+    def count(self, text: str) -> int:
+        """Tokens that the text would take."""
+
+    async def reply(self, sampling: Sampling) -> Reply:
+        """Generate the next assistant turn, and add it to the history."""
+
+    def cut_reply(self, reply: Reply, num_chars: int) -> None:
+        """Keep only the start of the latest reply, in the history and in `reply`."""
+
+    def tell(self, text: str) -> None:
+        """Add a user turn, or replace the latest one if it has had no reply."""
+
+    def close(self) -> None:
+        """Let the engine drop this history's cache."""
+
+
+class Engine(Protocol):
+    context_length: int
+    generated_tokens: int
+
+    def plain(self, text: str, *, keep_agent_tags: bool = False) -> str:
+        """Outside text, made safe to put into a message: nothing in it acts as a control token.
+
+        `keep_agent_tags` is for a worker's output, whose thinking and answer tags are its own.
+        """
+
+    def start(
+        self,
+        messages: Sequence[Message],
+        *,
+        capture: bool = False,
+        memory: Memory | None = None,
+        lora: Lora | None = None,
+        urgent: bool = False,
+    ) -> Conversation:
+        """Begin a conversation.
+
+        With `capture`, each reply comes with the span of its output. With an anchored `memory`,
+        `messages` is the one user turn that follows the spans. `urgent` requests go first.
+        """
+
+    async def close(self) -> None: ...
+
+
+@runtime_checkable
+class KVEngine(Engine, Protocol):
+    """An engine whose caches we can reach."""
+
+    chat: ChatFormat
+
+    async def prefill(self, token_ids: Sequence[int], shape: SpanShape) -> Span:
+        """Compute the tokens and keep the part that `shape` names."""
+
+    def reserve(self, num_tokens: int) -> AbstractAsyncContextManager[None]:
+        """Wait until spans of this size fit the memory budget, and hold that share."""

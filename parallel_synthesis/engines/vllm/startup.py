@@ -1,0 +1,88 @@
+"""Starting vLLM's async engine in this process."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from parallel_synthesis.engines.model_files import ModelFiles
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.kv.lora import Lora
+
+_CONNECTOR_MODULE = "parallel_synthesis.engines.vllm.connector"
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_CPU_BLOCK_SIZE = 32
+_CPU_POOL_BYTES = 3 * 2**30
+
+
+def prepare_environment(model: ModelFiles, settings: EngineSettings) -> None:
+    """Must run before vLLM is imported. The user's own values win."""
+    defaults = {
+        # An engine lives on one machine, and tells nobody about itself.
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_LOGGING_LEVEL": "ERROR",
+        "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+    }
+    if model.device.type == "cpu":
+        cores = max(len(os.sched_getaffinity(0)) // settings.tensor_parallel_size, 1)
+        defaults |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(cores)}
+    elif model.device.index is not None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        wanted = range(model.device.index, model.device.index + settings.tensor_parallel_size)
+        chosen = visible[wanted.start : wanted.stop] if visible[0] else map(str, wanted)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(chosen)
+    for name, value in defaults.items():
+        os.environ.setdefault(name, value)
+
+
+def start_vllm(model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora], with_spans: bool) -> Any:
+    prepare_environment(model, settings)
+    from vllm import AsyncEngineArgs
+    from vllm.config import KVTransferConfig
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    options: dict[str, Any] = {}
+    on_cpu = model.device.type == "cpu"
+    if on_cpu:
+        options |= {"enforce_eager": True, "block_size": _CPU_BLOCK_SIZE}
+    if on_cpu or settings.kv_cache_tokens:
+        tokens = settings.kv_cache_tokens or max(_CPU_POOL_BYTES // model.kv_bytes_per_token, model.context_length)
+        # vLLM keeps one block for itself, and rounds the rest down.
+        pool_bytes = (tokens + 2 * _CPU_BLOCK_SIZE) * model.kv_bytes_per_token
+        options["kv_cache_memory_bytes"] = pool_bytes // min(settings.tensor_parallel_size, model.kv_shape(1)[2])
+    if loras:
+        rank = max(lora.config.r for lora in loras)
+        supported = next((size for size in _LORA_RANKS if size >= rank), rank)
+        # The CPU kernels read a row with no LoRA as "the last slot", which would give workers the
+        # synthesizer's LoRA. A slot that is never filled keeps it zero.
+        options |= {"enable_lora": True, "max_lora_rank": supported, "max_loras": len(loras) + on_cpu}
+    if with_spans:
+        options["worker_extension_cls"] = f"{_CONNECTOR_MODULE}.RankCalls"
+        options["kv_transfer_config"] = KVTransferConfig(
+            kv_connector="SpanConnector",
+            kv_connector_module_path=_CONNECTOR_MODULE,
+            kv_role="kv_both",
+            # Recomputing would prefill the stand-in tokens and answer from noise.
+            kv_load_failure_policy="fail",
+        )
+    arguments = AsyncEngineArgs(
+        model=str(model.fetch_weights()),
+        dtype=str(model.dtype).removeprefix("torch."),
+        max_model_len=model.context_length,
+        tensor_parallel_size=settings.tensor_parallel_size,
+        gpu_memory_utilization=settings.gpu_memory_utilization,
+        enable_prefix_caching=True,
+        scheduling_policy="priority",
+        generation_config="vllm",
+        skip_tokenizer_init=True,
+        disable_log_stats=True,
+        use_tqdm_on_load=False,
+        **options,
+    )
+    try:
+        return AsyncLLM.from_engine_args(arguments)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(f"vLLM did not start: {describe(error)[:400]}") from error
