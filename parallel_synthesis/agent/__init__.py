@@ -1,0 +1,1 @@
+"""One agent: its prompts, the reading of its replies, and its tool loop."""

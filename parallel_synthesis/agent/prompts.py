@@ -1,0 +1,74 @@
+"""Prompts, from template files. A user's folder replaces the ones that it has."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from jinja2 import DictLoader, StrictUndefined, TemplateError
+from jinja2.sandbox import SandboxedEnvironment
+
+from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.text_files import read_text
+
+Notice = Literal["bad_call", "cut", "next_turn", "last_turn", "no_answer"]
+_BUILT_IN = Path(__file__).parent / "templates"
+
+
+@dataclass(frozen=True)
+class Report:
+    """What the synthesizer is told, as text, about one worker."""
+
+    number: int
+    text: str | None = None
+    """None when the worker's output is in memory."""
+    answer: str | None = None
+    """Its short answer, when that is repeated."""
+
+
+class Prompts:
+    def __init__(self, folder: Path | None = None) -> None:
+        sources = {path.name: read_text(path) for path in _BUILT_IN.glob("*.jinja")}
+        if folder is not None:
+            sources |= _own_templates(folder, sorted(sources))
+        self.digest = hashlib.sha256(json.dumps(sources, sort_keys=True).encode()).hexdigest()[:16]
+        self._templates = SandboxedEnvironment(
+            loader=DictLoader(sources), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        )
+        self._try_all()
+
+    def system(self, schemas: Sequence[dict[str, Any]]) -> str:
+        tools = [json.dumps(schema, ensure_ascii=False) for schema in schemas]
+        return self._render("system", tools=tools, tool_names=[schema["name"] for schema in schemas])
+
+    def task(self, question: str, files: Sequence[str]) -> str:
+        return self._render("task", question=question, files=files)
+
+    def synthesizer(self, task: str | None, reports: Sequence[Report]) -> str:
+        """`task` is None in the anchored layout, where the question is in memory too."""
+        return self._render("synthesizer", task=task, reports=reports)
+
+    def notice(self, kind: Notice, detail: object = "") -> str:
+        return self._render("notices", kind=kind, detail=detail)
+
+    def _render(self, name: str, **values: Any) -> str:
+        try:
+            return self._templates.get_template(f"{name}.jinja").render(values).strip()
+        except TemplateError as error:
+            raise UserError(f"The prompt {name}.jinja is faulty: {describe(error)}") from error
+
+    def _try_all(self) -> None:
+        """So that a mistake in a user's template shows before the model loads."""
+        self.system([{"name": "tool"}])
+        self.synthesizer(self.task("question", ["file"]), [Report(1, "text"), Report(2, None, "answer")])
+        self.notice("cut", 1)
+
+
+def _own_templates(folder: Path, known: list[str]) -> dict[str, str]:
+    paths = sorted(folder.glob("*.jinja"))
+    if not paths or any(path.name not in known for path in paths):
+        found = ", ".join(path.name for path in paths) or "none"
+        raise UserError(f"--prompts {folder} must hold some of {', '.join(known)}; it holds {found}.")
+    return {path.name: read_text(path) for path in paths}

@@ -1,0 +1,1 @@
+"""The methods: how a question goes through workers and a synthesizer."""

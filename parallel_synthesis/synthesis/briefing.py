@@ -1,0 +1,85 @@
+"""What the synthesizer is given: the workers' text, or their caches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from parallel_synthesis.agent.fitting import fair_shares, fit
+from parallel_synthesis.agent.prompts import Prompts, Report
+from parallel_synthesis.engines.protocol import Conversation, Engine, Memory, Span
+from parallel_synthesis.errors import ContextOverflow
+from parallel_synthesis.records import Message
+from parallel_synthesis.synthesis.recipe import Recipe
+
+_LONGEST_REPEATED_ANSWER = 200
+
+
+@dataclass(frozen=True)
+class Branch:
+    """What one worker hands on."""
+
+    text: str
+    answer: str | None
+    span: Span | None = None
+
+
+@dataclass(frozen=True)
+class Briefing:
+    messages: list[Message]
+    memory: Memory | None = None
+
+    def start(self, engine: Engine, recipe: Recipe) -> Conversation:
+        return engine.start(self.messages, memory=self.memory, lora=recipe.lora, urgent=True)
+
+
+@dataclass(frozen=True)
+class Briefer:
+    engine: Engine
+    prompts: Prompts
+    recipe: Recipe
+    reserve: int
+    """Tokens that must stay free for the synthesizer's own turns."""
+
+    def brief(self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None) -> Briefing:
+        """`opening` is the workers' prompt. A failed or empty worker is left out.
+
+        Outputs that do not fit the context lose their start, since a worker concludes at its end.
+        """
+        spoke = [branch for branch in branches if branch.text.strip()]
+        cached = [branch for branch in spoke if branch.span]
+        if self.recipe.layout and cached:
+            return self._from_caches(opening, cached, anchor)
+        return self._from_text(opening, spoke)
+
+    def _from_text(self, opening: Sequence[Message], branches: Sequence[Branch]) -> Briefing:
+        texts = [self.engine.plain(branch.text.strip(), keep_agent_tags=True) for branch in branches]
+        blank = [Report(number, "") for number in range(1, len(texts) + 1)]
+        probe = self.engine.start(self._messages(opening, blank))
+        budget = probe.room() - self.reserve
+        if sum(len(text.encode()) for text in texts) > budget:  # no token is shorter than a byte
+            texts = fit(texts, budget, probe.count, partial(self.prompts.notice, "cut"), keep_end=True)
+        reports = [replace(report, text=text) for report, text in zip(blank, texts, strict=True)]
+        return Briefing(self._messages(opening, reports))
+
+    def _from_caches(self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None) -> Briefing:
+        reports = [Report(number, answer=self._repeated(branch)) for number, branch in enumerate(branches, 1)]
+        if anchor:
+            messages = [Message(role="user", content=self.prompts.synthesizer(None, reports))]
+        else:
+            messages = self._messages(opening, reports)
+        budget = self.engine.start(messages, memory=Memory([], anchor)).room() - self.reserve
+        if budget < len(branches):
+            raise ContextOverflow("The question leaves no room in the context for the workers' caches.")
+        spans = [branch.span for branch in branches if branch.span]
+        shares = fair_shares([span.shape.num_tokens for span in spans], budget)
+        spans = [span.tail(share) for span, share in zip(spans, shares, strict=True)]
+        return Briefing(messages, Memory(spans, anchor, self.recipe.mapper))
+
+    def _messages(self, opening: Sequence[Message], reports: Sequence[Report]) -> list[Message]:
+        system, task = opening
+        return [system, Message(role="user", content=self.prompts.synthesizer(task.content, reports))]
+
+    def _repeated(self, branch: Branch) -> str | None:
+        if not self.recipe.repeat_answers or branch.answer is None:
+            return None
+        return self.engine.plain(branch.answer[:_LONGEST_REPEATED_ANSWER])

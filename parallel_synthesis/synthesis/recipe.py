@@ -1,0 +1,72 @@
+"""A method's settings, resolved: the layout, and the weights that the synthesizer uses."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.records import Method
+from parallel_synthesis.synthesis.settings import MethodSettings
+
+if TYPE_CHECKING:
+    from parallel_synthesis.kv.checkpoint import Checkpoint
+    from parallel_synthesis.kv.lora import Lora
+    from parallel_synthesis.kv.mapper import CacheMapper
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: Method
+    num_workers: int = 3
+    layout: Layout | None = None
+    """Set for parallel_kv only."""
+    mapper: CacheMapper | None = None
+    lora: Lora | None = None
+    repeat_answers: bool = False
+    """Give each worker's short answer as text too, since an untrained model mixes up parallel caches."""
+    checkpoint: Checkpoint | None = None
+
+    @property
+    def loras(self) -> list[Lora]:
+        return [self.lora] if self.lora else []
+
+
+def resolve(settings: MethodSettings, engine: EnginePlan) -> Recipe:
+    method, num_workers = settings.method, settings.parallel_kv_num_parallel_agents
+    name, wanted = settings.parallel_kv_load_dir, settings.load_components
+    if name and (method == "baseline" or (method == "text_mas" and wanted == "auto")):
+        log.warning("%s does not use the checkpoint in --parallel_kv_load_dir.", method)
+        name = None
+    checkpoint = engine.load_checkpoint(name, check_name=not settings.same_base_model) if name else None
+    mapper, lora = _components(checkpoint, wanted) if checkpoint else (None, None)
+    if method != "parallel_kv":
+        if mapper:
+            raise UserError("text_mas has no caches to map. Use --load_components lora_only or none.")
+        return Recipe(method, num_workers, lora=lora, checkpoint=checkpoint)
+    own_layout = checkpoint.card.layout if checkpoint else "anchored"
+    layout = own_layout if settings.kv_layout == "auto" else settings.kv_layout
+    if not checkpoint:
+        log.warning(
+            "parallel_kv has no checkpoint, and an untrained model mixes up facts from parallel caches. "
+            "Pass --parallel_kv_load_dir; `parallel-synthesis train` makes one for this model."
+        )
+    elif layout != own_layout:
+        log.warning("The checkpoint was trained in the %s layout, and runs in the %s layout.", own_layout, layout)
+    repeat_answers = checkpoint is None and layout == "anchored"
+    return Recipe(method, num_workers, layout, mapper, lora, repeat_answers, checkpoint)
+
+
+def _components(checkpoint: Checkpoint, wanted: str) -> tuple[CacheMapper | None, Lora | None]:
+    if wanted == "auto":
+        return checkpoint.mapper, checkpoint.lora
+    with_mapper, with_lora = wanted in ("both", "mapper_only"), wanted in ("both", "lora_only")
+    if (with_mapper and not checkpoint.mapper) or (with_lora and not checkpoint.lora):
+        lacks = "LoRA" if checkpoint.mapper else "mapper"
+        raise UserError(f"--load_components {wanted}: the checkpoint {checkpoint.name} has no {lacks}.")
+    return checkpoint.mapper if with_mapper else None, checkpoint.lora if with_lora else None

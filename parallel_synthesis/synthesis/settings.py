@@ -1,0 +1,36 @@
+"""Which method runs, and with what weights."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.records import Method
+
+MAX_WORKERS = 64
+
+
+@dataclass(frozen=True)
+class MethodSettings:
+    """How a question is answered."""
+
+    method: Method = "parallel_kv"
+    """One agent alone, or workers merged from their text or from their KV caches."""
+    parallel_kv_num_parallel_agents: int = 3
+    """Workers on each question, in text_mas too."""
+    parallel_kv_load_dir: str | None = None
+    """A checkpoint: a folder or a Hub id."""
+    load_components: Literal["auto", "both", "mapper_only", "lora_only", "none"] = "auto"
+    """Parts of the checkpoint to use. auto is all that it has for this method."""
+    same_base_model: bool = False
+    """The model is the checkpoint's base model under another name."""
+    kv_layout: Literal["auto", "paper", "anchored"] = "auto"
+    """auto is the checkpoint's layout, or anchored with no checkpoint."""
+    prompts: Path | None = None
+    """A folder of templates that replace the built-in prompts."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.parallel_kv_num_parallel_agents <= MAX_WORKERS:
+            raise UserError(f"--parallel_kv_num_parallel_agents must be from 1 to {MAX_WORKERS}.")
+        if self.load_components not in ("auto", "none") and not self.parallel_kv_load_dir:
+            raise UserError(f"--load_components {self.load_components} needs --parallel_kv_load_dir.")

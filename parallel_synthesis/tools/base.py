@@ -1,0 +1,77 @@
+"""What a tool is."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Protocol
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, WithJsonSchema
+
+from parallel_synthesis.records import ToolCallRecord
+from parallel_synthesis.tools.workspace import Workspace
+
+MAX_ITEMS = 10
+
+CallTool = Callable[[str, dict[str, Any] | str], Awaitable[ToolCallRecord]]
+"""Takes a tool's name and its arguments."""
+
+_Items = Annotated[
+    list[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]],
+    Field(min_length=1, max_length=MAX_ITEMS),
+    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+]
+# Both take either form; they differ in what the model is shown.
+OneOrMany = Annotated[_Items, WithJsonSchema({"type": ["string", "array"]})]
+Many = Annotated[_Items, WithJsonSchema({"type": "array", "items": {"type": "string"}})]
+
+
+class Arguments(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+@dataclass(frozen=True)
+class Caller:
+    workspace: Workspace
+    role: str
+
+
+@dataclass
+class Output:
+    text: str
+    ok: bool = True
+    backends: list[str] = field(default_factory=list)
+    empty_results: int = 0
+    leaks_blocked: int = 0
+
+    @classmethod
+    def join(cls, parts: list["Output"]) -> "Output":
+        """A call with several items has succeeded if one of them has."""
+        return cls(
+            "\n\n".join(part.text for part in parts),
+            any(part.ok for part in parts),
+            [backend for part in parts for backend in part.backends],
+            sum(part.empty_results for part in parts),
+            sum(part.leaks_blocked for part in parts),
+        )
+
+
+class Tool(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def arguments(self) -> type[BaseModel]: ...
+
+    async def run(self, arguments: Any, caller: Caller) -> Output:
+        """Raise ToolError to tell the model what went wrong."""
+
+
+def schema_of(tool: Tool) -> dict[str, Any]:
+    """Without titles and defaults, since every agent pays for these tokens."""
+    parameters = tool.arguments.model_json_schema()
+    for part in (parameters, *parameters["properties"].values()):
+        part.pop("title", None)
+        part.pop("default", None)
+    return {"name": tool.name, "description": tool.description, "parameters": {"type": "object"} | parameters}

@@ -1,0 +1,64 @@
+"""The tools' flags, and the limits and keys that they read from the environment."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
+
+from parallel_synthesis.errors import UserError
+
+
+@dataclass(frozen=True)
+class ToolSettings:
+    """What the agents' tools may do."""
+
+    disable_python_interpreter: bool = False
+    """Take PythonInterpreter out of the tools and the prompt."""
+    disable_web: bool = False
+    """Take search and visit out of the tools and the prompt, as --demo does."""
+    python_sandbox: Literal["auto", "none"] = "auto"
+    """auto needs bubblewrap. none runs the model's code with your own rights."""
+
+
+class Environment(BaseModel, frozen=True, allow_inf_nan=False):
+    """Each field is the variable of the same name in capitals."""
+
+    serper_key_id: SecretStr = SecretStr("")
+    serper_url: str = "https://google.serper.dev/search"
+    jina_api_keys: SecretStr = SecretStr("")
+    jina_url: str = "https://r.jina.ai/"
+    jina_visit_timeout: PositiveFloat = 35
+    jina_visit_retries: int = Field(3, ge=0)
+    direct_visit_timeout: PositiveFloat = 20
+    visit_max_chars: PositiveInt = 18000
+    visit_allow_hosts: str = ""
+    parse_file_max_chars: PositiveInt = 30000
+    tool_py_timeout: PositiveFloat = 35
+
+    @classmethod
+    def read(cls) -> "Environment":
+        values = {name: os.environ.get(name.upper(), "").strip() for name in cls.model_fields}
+        try:
+            return cls.model_validate({name: value for name, value in values.items() if value})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise UserError(f"{str(fault['loc'][0]).upper()}={fault['input']}: {fault['msg']}.") from None
+
+    @property
+    def jina_keys(self) -> list[str]:
+        return _items(self.jina_api_keys.get_secret_value())
+
+    @property
+    def allowed_hosts(self) -> list[str]:
+        return _items(self.visit_allow_hosts.lower())
+
+    def hide_keys(self, text: str) -> str:
+        """Services and libraries quote a key back in their errors."""
+        for key in filter(None, [self.serper_key_id.get_secret_value(), *self.jina_keys]):
+            text = text.replace(key, "[key]")
+        return text
+
+
+def _items(listed: str) -> list[str]:
+    return listed.replace(",", " ").replace(";", " ").split()

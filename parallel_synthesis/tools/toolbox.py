@@ -1,0 +1,88 @@
+"""A run's tools, and the dispatch of one call. Whatever goes wrong becomes an observation."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from parallel_synthesis.errors import ToolError, describe
+from parallel_synthesis.records import ToolCallRecord
+from parallel_synthesis.tools.base import Caller, CallTool, Output, Tool, schema_of
+from parallel_synthesis.tools.parse_file import ParseFile
+from parallel_synthesis.tools.python import PythonInterpreter
+from parallel_synthesis.tools.sandbox import choose_sandbox
+from parallel_synthesis.tools.search import Search
+from parallel_synthesis.tools.settings import Environment, ToolSettings
+from parallel_synthesis.tools.visit import Visit
+from parallel_synthesis.tools.workspace import Workspace
+
+
+class Toolbox:
+    def __init__(self, tools: Sequence[Tool], environment: Environment, sandbox: str = "disabled") -> None:
+        self.tools = {tool.name: tool for tool in tools}
+        self.schemas = [schema_of(tool) for tool in tools]
+        self.environment = environment
+        self.sandbox = sandbox
+
+    @classmethod
+    def standard(cls, settings: ToolSettings, environment: Environment) -> "Toolbox":
+        tools: list[Tool] = [] if settings.disable_web else [Search(environment), Visit(environment)]
+        tools.append(ParseFile(environment))
+        if settings.disable_python_interpreter:
+            return cls(tools, environment)
+        sandbox = choose_sandbox(settings.python_sandbox)
+        return cls([*tools, PythonInterpreter(environment, sandbox)], environment, sandbox.name)
+
+    @contextmanager
+    def for_task(self, attachments: Sequence[Path] = ()) -> Iterator["TaskTools"]:
+        with closing(Workspace(attachments)) as workspace:
+            yield TaskTools(self, workspace)
+
+
+@dataclass(frozen=True)
+class TaskTools:
+    toolbox: Toolbox
+    workspace: Workspace
+
+    @property
+    def schemas(self) -> list[dict[str, Any]]:
+        return self.toolbox.schemas
+
+    def for_agent(self, role: str) -> CallTool:
+        return partial(self._call, Caller(self.workspace, role))
+
+    async def _call(self, caller: Caller, name: str, arguments: dict[str, Any] | str) -> ToolCallRecord:
+        began = time.perf_counter()
+        tools = self.toolbox.tools
+        tool = tools.get(name) or next((tools[known] for known in tools if known.lower() == name.lower()), None)
+        if isinstance(arguments, str):
+            arguments = {next(iter(tool.arguments.model_fields), "input") if tool else "input": arguments}
+        try:
+            if tool is None:
+                raise ToolError(f"There is no tool {name}. The tools are: {', '.join(tools)}.")
+            output = await tool.run(_validated(tool, arguments), caller)
+        except Exception as error:  # a tool's own fault must not end the agent either
+            output = Output(f"Error: {describe(error)}", ok=False)
+        return ToolCallRecord(
+            name=tool.name if tool else name,
+            arguments=arguments,
+            result=self.toolbox.environment.hide_keys(output.text).encode("utf-8", "replace").decode(),
+            ok=output.ok,
+            seconds=time.perf_counter() - began,
+            backends=output.backends,
+            empty_results=output.empty_results,
+            leaks_blocked=output.leaks_blocked,
+        )
+
+
+def _validated(tool: Tool, arguments: dict[str, Any]) -> Any:
+    try:
+        return tool.arguments.model_validate(arguments)
+    except ValidationError as error:
+        faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:3])
+        raise ToolError(f"{faults}. {tool.name} takes: {', '.join(tool.arguments.model_fields)}.") from None

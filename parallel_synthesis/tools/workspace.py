@@ -1,0 +1,51 @@
+"""A task's files: its attachments, and a scratch folder for each agent."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from parallel_synthesis.errors import ToolError
+from parallel_synthesis.records import SYNTHESIZER_ROLE
+
+SANDBOX_FOLDER = "/task"
+_NAMES_LISTED = 30
+
+
+class Workspace:
+    """Attachments are copied in, so that nothing beside them, such as the table of answers, is in reach."""
+
+    def __init__(self, attachments: Sequence[Path]) -> None:
+        self._temporary = tempfile.TemporaryDirectory(prefix="parallel-synthesis-", ignore_cleanup_errors=True)
+        self.root = Path(self._temporary.name).resolve()
+        self._folder = self.root / "attachments"
+        self._folder.mkdir()
+        self.attachments = [shutil.copyfile(path, self._folder / path.name) for path in attachments]
+
+    def scratch(self, role: str) -> Path:
+        folder = self.root / "scratch" / role
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def find(self, name: str, role: str) -> Path:
+        """Looks the name up among the files that the agent may read. It is never joined to a path."""
+        files = self._readable(role)
+        wanted = name.removeprefix(f"{SANDBOX_FOLDER}/").removeprefix(f"{self.scratch(role)}/").removeprefix("./")
+        found = files.get(wanted) or next((p for n, p in files.items() if n.casefold() == wanted.casefold()), None)
+        if found:
+            return found
+        listed = ", ".join(list(files)[:_NAMES_LISTED])
+        raise ToolError(f"There is no file {name}. " + (f"The files are: {listed}" if files else "This task has none."))
+
+    def close(self) -> None:
+        self._temporary.cleanup()
+
+    def _readable(self, role: str) -> dict[str, Path]:
+        files = {path.name: path for path in self.attachments}
+        # Workers never see each other's files; the synthesizer may check any of them.
+        others = sorted(self.root.glob("scratch/*")) if role == SYNTHESIZER_ROLE else []
+        for folder in [self.scratch(role), *others]:
+            for path in sorted(folder.rglob("*")):
+                if not path.is_symlink() and path.is_file() and path.resolve() == path:
+                    files.setdefault(path.relative_to(folder).as_posix(), path)
+        return files
