@@ -1,0 +1,1 @@
+"""Commands. Each turns flags into settings and calls the layers below."""

@@ -1,0 +1,38 @@
+"""GAIA's scoring rules. Their quirks are kept, so that scores agree with the leaderboard's."""
+
+import math
+import re
+import string
+
+_NUMBER_MARKS = str.maketrans("", "", "$%,")
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_SEPARATOR = re.compile("[,;]")
+
+
+def score_answer(prediction: str | None, gold: str) -> bool:
+    """Whether the prediction is right. The gold answer alone picks the rule: number, list or string."""
+    prediction = str(prediction)
+    if _number(gold) is not None:
+        return _same_item(prediction, gold)
+    if _SEPARATOR.search(gold):
+        predicted, expected = _SEPARATOR.split(prediction), _SEPARATOR.split(gold)
+        return len(predicted) == len(expected) and all(map(_same_item, predicted, expected))
+    return _squeezed(prediction).translate(_PUNCTUATION) == _squeezed(gold).translate(_PUNCTUATION)
+
+
+def _same_item(prediction: str, gold: str) -> bool:
+    if (expected := _number(gold)) is None:
+        return _squeezed(prediction) == _squeezed(gold)
+    predicted = _number(prediction.translate(_NUMBER_MARKS))
+    return (math.inf if predicted is None else predicted) == expected
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"\s", "", text).lower()

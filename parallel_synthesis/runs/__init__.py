@@ -1,0 +1,1 @@
+"""Runs: scheduling tasks, storing rows and summarising them."""

@@ -1,0 +1,48 @@
+"""From a task to its row. One task's failure or timeout is an error row, and no more."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from parallel_synthesis.errors import EngineDead, describe
+from parallel_synthesis.gaia.dataset import Task
+from parallel_synthesis.records import Row
+from parallel_synthesis.runs.digest import is_right
+from parallel_synthesis.synthesis.solver import Question, Solution
+from parallel_synthesis.tools.toolbox import Toolbox
+
+Solve = Callable[[Question], Awaitable[Solution]]
+
+
+async def answer_task(task: Task, solve: Solve, toolbox: Toolbox, timeout_sec: float) -> Row:
+    began = time.perf_counter()
+    files = [path.name for path in task.attachments]
+    row = Row(
+        task_id=task.task_id,
+        level=task.level,
+        question=task.question,
+        files=files,
+        gold=task.gold,
+        status="error",
+    )
+    try:
+        with toolbox.for_task(task.attachments) as tools:
+            async with asyncio.timeout(timeout_sec):
+                _fill(row, await solve(Question(task.task_id, task.question, files, tools)))
+    except EngineDead:
+        raise
+    except TimeoutError:
+        row.error = f"The task timed out after {timeout_sec:g} s (--task_timeout)."
+    except Exception as error:
+        row.error = describe(error)
+    row.correct = None if task.gold is None else is_right(row.prediction, task.gold)
+    row.seconds = time.perf_counter() - began
+    return row
+
+
+def _fill(row: Row, solution: Solution) -> None:
+    last = solution.agents[-1]
+    row.agents = solution.agents
+    row.prediction, row.raw_prediction, row.error = last.final_answer or "", last.output, last.error
+    row.status = "error" if last.error else "answered" if last.final_answer else "no_answer"
+    row.ttft_sec, row.cache_prepare_sec = solution.ttft_sec, solution.cache_prepare_sec

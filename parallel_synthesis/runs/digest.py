@@ -1,0 +1,90 @@
+"""The few facts about a row that summaries need, so that transcripts need not stay in memory."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from parallel_synthesis.gaia import score_answer
+from parallel_synthesis.records import Row, Status, ToolCallRecord
+
+
+class ToolUse(BaseModel):
+    calls: int = 0
+    failures: int = 0
+    seconds: float = 0.0
+    empty_results: int = 0
+    leaks_blocked: int = 0
+    backends: dict[str, int] = {}
+
+    @classmethod
+    def of(cls, call: ToolCallRecord) -> "ToolUse":
+        return cls(
+            calls=1,
+            failures=not call.ok,
+            seconds=call.seconds,
+            empty_results=call.empty_results,
+            leaks_blocked=call.leaks_blocked,
+            backends=Counter(call.backends),
+        )
+
+    def __add__(self, other: "ToolUse") -> "ToolUse":
+        sums = {name: value + getattr(other, name) for name, value in self if name != "backends"}
+        return ToolUse(**sums, backends=Counter(self.backends) + Counter(other.backends))
+
+
+@dataclass(frozen=True, slots=True)
+class Digest:
+    task_id: str
+    level: int | None
+    status: Status
+    prediction: str
+    correct: bool | None
+    workers_correct: tuple[bool, ...]
+    majority_correct: bool
+    ttft_sec: float | None
+    cache_prepare_sec: float | None
+    input_tokens: int
+    output_tokens: int
+    prefilled_tokens: int | None
+    tools: dict[str, ToolUse]
+
+    @classmethod
+    def of(cls, row: Row) -> "Digest":
+        answers = [worker.final_answer for worker in row.workers]
+        tools: dict[str, ToolUse] = {}
+        for agent in row.agents:
+            for call in agent.tool_calls:
+                tools[call.name] = tools.get(call.name, ToolUse()) + ToolUse.of(call)
+        prefilled = [agent.prefilled_tokens for agent in row.agents if agent.prefilled_tokens is not None]
+        return cls(
+            task_id=row.task_id,
+            level=row.level,
+            status=row.status,
+            prediction=row.prediction,
+            correct=row.correct,
+            workers_correct=tuple(is_right(answer, row.gold) for answer in answers),
+            majority_correct=is_right(majority(answers), row.gold),
+            ttft_sec=row.ttft_sec,
+            cache_prepare_sec=row.cache_prepare_sec,
+            input_tokens=sum(agent.input_tokens for agent in row.agents),
+            output_tokens=sum(agent.output_tokens for agent in row.agents),
+            prefilled_tokens=sum(prefilled) if prefilled else None,
+            tools=tools,
+        )
+
+
+def is_right(answer: str | None, gold: str | None) -> bool:
+    """No answer is wrong, although the official rules accept it for a gold of pure punctuation."""
+    return bool(answer) and gold is not None and score_answer(answer, gold)
+
+
+def majority(answers: Sequence[str | None]) -> str | None:
+    """Answers that the scorer takes for each other vote together. A tie goes to the earliest worker."""
+    given = [answer for answer in answers if answer]
+    return max(
+        given,
+        key=lambda answer: sum(score_answer(other, answer) and score_answer(answer, other) for other in given),
+        default=None,
+    )

@@ -1,0 +1,53 @@
+"""All settings of a run."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from parallel_synthesis.agent.loop import AgentSettings
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.gaia.dataset import TaskSettings
+from parallel_synthesis.synthesis.settings import MethodSettings
+from parallel_synthesis.tools.settings import ToolSettings
+
+
+@dataclass(frozen=True)
+class OutputSettings:
+    """Where results go, and how the work is paced."""
+
+    output_dir: Path | None = None
+    """The run folder; by default under results/, named after the tasks, method and model."""
+    overwrite: bool = False
+    """Discard the run in that folder and start again."""
+    resume_from_preds: bool = False
+    """Accepted for older scripts; the same command always resumes."""
+    concurrency: int | None = None
+    """Questions at once; by default 4 on transformers, else 16."""
+    task_timeout: float = 7200
+    """Seconds after which a task becomes an error row."""
+    print_intermediate: bool = False
+    """Print each finished task's turns."""
+
+    def __post_init__(self) -> None:
+        if (self.concurrency is not None and self.concurrency < 1) or not self.task_timeout > 0:
+            raise UserError("--concurrency and --task_timeout must be above 0.")
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """Answer GAIA's questions with parallel tool-using agents."""
+
+    tasks: TaskSettings = field(default_factory=TaskSettings)
+    method: MethodSettings = field(default_factory=MethodSettings)
+    engine: EngineSettings = field(default_factory=EngineSettings)
+    agent: AgentSettings = field(default_factory=AgentSettings)
+    tools: ToolSettings = field(default_factory=ToolSettings)
+    output: OutputSettings = field(default_factory=OutputSettings)
+
+    @property
+    def folder(self) -> Path:
+        tasks = self.tasks
+        source = "demo" if tasks.demo else tasks.tasks.stem if tasks.tasks else "gaia"
+        name = f"{source}_{tasks.config_name}_{tasks.split}_{self.method.method}_{Path(self.engine.model_name).name}"
+        return self.output.output_dir or Path("results", re.sub(r"[^\w.-]", "-", name))

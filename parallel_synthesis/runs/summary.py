@@ -1,0 +1,101 @@
+"""summary.json, computed from the rows."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import get_args
+
+from pydantic import BaseModel
+
+from parallel_synthesis.records import Status
+from parallel_synthesis.runs.digest import Digest, ToolUse
+from parallel_synthesis.runs.stats import Interval, wilson
+
+
+class Score(BaseModel):
+    samples: int
+    scored: int
+    """Tasks with a gold answer. Errors among them count as wrong."""
+    correct: int | None
+    accuracy: float | None
+    accuracy_ci95: Interval | None
+
+    @classmethod
+    def of(cls, verdicts: Iterable[bool | None]) -> "Score":
+        counts = Counter(verdicts)
+        scored = counts[True] + counts[False]
+        return cls(
+            samples=counts.total(),
+            scored=scored,
+            correct=counts[True] if scored else None,
+            accuracy=counts[True] / scored if scored else None,
+            accuracy_ci95=wilson(counts[True], scored) if scored else None,
+        )
+
+    def __str__(self) -> str:
+        if self.accuracy_ci95 is None:
+            return "not scored"
+        low, high = self.accuracy_ci95
+        return f"{self.accuracy:.1%} ({self.correct}/{self.scored}; 95% interval {low:.0%} to {high:.0%})"
+
+
+class Tokens(BaseModel):
+    input: int
+    output: int
+    prefilled: int | None
+
+
+class RunLabel(BaseModel):
+    benchmark: str = "gaia"
+    method: str = "unknown"
+    model_name: str = "unknown"
+    planned_samples: int | None = None
+
+
+class Summary(Score, RunLabel):
+    by_level: dict[str, Score]
+    status_counts: dict[str, int]
+    avg_ttft_sec: float | None
+    avg_cache_prepare_sec: float | None
+    mean_worker_accuracy: float | None
+    majority_vote_accuracy: float | None
+    any_worker_accuracy: float | None
+    tokens: Tokens
+    tools: dict[str, ToolUse]
+
+
+def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
+    # A task that failed before its workers ran counts against them too, so that the figures compare.
+    has_workers = any(digest.workers_correct for digest in digests)
+    scored = [digest for digest in digests if digest.correct is not None and has_workers]
+    tools: dict[str, ToolUse] = {}
+    for digest in digests:
+        for name, use in digest.tools.items():
+            tools[name] = tools.get(name, ToolUse()) + use
+    statuses = Counter(digest.status for digest in digests)
+    prefilled = [digest.prefilled_tokens for digest in digests if digest.prefilled_tokens is not None]
+    return Summary(
+        **dict(label),
+        **dict(Score.of(digest.correct for digest in digests)),
+        by_level={
+            str(level): Score.of(digest.correct for digest in digests if digest.level == level)
+            for level in sorted({digest.level for digest in digests if digest.level is not None})
+        },
+        status_counts={status: statuses[status] for status in get_args(Status)},
+        avg_ttft_sec=mean(digest.ttft_sec for digest in digests),
+        avg_cache_prepare_sec=mean(digest.cache_prepare_sec for digest in digests),
+        mean_worker_accuracy=mean(mean(digest.workers_correct) or 0.0 for digest in scored),
+        majority_vote_accuracy=mean(digest.majority_correct for digest in scored),
+        any_worker_accuracy=mean(any(digest.workers_correct) for digest in scored),
+        tokens=Tokens(
+            input=sum(digest.input_tokens for digest in digests),
+            output=sum(digest.output_tokens for digest in digests),
+            prefilled=sum(prefilled) if prefilled else None,
+        ),
+        tools=dict(sorted(tools.items())),
+    )
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
