@@ -1,0 +1,67 @@
+"""The transformers engine computes each token once."""
+
+import asyncio
+
+import pytest
+
+from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.engines.protocol import Sampling
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.records import Message
+from tests.support.models import load_reference, save_tiny
+
+LONG = [Message(role="user", content="The tide turns at a different hour each day. " * 70)]
+
+
+@pytest.fixture
+async def engine(tiny_model):
+    engine = await EnginePlan(EngineSettings(tiny_model, "transformers"), with_spans=True).open()
+    yield engine
+    await engine.close()
+
+
+async def test_workers_share_one_prefill_and_one_batch_and_later_turns_add_only_new_tokens(engine):
+    steps = []
+    network = engine.backend._batcher._network
+    network.register_forward_pre_hook(lambda _, __, kw: steps.append(kw["input_ids"].shape[1]), with_kwargs=True)
+    workers = [engine.start(LONG) for _ in range(3)]
+    replies = await asyncio.gather(
+        *(w.reply(Sampling(20, 1.0, seed=n, ignore_eos=True)) for n, w in enumerate(workers))
+    )
+
+    prompt = replies[0].prompt_tokens
+    assert sum(reply.prefilled_tokens for reply in replies) == prompt + 2
+    assert sum(steps) == prompt + 2 + 3 * 20
+    assert len(steps) < 26
+
+    workers[0].tell("Go on.")
+    assert (await workers[0].reply(Sampling(2))).prefilled_tokens == len(engine.chat.next_turn("Go on."))
+
+
+async def test_the_span_budget_makes_questions_take_turns(tiny_model):
+    settings = EngineSettings(tiny_model, "transformers", span_memory_gb=1 / 1024)
+    engine = await EnginePlan(settings, with_spans=True).open()
+    inside, most = set(), []
+
+    async def question(number):
+        async with engine.reserve(2**20 // engine.model.kv_bytes_per_token // 2):
+            inside.add(number)
+            await asyncio.sleep(0.01)
+            most.append(len(inside))
+            inside.remove(number)
+
+    await asyncio.gather(*map(question, range(6)))
+    await engine.close()
+    assert (len(most), max(most)) == (6, 2)
+
+
+async def test_a_sliding_window_model_runs_the_text_methods(tmp_path):
+    import torch
+
+    model = save_tiny(tmp_path, "mistral", sliding_window=16)
+    engine = await EnginePlan(EngineSettings(model, "transformers", device="cpu"), with_spans=False).open()
+    conversation = engine.start(LONG)
+    reply = await conversation.reply(Sampling(5, ignore_eos=True))
+    await engine.close()
+    logits = load_reference(model)(torch.tensor([conversation.token_ids])).logits[0]
+    assert logits[reply.prompt_tokens - 1 : -1].argmax(-1).tolist() == conversation.token_ids[reply.prompt_tokens :]

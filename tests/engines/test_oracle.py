@@ -1,0 +1,95 @@
+"""Both engines against the independent oracle, in float32."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from parallel_synthesis.engines.protocol import Memory, Sampling
+from parallel_synthesis.kv.layout import SpanShape
+from parallel_synthesis.records import Message
+from tests.engines.conftest import marked
+from tests.support.oracle import gap
+
+pytestmark = pytest.mark.parametrize("rig", marked(), indirect=True)
+
+TOLERANCE = 1e-3
+GREEDY = Sampling(6, ignore_eos=True, logprobs=True)
+OPENING = [
+    Message(role="system", content="Be brief."),
+    Message(role="user", content="Where does the ferry go?"),
+]
+INSTRUCTION = Message(role="user", content="Merge the reports.")
+
+
+async def work(engine, seed, length, tool_turn):
+    """Returns the span that the worker left as it generated, and the same span for the oracle."""
+    conversation = engine.start(OPENING, capture=True)
+    if tool_turn:
+        await conversation.reply(Sampling(5, 1.0, seed=seed, ignore_eos=True))
+        conversation.tell("<tool_response>\nThe ferry goes to Tessel.\n</tool_response>")
+    reply = await conversation.reply(Sampling(length, 1.0, seed=seed, ignore_eos=True))
+    conversation.close()
+    ids = conversation.token_ids
+    assert reply.span.shape.num_tokens == length  # the last token's cache too, although the limit ended the turn
+    return reply.span, (ids, list(range(reply.prompt_tokens, len(ids))), reply.prompt_tokens)
+
+
+async def anchor_of(engine):
+    ids = engine.chat.first_prompt(OPENING)
+    return await engine.prefill(ids, SpanShape.between(0, len(ids))), ids
+
+
+@pytest.mark.parametrize("layout", ["paper", "anchored"])
+async def test_two_synthesizer_turns_match_while_a_worker_runs_without_the_lora(rig, layout):
+    engine = rig.engine
+    workers = await asyncio.gather(work(engine, 1, 19, False), work(engine, 2, 37, True), work(engine, 3, 11, True))
+    spans, definitions = zip(*workers, strict=True)
+    anchor, shared = await anchor_of(engine) if layout == "anchored" else (None, [])
+    messages = [INSTRUCTION] if anchor else [OPENING[0], INSTRUCTION]
+    synthesizer = engine.start(messages, memory=Memory(spans, anchor, rig.checkpoint.mapper), lora=rig.checkpoint.lora)
+    bystander = engine.start(OPENING)
+
+    first, beside = await asyncio.gather(synthesizer.reply(GREEDY), bystander.reply(GREEDY))
+    synthesizer.tell("<tool_response>\nIt leaves at noon.\n</tool_response>")
+    second = await synthesizer.reply(GREEDY)
+    synthesizer.close()
+    bystander.close()
+
+    expected = rig.oracle.logprobs(definitions, synthesizer.token_ids, shared)
+    gaps = [gap(expected, synthesizer.token_ids, reply) for reply in (first, second)]
+    print(f"largest gap in log-probability: {max(gaps):.1e}")
+    assert max(gaps) < TOLERANCE
+    assert gap(rig.oracle.plain_logprobs(bystander.token_ids), bystander.token_ids, beside) < TOLERANCE
+    # The engine's own count: the synthesizer's prompt was computed, and not one worker token.
+    assert first.prefilled_tokens == first.prompt_tokens
+    assert second.prefilled_tokens < second.prompt_tokens + 32
+
+
+async def test_one_anchored_worker_is_plain_continuation(rig):
+    span, (worker_ids, _, _) = await work(rig.engine, 4, 21, False)
+    anchor, _ = await anchor_of(rig.engine)
+    synthesizer = rig.engine.start([INSTRUCTION], memory=Memory([span], anchor))
+    reply = await synthesizer.reply(GREEDY)
+    synthesizer.close()
+
+    as_text = worker_ids + synthesizer.token_ids
+    shifted = replace(reply, prompt_tokens=len(worker_ids) + reply.prompt_tokens)
+    assert gap(rig.oracle.plain_logprobs(as_text), as_text, shifted) < TOLERANCE
+
+
+async def test_rebuilt_spans_with_gaps_and_cut_starts_match(rig):
+    engine = rig.engine
+    ids = engine.chat.encode("The morning ferry sails to Tessel, and the night ferry sails to Quarnby. " * 3)
+    gapped = await engine.prefill(ids, SpanShape((range(4, 9), range(20, 41)), 4))
+    cut = (await engine.prefill(ids[::-1], SpanShape.between(10, 45))).tail(7)
+    memory = Memory([gapped, cut], mapper=rig.checkpoint.mapper)
+    synthesizer = engine.start(OPENING, memory=memory, lora=rig.checkpoint.lora)
+    reply = await synthesizer.reply(GREEDY)
+    synthesizer.close()
+
+    definitions = [(ids, [*range(4, 9), *range(20, 41)], 4), (ids[::-1], list(range(38, 45)), 38)]
+    assert gap(rig.oracle.logprobs(definitions, synthesizer.token_ids), synthesizer.token_ids, reply) < TOLERANCE
+    # The comparison can fail: one position off is noticed.
+    definitions[1] = (*definitions[1][:2], 37)
+    assert gap(rig.oracle.logprobs(definitions, synthesizer.token_ids), synthesizer.token_ids, reply) > TOLERANCE

@@ -1,0 +1,142 @@
+import csv
+import hashlib
+import io
+import json
+
+import pyarrow
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.gaia.dataset import REVISION, TaskSettings, load_tasks
+from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
+from tests.support.servers import Response, scripted
+
+ROWS = [
+    {
+        "task_id": "a",
+        "Question": "Who, in Zürich?",
+        "Level": "1",
+        "Final answer": "007",
+        "file_name": "a.txt",
+    },
+    {"task_id": "b", "Question": "How many?", "Level": "2", "Final answer": "2.50", "file_name": "b.txt"},
+    {"task_id": "0-0-0-0-0", "Question": "Welcome", "Level": "0", "Final answer": "?", "file_name": ""},
+]
+EXPECTED = [("a", "Who, in Zürich?", 1, "007"), ("b", "How many?", 2, "2.50")]
+
+
+def load(path, **settings):
+    tasks = load_tasks(TaskSettings(tasks=path, **settings)).tasks
+    return [(task.task_id, task.question, task.level, task.gold) for task in tasks]
+
+
+def as_parquet(rows):
+    data = io.BytesIO()
+    parquet.write_table(pyarrow.Table.from_pylist(rows), data)
+    return data.getvalue()
+
+
+@pytest.mark.parametrize("split", ["validation", "test"])
+@pytest.mark.parametrize("layout", ["parquet", "jsonl"])
+def test_a_copy_in_either_layout(tmp_path, layout, split):
+    folder = tmp_path / "2023" / split
+    folder.mkdir(parents=True)
+    for name in ("a.txt", "b.txt"):
+        (folder / name).touch()
+    if layout == "parquet":
+        (folder / "metadata.parquet").write_bytes(as_parquet(ROWS))
+    else:
+        write_tasks(folder / "metadata.jsonl", [row | {"Level": int(row["Level"])} for row in ROWS])
+    expected = EXPECTED if split == "validation" else [(*task[:3], None) for task in EXPECTED]
+    assert load(tmp_path, split=split) == expected
+    for config in ("2023_level2", "level2", "2"):
+        assert load(tmp_path, split=split, gaia_config=config) == expected[1:]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("t.CSV", 'task_id,Question,Level,Final answer\na,"Who, in Zürich?",1,007\nb,How many?,2,2.50', "utf-8-sig"),
+        ("t.csv", "My tasks\r\n\r\nTASK ID;question;level;Final Answer;\r\na;Who, in Zürich?;Level 1;007;\r\n;;;;\r\n"
+         "b;How many?;2,0;2.50;\r\n", "cp1252"),
+        ("t.tsv", "task_id\tQuestion\tLevel\tFinal answer\na\tWho, in Zürich?\t1\t007\n"
+         "b\tHow many?\t2\t2.50", "utf-16"),
+        ("t.json", '[{"task_id": "a", "question": "Who, in Zürich?", "level": 1.0, "final_answer": "007"},\n\n'
+         '{"task_id": "b",\n "question": "How many?", "level": 2, "final_answer": 2.50}]', "utf-8-sig"),
+    ],
+)  # fmt: skip
+def test_files_as_people_save_them(tmp_path, name, text, encoding):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    assert load(tmp_path / name) == EXPECTED
+
+
+@given(
+    st.lists(st.text(st.sampled_from('aé中 ,;"\n\t|'), min_size=1).map(lambda text: f"Q{text}?"), min_size=1),
+    st.sampled_from(",;\t"),
+)
+def test_any_question_survives_csv(tmp_path_factory, questions, separator):
+    path = tmp_path_factory.getbasetemp() / "property.csv"
+    with path.open("w", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows([("task_id", "Question"), *enumerate(questions)])
+    assert [task[1] for task in load(path)] == questions
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("\n", "holds no tasks"),
+        ('{"task_id": "a", "Question": "q"}\n' * 2, "line 2: the task id a is repeated"),
+        (json.dumps(ROWS[0]), "Task a: the attachment a.txt is not in"),
+        ('{"Question": "q", "file_name": "/etc/passwd"}', "is not in"),
+        ('{"Question": "q", "file_name": "t.jsonl"}', "holds the answers"),
+        ('{"Question": "q"}\n\n{"Question": ', "line 3: not valid JSON"),
+        ('{"Question": "q", "Level": "hard"}', "Level is 'hard'"),
+        ('{"Prompt": "q"}', "no Question"),
+        ('{"a":' * 100_000, "not valid JSON"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_faults_are_named(tmp_path, text, said):
+    (tmp_path / "t.jsonl").write_text(text)
+    with pytest.raises(UserError, match=said):
+        load(tmp_path / "t.jsonl")
+
+
+def test_the_demo_has_a_dozen_tasks_on_three_levels():
+    tasks = load_tasks(TaskSettings(demo=True)).tasks
+    assert (len(tasks), {task.level for task in tasks}) == (12, {1, 2, 3})
+
+
+def hub(request):
+    if request.headers.get("Authorization") != "Bearer hf_good":
+        return Response("Access is restricted.", 401, {"X-Error-Code": "GatedRepo"})
+    body = as_parquet(ROWS) if request.path.endswith("metadata.parquet") else b"attached"
+    return Response(body, headers={"X-Repo-Commit": REVISION, "ETag": hashlib.sha1(body).hexdigest()})
+
+
+def test_the_hub_is_asked_for_the_pinned_table_and_the_needed_attachments_only(server, tmp_path):
+    gaia, chat = server(hub), server(scripted(lambda _: "<answer>7</answer>"))
+    flags = [
+        *server_flags(chat),
+        "--method",
+        "baseline",
+        "--output_dir",
+        "out",
+        "--disable_python_interpreter",
+    ]
+    env = {"HF_ENDPOINT": gaia.url, "HF_TOKEN": ""}
+    (tmp_path / ".env").write_text(f"HF_HOME={tmp_path / 'hf'}\n")
+    env |= {"HF_HUB_CACHE": str(tmp_path / "hf/hub"), "HF_TOKEN_PATH": str(tmp_path / "token")}
+
+    assert "accept its terms" in refusal(run("parallel-synthesis-gaia", *flags, cwd=tmp_path, env=env))
+    succeeded(run("parallel-synthesis-gaia", *flags, cwd=tmp_path, env=env | {"HF_TOKEN": "hf_good"}))
+
+    prefix = f"/datasets/gaia-benchmark/GAIA/resolve/{REVISION}/2023/validation/"
+    fetched = {request.path for request in gaia.requests if "/resolve/" in request.path}
+    assert fetched == {f"{prefix}metadata.parquet", f"{prefix}a.txt"}
+    assert [(row["files"], row["correct"]) for row in read_rows(tmp_path / "out")] == [(["a.txt"], True)]
+    assert read_json(tmp_path / "out/run_args.json")["dataset_revision"] == REVISION
+    assert "hf_good" not in (tmp_path / "out/run_args.json").read_text()

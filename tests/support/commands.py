@@ -1,0 +1,51 @@
+"""The installed commands, as real processes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def argv(program, *args):
+    return [str(Path(sys.executable).with_name(program)), *map(str, args)]
+
+
+def run(program, *args, cwd, env=None):
+    return subprocess.run(
+        argv(program, *args),
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+
+def succeeded(process):
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout
+
+
+def refusal(process):
+    """The one line of a command that refused its input."""
+    assert process.returncode not in (0, None), process.stdout
+    (line,) = [line for line in process.stderr.splitlines() if not line.startswith("warning: ")]
+    return line
+
+
+def server_flags(server):
+    return ["--engine", "openai", "--base_url", f"{server.url}/v1", "--model_name", "scripted"]
+
+
+def read_rows(folder):
+    return [json.loads(line) for line in (folder / "preds.jsonl").read_bytes().splitlines()]
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def write_tasks(path, tasks):
+    path.write_text("".join(json.dumps(task) + "\n" for task in tasks))
+    return path
