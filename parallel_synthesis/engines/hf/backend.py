@@ -20,17 +20,13 @@ from parallel_synthesis.errors import EngineDead, GenerationError, UserError, de
 
 class TransformersBackend:
     def __init__(self, model: ModelFiles, settings: EngineSettings) -> None:
-        try:
-            network = load_model(model, settings.load_in_4bit)
-        except torch.OutOfMemoryError as error:
-            raise UserError(f"{model.name} does not fit on {model.device}. Try --load_in_4bit.") from error
-        budget = settings.kv_cache_tokens or _free_bytes(model.device, settings) // model.kv_bytes_per_token
-        self._batcher = Batcher(model, network, budget)
         self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._closed = False
         self._dead: EngineDead | None = None
-        self._thread = threading.Thread(target=self._serve, name="transformers-engine", daemon=True)
+        loaded: Future[Batcher] = Future()
+        self._thread = threading.Thread(target=self._run, args=(model, settings, loaded), daemon=True)
         self._thread.start()
+        self._batcher = loaded.result()
 
     async def generate(self, request: TokenRequest) -> TokenResult:
         job = Job(request)
@@ -49,13 +45,20 @@ class TransformersBackend:
         self._commands.put(partial(setattr, self, "_closed", True))
         await asyncio.to_thread(self._thread.join)
 
-    @torch.inference_mode()
-    def _serve(self) -> None:
-        while not self._closed:
-            if self._commands.empty() and self._batcher.jobs:
-                self._step()
-            else:
-                self._commands.get()()
+    def _run(self, model: ModelFiles, settings: EngineSettings, loaded: Future[Batcher]) -> None:
+        # Loaded here too: each thread that computes gets an OpenMP pool, and a second pool slows the first.
+        try:
+            batcher = _load(model, settings)
+        except Exception as error:
+            loaded.set_exception(error)
+            return
+        loaded.set_result(batcher)
+        with torch.inference_mode():
+            while not self._closed:
+                if self._commands.empty() and batcher.jobs:
+                    self._step()
+                else:
+                    self._commands.get()()
 
     def _step(self) -> None:
         if self._dead:
@@ -68,6 +71,15 @@ class TransformersBackend:
         except Exception as error:  # the device's state is unknown after any other failure
             self._dead = EngineDead(f"The transformers engine failed: {describe(error)}")
             self._dead.__cause__ = error
+
+
+def _load(model: ModelFiles, settings: EngineSettings) -> Batcher:
+    try:
+        network = load_model(model, settings.load_in_4bit)
+    except torch.OutOfMemoryError as error:
+        raise UserError(f"{model.name} does not fit on {model.device}. Try --load_in_4bit.") from error
+    budget = settings.kv_cache_tokens or _free_bytes(model.device, settings) // model.kv_bytes_per_token
+    return Batcher(model, network, budget)
 
 
 def _free_bytes(device: torch.device, settings: EngineSettings) -> int:
