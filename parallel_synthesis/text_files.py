@@ -22,6 +22,13 @@ def decode(data: bytes) -> str | None:
     return None if match is None else str(match).replace("\r\n", "\n").replace("\r", "\n")
 
 
+def decode_declared(data: bytes, charset: str | None) -> str:
+    """For the web, where any encoding occurs: the one in the header, else in the page, else the likeliest."""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(data, [charset] if charset else [], is_html=True).unicode_markup or ""
+
+
 def read_text(path: Path) -> str:
     try:
         text = decode(path.read_bytes())

@@ -10,6 +10,7 @@ from parallel_synthesis.records import Row
 from parallel_synthesis.runs.digest import is_right
 from parallel_synthesis.synthesis.solver import Question, Solution
 from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.tools.web.leaks import LeakGuard
 
 Solve = Callable[[Question], Awaitable[Solution]]
 
@@ -26,7 +27,7 @@ async def answer_task(task: Task, solve: Solve, toolbox: Toolbox, timeout_sec: f
         status="error",
     )
     try:
-        with toolbox.for_task(task.attachments) as tools:
+        with toolbox.for_task(task.attachments, LeakGuard(task.task_id, task.question)) as tools:
             async with asyncio.timeout(timeout_sec):
                 _fill(row, await solve(Question(task.task_id, task.question, files, tools)))
     except EngineDead:

@@ -111,6 +111,8 @@ def print_summary(summary: Summary, out: Console = console) -> None:
         counts = {"failed": use.failures, "empty": use.empty_results, "leaks blocked": use.leaks_blocked}
         add(name[:40], ", ".join([f"{use.calls} calls", *(f"{n} {what}" for what, n in counts.items() if n)]))
     out.print(table)
+    for warning in summary.warnings:
+        out.print(literal(warning, "yellow"))
 
 
 def describe_benchmark(summary: Summary) -> str:

@@ -16,6 +16,7 @@ from parallel_synthesis.runs.summary import Summary
 from parallel_synthesis.synthesis.recipe import resolve
 from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.terminal import console
+from parallel_synthesis.tools.reading import check_readers
 from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.toolbox import Toolbox
 
@@ -27,6 +28,7 @@ async def run_gaia(settings: RunSettings) -> Summary:
     prompts = Prompts(settings.method.prompts)
     toolbox = Toolbox.standard(settings.tools, Environment.read())
     task_set = load_tasks(settings.tasks)
+    check_readers(path for task in task_set.tasks for path in task.attachments)
     recipe = resolve(settings.method, plan)
     args = describe_run(
         settings, plan, recipe, prompts, toolbox,

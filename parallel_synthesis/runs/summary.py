@@ -62,6 +62,18 @@ class Summary(Score, RunLabel):
     any_worker_accuracy: float | None
     tokens: Tokens
     tools: dict[str, ToolUse]
+    empty_searches: int
+    leaks_blocked: int
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a reader must know before trusting the accuracy."""
+        search = self.tools.get("search", ToolUse())
+        queries = sum(search.backends.values()) + search.failures
+        fruitless = search.empty_results + search.failures
+        if fruitless >= 3 and fruitless > queries / 4:
+            return [f"{fruitless} of {queries} searches failed or found nothing. Search may have been throttled."]
+        return []
 
 
 def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
@@ -93,6 +105,8 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
             prefilled=sum(prefilled) if prefilled else None,
         ),
         tools=dict(sorted(tools.items())),
+        empty_searches=sum(use.empty_results for use in tools.values()),
+        leaks_blocked=sum(use.leaks_blocked for use in tools.values()),
     )
 
 

@@ -1,17 +1,18 @@
 """What a tool is."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Protocol
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, WithJsonSchema
 
 from parallel_synthesis.records import ToolCallRecord
+from parallel_synthesis.tools.web.leaks import LeakGuard
 from parallel_synthesis.tools.workspace import Workspace
 
 MAX_ITEMS = 10
 
-CallTool = Callable[[str, dict[str, Any] | str], Awaitable[ToolCallRecord]]
+CallTool = Callable[[str, dict[str, Any] | str], Coroutine[Any, Any, ToolCallRecord]]
 """Takes a tool's name and its arguments."""
 
 _Items = Annotated[
@@ -22,6 +23,7 @@ _Items = Annotated[
 # Both take either form; they differ in what the model is shown.
 OneOrMany = Annotated[_Items, WithJsonSchema({"type": ["string", "array"]})]
 Many = Annotated[_Items, WithJsonSchema({"type": "array", "items": {"type": "string"}})]
+PageNumber = Annotated[int, Field(ge=1), WithJsonSchema({"type": "integer"})]
 
 
 class Arguments(BaseModel):
@@ -32,6 +34,7 @@ class Arguments(BaseModel):
 class Caller:
     workspace: Workspace
     role: str
+    leaks: LeakGuard
 
 
 @dataclass

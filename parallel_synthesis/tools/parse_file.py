@@ -1,54 +1,61 @@
 """The parse_file tool."""
 
 import asyncio
+import hashlib
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from parallel_synthesis.errors import ToolError
-from parallel_synthesis.text_files import decode
-from parallel_synthesis.tools.base import Arguments, Caller, Many, Output
+from parallel_synthesis.tools.base import Arguments, Caller, Many, Output, PageNumber
+from parallel_synthesis.tools.cache import ToolCache
+from parallel_synthesis.tools.paging import show_page
+from parallel_synthesis.tools.readers.formats import format_of
+from parallel_synthesis.tools.reading import FileReader
 from parallel_synthesis.tools.settings import Environment
 
 
 class ParseFileArguments(Arguments):
     files: Many
+    page: PageNumber = 1
+
+
+class Parsed(BaseModel):
+    text: str
 
 
 class ParseFile:
     name = "parse_file"
-    description = "Read attached files."
+    description = "Read attached files: documents, spreadsheets, images, audio."
     arguments = ParseFileArguments
 
-    def __init__(self, environment: Environment) -> None:
-        self._max_chars = environment.parse_file_max_chars
+    def __init__(self, environment: Environment, cache: ToolCache, reader: FileReader, *, has_python: bool) -> None:
+        self._environment = environment
+        self._cache = cache
+        self._reader = reader
+        self._has_python = has_python
 
     async def run(self, arguments: ParseFileArguments, caller: Caller) -> Output:
-        parts = []
-        for name in arguments.files:
-            text = await asyncio.to_thread(_read, caller.workspace.find(name, caller.role))
-            left_out = f"\n[{len(text) - self._max_chars} more characters]" if len(text) > self._max_chars else ""
-            parts.append(Output(f"File {name}:\n{text[: self._max_chars].rstrip()}{left_out}"))
-        return Output.join(parts)
+        return Output.join(await asyncio.gather(*(self._show(n, arguments.page, caller) for n in arguments.files)))
+
+    async def _show(self, name: str, page: int, caller: Caller) -> Output:
+        try:
+            with caller.workspace.open_copy(name, caller.role) as path:
+                # By content, since an agent's Python can rewrite a file under the same name.
+                digest = await asyncio.to_thread(_digest, path)
+                key = self.name, digest, path.suffix.lower(), self._environment.whisper_model
+                parsed, cached = await self._cache.get(key, Parsed, lambda: self._read(path))
+            to_python = self._has_python and format_of(name).is_table
+            advice = " To count, sum or filter it all, use pandas in PythonInterpreter." if to_python else ""
+            text = show_page(parsed.text, page, self._environment.parse_file_max_chars, self.name, advice)
+        except ToolError as error:
+            return Output(f"Error: {name}: {error}", ok=False)
+        return Output(f"File {name}:\n{text or '[empty]'}", backends=["cache" if cached else "reader"])
+
+    async def _read(self, path: Path) -> Parsed:
+        return Parsed(text=await self._reader.read(path))
 
 
-def _read(path: Path) -> str:
-    if path.suffix.lower() == ".xlsx":
-        from openpyxl import load_workbook
-
-        return "\n".join(
-            " | ".join("" if value is None else str(value) for value in row)
-            for sheet in load_workbook(path, data_only=True)
-            for row in [[f"Sheet {sheet.title}"], *sheet.values]
-        )
-    if path.suffix.lower() == ".docx":
-        from docx import Document
-        from docx.table import Table
-
-        return "\n".join(
-            "\n".join(" | ".join(cell.text for cell in row.cells) for row in block.rows)
-            if isinstance(block, Table)
-            else block.text
-            for block in Document(str(path)).iter_inner_content()
-        )
-    if (text := decode(path.read_bytes())) is None:
-        raise ToolError(f"{path.name} is in a format that cannot be read.")
-    return text
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

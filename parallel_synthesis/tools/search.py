@@ -1,12 +1,16 @@
 """The search tool."""
 
 import asyncio
-
-import requests
+import logging
+from functools import partial
 
 from parallel_synthesis.errors import ToolError
 from parallel_synthesis.tools.base import Arguments, Caller, OneOrMany, Output
+from parallel_synthesis.tools.cache import ToolCache
 from parallel_synthesis.tools.settings import Environment
+from parallel_synthesis.tools.web.search_services import Ddgs, Hit, Hits, KeyRefused, Serper
+
+log = logging.getLogger(__name__)
 
 
 class SearchArguments(Arguments):
@@ -18,25 +22,46 @@ class Search:
     description = "Search the web, for one query or several."
     arguments = SearchArguments
 
-    def __init__(self, environment: Environment) -> None:
-        self._environment = environment
+    def __init__(self, environment: Environment, cache: ToolCache) -> None:
+        self._cache = cache
+        self.serper = Serper(environment) if environment.serper_key_id.get_secret_value() else None
+        self.ddgs = Ddgs()
 
     async def run(self, arguments: SearchArguments, caller: Caller) -> Output:
-        return Output.join(await asyncio.gather(*(asyncio.to_thread(self._search, q) for q in arguments.query)))
+        return Output.join(await asyncio.gather(*(self._answer(query, caller) for query in arguments.query)))
 
-    def _search(self, query: str) -> Output:
-        if key := self._environment.serper_key_id.get_secret_value():
-            reply = requests.post(
-                self._environment.serper_url, json={"q": query}, headers={"X-API-KEY": key}, timeout=20
+    async def _answer(self, query: str, caller: Caller) -> Output:
+        query = " ".join(query.split())
+        try:
+            found, cached = await self._cache.get(
+                (self.name, query), Hits, partial(self._search, query), worth_keeping=lambda found: bool(found.hits)
             )
-            if not reply.ok:
-                raise ToolError(f"The search service answered HTTP {reply.status_code}.")
-            backend = "serper"
-            hits = [(hit["title"], hit["link"], hit.get("snippet", "")) for hit in reply.json().get("organic", [])]
-        else:
-            from ddgs import DDGS
+        except ToolError as error:
+            return Output(f"Error: {query}: {error}.", ok=False)
+        # After the cache, since what counts as a leak depends on the task.
+        hits = [hit for hit in found.hits if not caller.leaks.blocks_hit(hit.link, f"{hit.title}\n{hit.text}")]
+        return Output(
+            f"Results for {query}:\n\n{_listing(hits) or 'No results. Try other words.'}",
+            backends=["cache" if cached else found.backend],
+            empty_results=int(not found.hits),
+            leaks_blocked=len(found.hits) - len(hits),
+        )
 
-            backend = "ddgs"
-            hits = [(hit["title"], hit["href"], hit["body"]) for hit in DDGS().text(query)]
-        listed = "\n\n".join("\n".join(hit) for hit in hits) or "Nothing was found."
-        return Output(f"Results for {query}:\n\n{listed}", backends=[backend], empty_results=int(not hits))
+    async def _search(self, query: str) -> Hits:
+        if self.serper:
+            try:
+                return await self.serper.search(query)
+            except KeyRefused as why:
+                if self.serper:
+                    log.warning("The Serper key in SERPER_KEY_ID %s. Searches go through ddgs from here on.", why)
+                self.serper = None
+        return await self.ddgs.search(query)
+
+
+def _listing(hits: list[Hit]) -> str:
+    entries, rank = [], 0
+    for hit in hits:
+        rank += not hit.label
+        head = f"{hit.label}: {hit.title}" if hit.label else f"{rank}. {hit.title}"
+        entries.append("\n".join(filter(None, [head, hit.link, hit.text])))
+    return "\n\n".join(entries)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
@@ -19,6 +20,8 @@ class ToolSettings:
     """Take search and visit out of the tools and the prompt, as --demo does."""
     python_sandbox: Literal["auto", "none"] = "auto"
     """auto needs bubblewrap. none runs the model's code with your own rights."""
+    tool_cache: Path | None = None
+    """Keep search, visit and parse_file results here, so that later runs see the same web."""
 
 
 class Environment(BaseModel, frozen=True, allow_inf_nan=False):
@@ -26,14 +29,17 @@ class Environment(BaseModel, frozen=True, allow_inf_nan=False):
 
     serper_key_id: SecretStr = SecretStr("")
     serper_url: str = "https://google.serper.dev/search"
+    serper_requests_per_second: PositiveFloat = 5
     jina_api_keys: SecretStr = SecretStr("")
     jina_url: str = "https://r.jina.ai/"
     jina_visit_timeout: PositiveFloat = 35
-    jina_visit_retries: int = Field(3, ge=0)
+    jina_visit_retries: int = Field(default=3, ge=0)
     direct_visit_timeout: PositiveFloat = 20
     visit_max_chars: PositiveInt = 18000
     visit_allow_hosts: str = ""
     parse_file_max_chars: PositiveInt = 30000
+    parse_file_timeout: PositiveFloat = 600
+    whisper_model: str = "openai/whisper-small"
     tool_py_timeout: PositiveFloat = 35
 
     @classmethod

@@ -13,12 +13,16 @@ from pydantic import ValidationError
 from parallel_synthesis.errors import ToolError, describe
 from parallel_synthesis.records import ToolCallRecord
 from parallel_synthesis.tools.base import Caller, CallTool, Output, Tool, schema_of
+from parallel_synthesis.tools.cache import ToolCache
 from parallel_synthesis.tools.parse_file import ParseFile
 from parallel_synthesis.tools.python import PythonInterpreter
+from parallel_synthesis.tools.reading import FileReader
 from parallel_synthesis.tools.sandbox import choose_sandbox
 from parallel_synthesis.tools.search import Search
 from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.visit import Visit
+from parallel_synthesis.tools.web.addresses import Resolver, resolve
+from parallel_synthesis.tools.web.leaks import LeakGuard
 from parallel_synthesis.tools.workspace import Workspace
 
 
@@ -30,31 +34,35 @@ class Toolbox:
         self.sandbox = sandbox
 
     @classmethod
-    def standard(cls, settings: ToolSettings, environment: Environment) -> "Toolbox":
-        tools: list[Tool] = [] if settings.disable_web else [Search(environment), Visit(environment)]
-        tools.append(ParseFile(environment))
-        if settings.disable_python_interpreter:
+    def standard(cls, settings: ToolSettings, environment: Environment, resolver: Resolver = resolve) -> "Toolbox":
+        sandbox = None if settings.disable_python_interpreter else choose_sandbox(settings.python_sandbox)
+        cache, reader = ToolCache(settings.tool_cache), FileReader(environment)
+        tools: list[Tool] = []
+        if not settings.disable_web:
+            tools += [Search(environment, cache), Visit(environment, cache, reader, resolver)]
+        tools.append(ParseFile(environment, cache, reader, has_python=sandbox is not None))
+        if sandbox is None:
             return cls(tools, environment)
-        sandbox = choose_sandbox(settings.python_sandbox)
         return cls([*tools, PythonInterpreter(environment, sandbox)], environment, sandbox.name)
 
     @contextmanager
-    def for_task(self, attachments: Sequence[Path] = ()) -> Iterator["TaskTools"]:
+    def for_task(self, attachments: Sequence[Path] = (), leaks: LeakGuard | None = None) -> Iterator["TaskTools"]:
         with closing(Workspace(attachments)) as workspace:
-            yield TaskTools(self, workspace)
+            yield TaskTools(self, workspace, leaks or LeakGuard())
 
 
 @dataclass(frozen=True)
 class TaskTools:
     toolbox: Toolbox
     workspace: Workspace
+    leaks: LeakGuard
 
     @property
     def schemas(self) -> list[dict[str, Any]]:
         return self.toolbox.schemas
 
     def for_agent(self, role: str) -> CallTool:
-        return partial(self._call, Caller(self.workspace, role))
+        return partial(self._call, Caller(self.workspace, role, self.leaks))
 
     async def _call(self, caller: Caller, name: str, arguments: dict[str, Any] | str) -> ToolCallRecord:
         began = time.perf_counter()
@@ -82,7 +90,7 @@ class TaskTools:
 
 def _validated(tool: Tool, arguments: dict[str, Any]) -> Any:
     try:
-        return tool.arguments.model_validate(arguments)
+        return tool.arguments.model_validate({name: value for name, value in arguments.items() if value is not None})
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:3])
         raise ToolError(f"{faults}. {tool.name} takes: {', '.join(tool.arguments.model_fields)}.") from None

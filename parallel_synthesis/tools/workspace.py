@@ -1,8 +1,10 @@
 """A task's files: its attachments, and a scratch folder for each agent."""
 
+import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from parallel_synthesis.errors import ToolError
@@ -27,7 +29,7 @@ class Workspace:
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def find(self, name: str, role: str) -> Path:
+    def _find(self, name: str, role: str) -> Path:
         """Looks the name up among the files that the agent may read. It is never joined to a path."""
         files = self._readable(role)
         wanted = name.removeprefix(f"{SANDBOX_FOLDER}/").removeprefix(f"{self.scratch(role)}/").removeprefix("./")
@@ -35,7 +37,25 @@ class Workspace:
         if found:
             return found
         listed = ", ".join(list(files)[:_NAMES_LISTED])
-        raise ToolError(f"There is no file {name}. " + (f"The files are: {listed}" if files else "This task has none."))
+        raise ToolError("There is no such file. " + (f"The files are: {listed}" if files else "This task has none."))
+
+    @contextmanager
+    def open_copy(self, name: str, role: str) -> Iterator[Path]:
+        """The file, where running code cannot swap it for a link while it is being read."""
+        path = self._find(name, role)
+        if path in self.attachments:
+            yield path
+            return
+        with (
+            os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as source,
+            tempfile.NamedTemporaryFile(dir=self.root, suffix=path.suffix) as copy,
+        ):
+            opened = Path(f"/proc/self/fd/{source.fileno()}")
+            if opened.is_symlink() and opened.readlink() != path:
+                raise ToolError("The file changed while it was being opened.")
+            shutil.copyfileobj(source, copy)
+            copy.flush()
+            yield Path(copy.name)
 
     def close(self) -> None:
         self._temporary.cleanup()

@@ -59,8 +59,10 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serve(respond):
+def serve(respond, tls=None):
     server = _Server(("127.0.0.1", 0), _Handler)
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
     server.respond, server.requests, server.url = respond, [], f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     try:

@@ -4,15 +4,54 @@ import pytest
 
 from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.tools.web.leaks import LeakGuard
+from tests.support.servers import Response
+
+# Every name that the tests use. None is ever looked up for real.
+HOSTS = {"site.test": ["127.0.0.1"], "inner.test": ["127.0.0.1"]}
+QUESTION = "Which ferry, of those in the 1871 timetable, sails from Orrin to Tessel at night?"
+TASK_ID = "3f2a9c1e-0000-4000-8000-1234567890ab"
+
+
+def fake_resolver(host):
+    if host not in HOSTS:
+        raise OSError("no such host")
+    return HOSTS[host]
 
 
 @pytest.fixture
-def tools():
-    """Gives the function that an agent calls its tools with."""
+def tools(server):
+    """Gives the function that an agent calls its tools with. Jina fails every URL unless a test brings its own."""
     with ExitStack() as stack:
 
-        def make(*attachments, sandbox="none", **environment):
-            toolbox = Toolbox.standard(ToolSettings(python_sandbox=sandbox), Environment(**environment))
-            return stack.enter_context(toolbox.for_task(attachments)).for_agent("sub_agent_1")
+        def make(*attachments, sandbox="none", cache=None, **environment):
+            defaults = {"jina_url": server(lambda _: Response({}, 422)).url, "visit_allow_hosts": "site.test"}
+            defaults |= {"whisper_model": "openai/whisper-tiny"}
+            settings = ToolSettings(python_sandbox=sandbox, tool_cache=cache)
+            toolbox = Toolbox.standard(settings, Environment(**(defaults | environment)), fake_resolver)
+            task = stack.enter_context(toolbox.for_task(attachments, LeakGuard(TASK_ID, QUESTION)))
+            call = task.for_agent("sub_agent_1")
+            call.task = task
+            return call
 
         yield make
+
+
+@pytest.fixture
+def site(server):
+    """Serves pages by path, as http://site.test."""
+
+    def start(pages):
+        found = server(lambda request: pages.get(request.path) or Response("gone", 404))
+        found.url = f"http://site.test:{found.server_port}"
+        return found
+
+    return start
+
+
+def html(body, status=200):
+    return Response(body, status, {"Content-Type": "text/html; charset=utf-8"})
+
+
+def redirect(url):
+    return Response("", 302, {"Location": url})

@@ -1,0 +1,32 @@
+"""parallel-synthesis COMMAND. A command's module is imported only when it runs."""
+
+import importlib
+import sys
+
+from parallel_synthesis.cli.common import command
+from parallel_synthesis.errors import UserError
+
+PROGRAM = "parallel-synthesis"
+# Each is the function `module.name(prog, args)` in this package.
+COMMANDS = {
+    "tool": ("tool.main", "Run one tool and print what an agent would see"),
+}
+
+
+def main() -> None:
+    with command():
+        args = sys.argv[1:]
+        for name, (target, _) in COMMANDS.items():
+            words = name.split()
+            if args[: len(words)] == words:
+                module, function = target.split(".")
+                run = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+                run(f"{PROGRAM} {name}", args[len(words) :])
+                return
+        words = [arg for arg in args if arg not in ("-h", "--help")]
+        listed = [name for name in COMMANDS if name.split()[: len(words)] == words]
+        if not listed:
+            raise UserError(f"There is no command '{' '.join(words[:2])}'. The commands are: {', '.join(COMMANDS)}.")
+        print(f"usage: {PROGRAM} COMMAND [--help]\n")
+        print("\n".join(f"  {name:<16}{COMMANDS[name][1]}" for name in listed))
+        print(f"\nRuns are made by {PROGRAM}-gaia.")

@@ -1,0 +1,58 @@
+"""parallel-synthesis tool"""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from tyro.conf import Positional
+
+from parallel_synthesis.agent.call_syntax import CallSyntaxError, parse_value
+from parallel_synthesis.cli.common import parse
+from parallel_synthesis.engines.control_tokens import ControlTokens
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.records import SINGLE_AGENT_ROLE
+from parallel_synthesis.terminal import printable
+from parallel_synthesis.tools.settings import Environment, ToolSettings
+from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.tools.web.leaks import LeakGuard
+
+
+@dataclass(frozen=True)
+class ToolCommand:
+    """Run one tool and print what an agent would see."""
+
+    name: Positional[Literal["search", "visit", "parse_file", "PythonInterpreter"]]
+    """The tool."""
+    json_arguments: Positional[str]
+    """Its arguments, such as '{"files": ["a.xlsx"]}'."""
+    attach: list[Path] = field(default_factory=list)
+    """An attachment; may be given several times."""
+    task_id: str = ""
+    """A task id for the guard against leaked answers."""
+    question: str = ""
+    """A question for that guard."""
+    tools: ToolSettings = field(default_factory=ToolSettings)
+
+
+def main(prog: str, args: Sequence[str]) -> None:
+    settings = parse(ToolCommand, prog, args)
+    try:
+        arguments = parse_value(settings.json_arguments)
+    except CallSyntaxError as error:
+        raise UserError(f"JSON_ARGUMENTS is not valid JSON: {error}.") from error
+    if not isinstance(arguments, dict | str):
+        raise UserError("JSON_ARGUMENTS must be a JSON object.")
+    if missing := [path for path in settings.attach if not path.is_file()]:
+        raise UserError(f"--attach {missing[0]} is not a file.")
+    if len({path.name for path in settings.attach}) < len(settings.attach):
+        raise UserError("Agents see attachments by base name, so two of them cannot share one.")
+    # The other tools work on a machine with no sandbox.
+    tools = settings.tools if settings.name == "PythonInterpreter" else replace(settings.tools, python_sandbox="none")
+    toolbox = Toolbox.standard(tools, Environment.read())
+    with toolbox.for_task(settings.attach, LeakGuard(settings.task_id, settings.question)) as task:
+        record = asyncio.run(task.for_agent(SINGLE_AGENT_ROLE)(settings.name, arguments))
+    print(printable(ControlTokens().defuse(record.result)))
+    sys.exit(0 if record.ok else 1)

@@ -1,0 +1,68 @@
+"""The tools' shared cache: identical calls run once, also when they come at the same moment."""
+
+import asyncio
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from parallel_synthesis.errors import UserError
+
+Value = TypeVar("Value", bound=BaseModel)
+_FORMAT = 1  # part of every key, so a later format never misreads these entries
+
+
+class ToolCache:
+    """Entries are files, so memory does not grow with a run. An exception is never stored."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        if folder is None:
+            self._temporary = tempfile.TemporaryDirectory(prefix="parallel-synthesis-cache-")
+            folder = Path(self._temporary.name)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise UserError(f"Cannot write to --tool_cache {folder}: {error.strerror}.") from error
+        self._folder = folder
+        self._running: dict[Path, asyncio.Task] = {}
+
+    async def get(
+        self,
+        key: tuple[str, ...],
+        kind: type[Value],
+        compute: Callable[[], Awaitable[Value]],
+        worth_keeping: Callable[[Value], bool] = lambda _: True,
+    ) -> tuple[Value, bool]:
+        """The value, and whether it came from an earlier or a simultaneous call."""
+        digest = hashlib.sha256(json.dumps([_FORMAT, *key]).encode()).hexdigest()
+        path = self._folder / f"{key[0]}-{digest[:32]}.json"
+        with suppress(OSError, ValidationError):
+            return kind.model_validate_json(path.read_bytes()), True
+        shared = path in self._running
+        if not shared:
+            self._running[path] = asyncio.create_task(self._fill(path, compute, worth_keeping))
+            # Nobody may be left to see a failure, if every caller was cancelled.
+            self._running[path].add_done_callback(lambda task: task.cancelled() or task.exception())
+        # Shielded, so that one caller's timeout does not cancel it for the others.
+        return await asyncio.shield(self._running[path]), shared
+
+    async def _fill(
+        self, path: Path, compute: Callable[[], Awaitable[Value]], worth_keeping: Callable[[Value], bool]
+    ) -> Value:
+        try:
+            value = await compute()
+            if worth_keeping(value):
+                with suppress(OSError):  # a full disk costs the entry, not the call
+                    draft = path.with_suffix(f".{os.getpid()}.tmp")
+                    draft.write_bytes(value.model_dump_json().encode())
+                    draft.replace(path)
+            return value
+        finally:
+            del self._running[path]

@@ -1,0 +1,49 @@
+"""Having a file read, by a child process within limits."""
+
+import asyncio
+import os
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from parallel_synthesis.errors import ToolError, UserError
+from parallel_synthesis.tools.child import Limits, run_child
+from parallel_synthesis.tools.readers.formats import SOUND, format_of
+from parallel_synthesis.tools.settings import Environment
+
+_REFUSED = 3
+_MEMORY_BYTES = 8 * 2**30
+_SECRETS = ("SERPER_KEY_ID", "JINA_API_KEYS", "OPENAI_API_KEY")
+
+
+class FileReader:
+    def __init__(self, environment: Environment) -> None:
+        self._limits = Limits(environment.parse_file_timeout, 2000, _MEMORY_BYTES)
+        self._whisper_model = environment.whisper_model
+        self._readers = asyncio.Semaphore(max(os.cpu_count() or 1, 4))
+        self._transcribers = asyncio.Semaphore(1)  # each loads a model
+
+    async def read(self, path: Path, base_url: str = "") -> str:
+        env = {name: value for name, value in os.environ.items() if name not in _SECRETS}
+        env |= {"WHISPER_MODEL": self._whisper_model, "OMP_THREAD_LIMIT": "2", "CUDA_VISIBLE_DEVICES": ""}
+        async with self._transcribers if format_of(path.name) is SOUND else self._readers:
+            with tempfile.TemporaryDirectory(prefix="parallel-synthesis-") as folder:
+                target = Path(folder, "text")
+                command = [sys.executable, "-P", "-m", f"{__package__}.readers", str(path), str(target), base_url]
+                ended = await run_child(command, self._limits, env=env | {"TMPDIR": folder})
+                if ended.stopped_for or ended.exit_code not in (0, _REFUSED):
+                    raise ToolError(f"The reader {ended.stopped_for or f'crashed with status {ended.exit_code}'}.")
+                text = (await asyncio.to_thread(target.read_bytes)).decode()
+        if ended.exit_code:
+            raise ToolError(text)
+        return text
+
+
+def check_readers(attachments: Iterable[Path]) -> None:
+    """A missing reader would otherwise show only as wrong answers, hours into a run."""
+    needs = {path.suffix.lower(): format_of(path.name) for path in attachments}
+    missing = {suffix: command for suffix, kind in sorted(needs.items()) if (command := kind.install_command)}
+    if missing:
+        commands = " && ".join(dict.fromkeys(missing.values()))
+        raise UserError(f"The tasks have {', '.join(missing)} attachments, which need: {commands}")

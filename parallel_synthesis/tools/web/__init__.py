@@ -1,0 +1,1 @@
+"""The web services behind search and visit, and the guards around them."""

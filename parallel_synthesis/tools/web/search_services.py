@@ -1,0 +1,138 @@
+"""Serper, and ddgs for those with no key."""
+
+import json
+import re
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from pydantic import BaseModel
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
+
+from parallel_synthesis.errors import ToolError
+from parallel_synthesis.tools.settings import Environment
+from parallel_synthesis.tools.web.transport import NETWORK_ERRORS, Pacer, in_thread, name_failure
+
+_MOST_HITS = 10
+_REQUEST_SEC = 20
+_SEARCH_SEC = 90
+_DDGS_INTERVAL_SEC = 1.0
+_OPERATORS = re.compile(r'\b[a-z]+:(?=\S)|["()*]|(?<!\S)[-+]|\b(?:OR|AND)\b')
+
+
+class Hit(BaseModel):
+    title: str = ""
+    link: str = ""
+    text: str = ""
+    label: str = ""
+    """Set for the answer box and the knowledge graph."""
+
+
+class Hits(BaseModel):
+    backend: str
+    hits: list[Hit]
+
+
+class KeyRefused(Exception):
+    """For good: the key is wrong, or its credits are spent."""
+
+
+class Serper:
+    def __init__(self, environment: Environment) -> None:
+        url = environment.serper_url
+        self._url = url if urlsplit(url).path.strip("/") else f"{url.rstrip('/')}/search"
+        self._key = environment.serper_key_id.get_secret_value()
+        # A tenth slower than the limit, since requests do not arrive as evenly as they leave.
+        self.pacer = Pacer(1.1 / environment.serper_requests_per_second)
+
+    async def search(self, query: str) -> Hits:
+        status, body = await self._post(query)
+        if status == 400 and str(body.get("message")).startswith("Query pattern not allowed"):
+            status, body = await self._post(" ".join(_OPERATORS.sub(" ", query).split()))
+        if status in (401, 403):
+            raise KeyRefused("was refused")
+        if status == 400 and "not enough credits" in str(body.get("message")).lower():
+            raise KeyRefused("has no credits left")
+        if status != 200:
+            raise ToolError(f"the search service answered HTTP {status} {str(body.get('message', ''))[:200]}")
+        return Hits(backend="serper", hits=_serper_hits(body))
+
+    async def _post(self, query: str) -> tuple[int, dict[str, Any]]:
+        await self.pacer.wait()
+        try:
+            response = await in_thread(partial(self._send, query), _SEARCH_SEC)
+        except NETWORK_ERRORS as error:
+            raise ToolError(f"the search service was not reached: {name_failure(error)}") from None
+        try:
+            return response.status_code, dict(json.loads(response.content))
+        except (TypeError, ValueError):
+            raise ToolError(f"the search service answered HTTP {response.status_code} with no results") from None
+
+    def _send(self, query: str) -> requests.Response:
+        retry = Retry(
+            3,
+            allowed_methods=None,
+            status_forcelist=(429, 500, 502, 503, 504),
+            backoff_factor=0.5,
+            raise_on_status=False,
+        )
+        with requests.Session() as session:
+            session.mount(self._url, HTTPAdapter(max_retries=retry))
+            # A redirect would carry the key to another host.
+            return session.post(
+                self._url,
+                json={"q": query},
+                headers={"X-API-KEY": self._key},
+                timeout=_REQUEST_SEC,
+                allow_redirects=False,
+            )
+
+
+def _serper_hits(body: dict[str, Any]) -> list[Hit]:
+    hits = []
+    if box := body.get("answerBox"):
+        text = _lines(box.get("answer"), box.get("snippet") or ", ".join(box.get("snippetHighlighted") or ()))
+        hits.append(Hit(label="Answer box", title=_lines(box.get("title")), link=_lines(box.get("link")), text=text))
+    if graph := body.get("knowledgeGraph"):
+        facts = [f"{name}: {value}" for name, value in (graph.get("attributes") or {}).items()]
+        text = _lines(graph.get("type"), graph.get("description"), *facts)
+        link = _lines(graph.get("descriptionLink"))
+        hits.append(Hit(label="Knowledge graph", title=_lines(graph.get("title")), link=link, text=text))
+    for item in (body.get("organic") or [])[:_MOST_HITS]:
+        text = _lines(item.get("date"), item.get("snippet"))
+        hits.append(Hit(title=_lines(item.get("title")), link=_lines(item.get("link")), text=text))
+    return hits
+
+
+def _lines(*parts: object) -> str:
+    return "\n".join(str(part) for part in parts if part).encode("utf-8", "replace").decode()
+
+
+class Ddgs:
+    def __init__(self) -> None:
+        self.pacer = Pacer(_DDGS_INTERVAL_SEC)
+
+    async def search(self, query: str) -> Hits:
+        await self.pacer.wait()
+        try:
+            found = await in_thread(partial(self._ask, query), _SEARCH_SEC)
+        except TimeoutError:
+            raise ToolError("the search timed out") from None
+        hits = [
+            Hit(title=_lines(h.get("title")), link=_lines(h.get("href")), text=_lines(h.get("body"))) for h in found
+        ]
+        return Hits(backend="ddgs", hits=hits)
+
+    def _ask(self, query: str) -> list[dict[str, Any]]:
+        from ddgs import DDGS
+        from ddgs.exceptions import DDGSException
+
+        try:
+            return DDGS(timeout=10).text(query, max_results=_MOST_HITS)
+        except DDGSException as error:
+            # It says the same when it is throttled, which is why empty results are counted and never cached.
+            if "No results" in str(error):
+                return []
+            raise ToolError(f"the search failed ({' '.join(str(error).split())[:150]})") from None

@@ -1,0 +1,108 @@
+"""PythonInterpreter, in the real sandbox."""
+
+import asyncio
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+
+from parallel_synthesis.gaia.dataset import DEMO_TASKS
+from parallel_synthesis.tools.sandbox import bubblewrap_fault
+from tests.support.commands import refusal, run
+
+needs_sandbox = pytest.mark.skipif(bubblewrap_fault() is not None, reason="bubblewrap does not work here")
+SANDBOXES = ["none", pytest.param("auto", marks=needs_sandbox)]
+TOOL = "PythonInterpreter"
+
+
+@pytest.mark.parametrize("sandbox", SANDBOXES)
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ("x = 6\nx * 7", "42"),
+        ("import pandas, numpy\nnumpy.sum(pandas.read_excel('stock.xlsx').Shelf)", "50"),
+        ("import os; sorted(os.listdir())", "['stock.xlsx']"),
+        ("import os; [name for name in os.environ if 'KEY' in name or 'HF_' in name]", "[]"),
+        ("import multiprocessing as m\ndef f(x): return x + 1\nwith m.Pool(2) as p: print(p.map(f, [1, 2]))", "[2, 3]"),
+        ("print('é'); exit()", "é"),
+    ],
+)
+async def test_results(tools, sandbox, code, shown, monkeypatch):
+    monkeypatch.setenv("SERPER_KEY_ID", "secret")
+    record = await tools(DEMO_TASKS.with_name("stock.xlsx"), sandbox=sandbox)(TOOL, code)
+    assert (record.result, record.ok) == (shown, True)
+
+
+async def test_an_error_keeps_the_output_and_shows_the_line(tools):
+    record = await tools()(TOOL, "print('so far')\n1 / 0")
+    assert record.result.startswith('so far\nTraceback (most recent call last):\n  File "<code>", line 2')
+    assert not record.ok
+
+
+@needs_sandbox
+async def test_the_sandbox_shows_no_answers_and_has_no_network_or_rights(tools, server, tmp_path):
+    (tmp_path / "answers.txt").write_text("the gold")
+    (tmp_path / "a.txt").write_text("attached")
+    ours = server(lambda _: "reached")
+    call = tools(tmp_path / "a.txt", sandbox="auto")
+    hidden = [tmp_path, DEMO_TASKS, Path(__file__), Path.home() / ".cache", Path("/etc/passwd")]
+    assert (await call(TOOL, f"import os; [p for p in {list(map(str, hidden))} if os.path.exists(p)]")).result == "[]"
+    for code in (
+        f"import socket; socket.create_connection(('127.0.0.1', {ours.server_port}), 2)",
+        "open('a.txt', 'w')",
+        "open('/x', 'w')",
+        "open('/dev/x', 'w')",
+        "import os; open(os.__file__, 'a')",
+    ):
+        assert "[Errno" in (await call(TOOL, code)).result, code
+    assert "CapEff:\t0000000000000000" in (await call(TOOL, "open('/proc/self/status').read()")).result
+    assert not ours.requests
+
+
+@pytest.mark.parametrize("sandbox", SANDBOXES)
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [
+        ("while True: pass", "timed out after 3 s"),
+        ("bytearray(2**30)", "MemoryError"),
+        ("for _ in range(12):\n  if not os.fork(): break\ntime.sleep(9)", "more than 10 processes"),
+        ("os.fork(); os.fork(); x = b'x' * 2**27; time.sleep(9)", "more than 256 MB of memory"),
+        ("for n in range(9): open(str(n), 'wb').write(bytes(2**20))", "more than 4 MB to disk"),
+        ("print('x' * 10**7, 'the end')", "bytes of output are left out"),
+    ],
+)
+async def test_limits(tools, sandbox, code, shown):
+    call = tools(sandbox=sandbox, tool_py_timeout=3)
+    tool = call.task.toolbox.tools[TOOL]
+    tool.limits = replace(tool.limits, memory_bytes=2**28, processes=10, disk_bytes=2**22)
+    result = (await call(TOOL, f"import os, time\nprint('so far')\n{code}")).result
+    assert result.startswith("so far")
+    assert shown in result
+    assert len(result) < 21_000
+
+
+def running_code():
+    return [p for p in psutil.process_iter(["cmdline"]) if "def main() -> None:\n    memory_bytes" in " ".join(p.info["cmdline"] or ())]  # noqa: E501 # fmt: skip
+
+
+@needs_sandbox
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_no_process_is_left_behind(tools, cancelled):
+    before = set(running_code())
+    code = "import os, time\nif not os.fork():\n  os.setsid(); time.sleep(60)\ntime.sleep(2)"
+    task = asyncio.create_task(tools(sandbox="auto")(TOOL, code))
+    while len(started := set(running_code()) - before) < 4:  # bubblewrap twice, the code, its child
+        assert not task.done()
+        await asyncio.sleep(0.02)
+    if cancelled:
+        task.cancel()
+    await asyncio.wait([task])
+    await asyncio.to_thread(psutil.wait_procs, started, 1)
+    assert not set(running_code()) - before
+
+
+def test_with_no_bubblewrap_the_run_refuses_and_names_the_choices(tmp_path):
+    flags = ["--demo", "--method", "baseline", "--engine", "openai", "--base_url", "http://127.0.0.1:1"]
+    line = refusal(run("parallel-synthesis-gaia", *flags, cwd=tmp_path, env={"PATH": str(tmp_path)}))
+    assert all(word in line for word in ("install bubblewrap", "--python_sandbox none", "--disable_python_interpreter"))
