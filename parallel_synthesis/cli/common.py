@@ -30,6 +30,8 @@ def command() -> Iterator[None]:
     if not logger.handlers:
         logger.addHandler(_Warnings())
         logger.propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a job's locale may be ASCII
     try:
         if Path(".env").is_file():
             load_dotenv(stream=io.StringIO(read_text(Path(".env"))), override=False)

@@ -15,7 +15,7 @@ from parallel_synthesis.text_files import json_records, read_text
 
 _GREETING_ID = "0-0-0-0-0"  # a row of the old test split that is no task
 _WITHHELD = "?"
-_LEVEL = re.compile(r"(?:level)?\s*0*([1-3])(?:[.,]0+)?", re.IGNORECASE)
+_LEVEL = re.compile(r"(?:level)?\s*0*([1-3])(?:[.,]0+)?(?:e\+?0+)?", re.IGNORECASE)
 _COLUMNS = {
     "taskid": "task_id", "id": "task_id", "question": "question", "level": "level", "finalanswer": "gold",
     "answer": "gold", "gold": "gold", "filename": "file_name", "filepath": "file_path",
@@ -71,7 +71,7 @@ def _to_row(cells: Mapping[str, Any], place: str) -> TaskRow | None:
     if not any(cells.values()) or values.get("task_id") == _GREETING_ID:
         return None
     if "question" not in values:
-        raise UserError(f"{place}: there is no Question. The columns are: {', '.join(cells)}.")
+        raise UserError(f"{place}: there is no Question, or it is empty. The columns are: {', '.join(cells)}.")
     level = _LEVEL.fullmatch(values.get("level", ""))
     if "level" in values and not level:
         raise UserError(f"{place}: Level is '{values['level']}', and must be 1, 2 or 3.")

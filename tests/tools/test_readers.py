@@ -123,7 +123,7 @@ async def test_speech_in_a_video_past_whispers_first_window(tmp_path, tools):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_csv_is_shown_as_written(tmp_path, encoding):
     (tmp_path / "a.csv").write_bytes("Ort;PLZ;Preis\r\nZürich;08001;1.234,50 €\r\n".encode(encoding))
-    assert read_file(tmp_path / "a.csv") == "2 lines, the header included\nOrt;PLZ;Preis\nZürich;08001;1.234,50 €"
+    assert read_file(tmp_path / "a.csv") == "2 non-empty lines\nOrt;PLZ;Preis\nZürich;08001;1.234,50 €"
 
 
 def zipped(members):

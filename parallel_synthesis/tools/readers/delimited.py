@@ -8,4 +8,4 @@ from parallel_synthesis.tools.readers import text
 def read(path: Path) -> str:
     content = text.read(path).strip("\n")
     lines = sum(bool(line.strip()) for line in content.split("\n"))
-    return f"{lines} lines, the header included\n{content}"
+    return f"{lines} non-empty lines\n{content}"

@@ -57,6 +57,8 @@ def show_value(value: object, number_format: str) -> str:
         return str(value).upper()
     if not isinstance(value, int | float):
         return "" if value is None else str(value).replace("\n", "\\n")
+    if number_format == "General" and isinstance(value, int):
+        return str(value)
     if _PADDED.fullmatch(pattern := number_format.replace("\\", "")) and value == int(value) >= 0:
         digits = list(str(int(value)).zfill(pattern.count("0")))
         shown = [digits.pop() if mark == "0" else mark for mark in reversed(pattern)]
