@@ -21,6 +21,15 @@ class EngineDead(UserError):
     """No further request can succeed, so the run stops."""
 
 
+class Stopped(Exception):
+    """A run ended early, by an interrupt or for a cause, and can be resumed."""
+
+    def __init__(self, cause: UserError | None, rows_kept: int) -> None:
+        super().__init__(cause or "Interrupted.")
+        self.cause = cause
+        self.rows_kept = rows_kept
+
+
 def describe(error: BaseException) -> str:
     """One line for a row, an observation or the terminal."""
     text = " ".join(str(error).split())

@@ -74,6 +74,8 @@ class Row(BaseModel):
     level: int | None = None
     question: str
     files: list[str] = []
+    file_paths: list[str] = []
+    """Where the attachments lay, so that a replay finds them without the dataset."""
     gold: str | None = None
     prediction: str = ""
     raw_prediction: str = ""
@@ -82,6 +84,8 @@ class Row(BaseModel):
     error: str | None = None
     ttft_sec: float | None = None
     cache_prepare_sec: float | None = None
+    rebuild_sec: float | None = None
+    """In a replay: the time to rebuild the workers' caches, which is no part of TTFT."""
     seconds: float = 0.0
     agents: list[AgentRecord] = []
 

@@ -16,3 +16,8 @@ def printable(text: str) -> str:
 
 def literal(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
+
+
+def say(text: str, style: str = "") -> None:
+    """Never folded, so that paths and commands can be copied."""
+    console.print(literal(text, style), soft_wrap=True)

@@ -1,12 +1,11 @@
 """parallel-synthesis-gaia"""
 
-import asyncio
-
 from parallel_synthesis.cli.common import command, parse
+from parallel_synthesis.cli.running import run_resumably
 from parallel_synthesis.runs.gaia_run import run_gaia
 from parallel_synthesis.runs.settings import RunSettings
 
 
 def main() -> None:
     with command():
-        asyncio.run(run_gaia(parse(RunSettings, "parallel-synthesis-gaia")))
+        run_resumably(run_gaia(parse(RunSettings, "parallel-synthesis-gaia")))

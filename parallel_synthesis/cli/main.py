@@ -10,6 +10,8 @@ PROGRAM = "parallel-synthesis"
 # Each is the function `module.name(prog, args)` in this package.
 COMMANDS = {
     "tool": ("tool.main", "Run one tool and print what an agent would see"),
+    "compare": ("compare.main", "Compare two runs on the tasks that they share"),
+    "submission": ("submission.main", "Write the file for GAIA's leaderboard"),
 }
 
 
@@ -29,4 +31,4 @@ def main() -> None:
             raise UserError(f"There is no command '{' '.join(words[:2])}'. The commands are: {', '.join(COMMANDS)}.")
         print(f"usage: {PROGRAM} COMMAND [--help]\n")
         print("\n".join(f"  {name:<16}{COMMANDS[name][1]}" for name in listed))
-        print(f"\nRuns are made by {PROGRAM}-gaia.")
+        print(f"\nRuns are made by {PROGRAM}-gaia, and replayed by {PROGRAM}-gaia-sanity.")

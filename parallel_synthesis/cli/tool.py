@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from tyro.conf import Positional
+from tyro.conf import Positional, UseAppendAction
 
 from parallel_synthesis.agent.call_syntax import CallSyntaxError, parse_value
 from parallel_synthesis.cli.common import parse
@@ -28,7 +28,7 @@ class ToolCommand:
     """The tool."""
     json_arguments: Positional[str]
     """Its arguments, such as '{"files": ["a.xlsx"]}'."""
-    attach: list[Path] = field(default_factory=list)
+    attach: UseAppendAction[list[Path]] = field(default_factory=list)
     """An attachment; may be given several times."""
     task_id: str = ""
     """A task id for the guard against leaked answers."""

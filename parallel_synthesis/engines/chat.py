@@ -30,19 +30,23 @@ class ChatFormat:
         probe = self.render([Message(role=role, content=content) for role, content in turns])
         self._before_user, _, self._after_user = probe.partition(_REPLY)[2].partition(_USER)
 
-    def render(self, messages: Sequence[Message]) -> str:
+    def render(self, messages: Sequence[Message], *, open_reply: bool = True) -> str:
         turns = [message.model_dump() for message in messages]
         if turns[0]["role"] == "system" and _OWN_SYSTEM_TURN in self.tokenizer.chat_template:
             turns[0]["content"] += _OWN_SYSTEM_TURN
         try:
             return self.tokenizer.apply_chat_template(
-                turns, tokenize=False, add_generation_prompt=True, enable_thinking=self._thinking
+                turns, tokenize=False, add_generation_prompt=open_reply, enable_thinking=self._thinking
             )
         except TemplateError as error:
             raise UserError(f"The model's chat template refuses the conversation: {error}") from error
 
     def first_prompt(self, messages: Sequence[Message]) -> list[int]:
         return self.encode(self.render(messages))
+
+    def system_tokens(self, messages: Sequence[Message]) -> int:
+        """The length of the system turn that the messages begin with, if they do."""
+        return len(self.encode(self.render(messages[:1], open_reply=False))) if messages[0].role == "system" else 0
 
     def next_turn(self, text: str) -> list[int]:
         """What follows a reply: its stop token, a user turn, and the opening of the next reply."""

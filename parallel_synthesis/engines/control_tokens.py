@@ -1,7 +1,7 @@
 """Keeping outside text from acting as the chat's own markup."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 # The agents' own tags, and the markers of common chat templates, for servers whose tokenizer we never see.
 _KNOWN = (
@@ -9,7 +9,16 @@ _KNOWN = (
     r"|</?(?:tool_response|tool_call|tools|think|answer|s|bos|eos|start_of_turn|end_of_turn)>"
     r"|\[/?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\]"
 )
-_AGENT_TAGS = ("<think>", "</think>", "<answer>", "</answer>")
+REPLY_TAGS = ("<think>", "</think>", "<answer>", "</answer>")
+PROTOCOL_TAGS = (
+    *REPLY_TAGS,
+    "<tools>",
+    "</tools>",
+    "<tool_call>",
+    "</tool_call>",
+    "<tool_response>",
+    "</tool_response>",
+)
 
 
 class ControlTokens:
@@ -19,12 +28,11 @@ class ControlTokens:
         own = [token for token in added_tokens if token[:1] in "<[" and len(token) > 2 and not known.fullmatch(token)]
         self._pattern = re.compile("|".join([_KNOWN, *map(re.escape, own)]))
 
-    def defuse(self, text: str, keep_agent_tags: bool = False) -> str:
+    def defuse(self, text: str, keep: Collection[str] = ()) -> str:
         """Put a space after each marker's first character.
 
         That holds on every engine, stays readable, and is ignored by GAIA's scorer. Lone
         surrogates, which no tokenizer or JSON file takes, become question marks.
         """
         text = text.encode("utf-8", "replace").decode()
-        kept = _AGENT_TAGS if keep_agent_tags else ()
-        return self._pattern.sub(lambda tag: tag[0] if tag[0] in kept else f"{tag[0][0]} {tag[0][1:]}", text)
+        return self._pattern.sub(lambda tag: tag[0] if tag[0] in keep else f"{tag[0][0]} {tag[0][1:]}", text)

@@ -4,7 +4,7 @@ import asyncio
 import bisect
 import time
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -30,8 +30,8 @@ class LocalEngine:
         self._queue = asyncio.Lock()
         self._released = asyncio.Event()
 
-    def plain(self, text: str, *, keep_agent_tags: bool = False) -> str:
-        return self.chat.control_tokens.defuse(text, keep_agent_tags)
+    def plain(self, text: str, keep: Collection[str] = ()) -> str:
+        return self.chat.control_tokens.defuse(text, keep)
 
     def start(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
@@ -99,10 +99,10 @@ class Engine(Protocol):
     context_length: int
     generated_tokens: int
 
-    def plain(self, text: str, *, keep_agent_tags: bool = False) -> str:
+    def plain(self, text: str, keep: Collection[str] = ()) -> str:
         """Outside text, made safe to put into a message: nothing in it acts as a control token.
 
-        `keep_agent_tags` is for a worker's output, whose thinking and answer tags are its own.
+        `keep` is for a worker's output, whose thinking and answer tags are its own.
         """
 
     def start(

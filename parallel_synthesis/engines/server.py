@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -42,8 +42,8 @@ class ServerEngine:
         self.context_length = settings.max_model_len or _DEFAULT_CONTEXT
         self.generated_tokens = 0
 
-    def plain(self, text: str, *, keep_agent_tags: bool = False) -> str:
-        return self._control_tokens.defuse(text, keep_agent_tags)
+    def plain(self, text: str, keep: Collection[str] = ()) -> str:
+        return self._control_tokens.defuse(text, keep)
 
     def start(
         self,
@@ -97,7 +97,9 @@ class ServerEngine:
         except openai.APITimeoutError as error:
             raise GenerationError(f"The server did not reply in {_TIMEOUT_SEC} s.") from error
         except openai.APIConnectionError as error:
-            raise EngineDead(f"No server answers at {self._host}. Check --base_url.") from error
+            if type(error.__cause__).__name__ == "ConnectError":
+                raise EngineDead(f"No server answers at {self._host}. Check --base_url.") from error
+            raise GenerationError("The server dropped the connection.") from error
         except openai.APIStatusError as error:
             raise self._sort(error) from None
         except json.JSONDecodeError as error:

@@ -15,6 +15,11 @@ DEMO_TASKS = Path(__file__).parent / "demo" / "tasks.jsonl"
 _CONFIG = re.compile(r"(?:2023[_ -]?)?(?:(?:level[_ -]?)?([1-3])|all)", re.IGNORECASE)
 
 
+def check_max_samples(max_samples: int) -> None:
+    if max_samples == 0 or max_samples < -1:
+        raise UserError("--max_samples must be at least 1, or -1 for all tasks.")
+
+
 @dataclass(frozen=True)
 class TaskSettings:
     """Which questions are asked."""
@@ -35,8 +40,7 @@ class TaskSettings:
             raise UserError("Give --demo or --tasks, not both.")
         if self.gaia_config is not None and not _CONFIG.fullmatch(self.gaia_config.strip()):
             raise UserError(f"--gaia_config {self.gaia_config}: use 2023_level1, 2023_level2, 2023_level3 or 2023_all.")
-        if self.max_samples == 0 or self.max_samples < -1:
-            raise UserError("--max_samples must be at least 1, or -1 for all tasks.")
+        check_max_samples(self.max_samples)
 
     @property
     def level(self) -> int | None:
@@ -56,6 +60,12 @@ class Task:
     level: int | None = None
     gold: str | None = None
     attachments: tuple[Path, ...] = ()
+    file_names: tuple[str, ...] = ()
+    """Only where they are not the attachments' own: in a replay, a file may be gone."""
+
+    @property
+    def files(self) -> list[str]:
+        return list(self.file_names) or [path.name for path in self.attachments]
 
 
 @dataclass(frozen=True)

@@ -17,19 +17,19 @@ Solve = Callable[[Question], Awaitable[Solution]]
 
 async def answer_task(task: Task, solve: Solve, toolbox: Toolbox, timeout_sec: float) -> Row:
     began = time.perf_counter()
-    files = [path.name for path in task.attachments]
     row = Row(
         task_id=task.task_id,
         level=task.level,
         question=task.question,
-        files=files,
+        files=task.files,
+        file_paths=[str(path.absolute()) for path in task.attachments],
         gold=task.gold,
         status="error",
     )
     try:
         with toolbox.for_task(task.attachments, LeakGuard(task.task_id, task.question)) as tools:
             async with asyncio.timeout(timeout_sec):
-                _fill(row, await solve(Question(task.task_id, task.question, files, tools)))
+                _fill(row, await solve(Question(task.task_id, task.question, task.files, tools)))
     except EngineDead:
         raise
     except TimeoutError:
@@ -47,3 +47,4 @@ def _fill(row: Row, solution: Solution) -> None:
     row.prediction, row.raw_prediction, row.error = last.final_answer or "", last.output, last.error
     row.status = "error" if last.error else "answered" if last.final_answer else "no_answer"
     row.ttft_sec, row.cache_prepare_sec = solution.ttft_sec, solution.cache_prepare_sec
+    row.rebuild_sec = solution.rebuild_sec

@@ -1,5 +1,7 @@
 """The few facts about a row that summaries need, so that transcripts need not stay in memory."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,6 +39,8 @@ class ToolUse(BaseModel):
 @dataclass(frozen=True, slots=True)
 class Digest:
     task_id: str
+    task_key: str
+    gold: str | None
     level: int | None
     status: Status
     prediction: str
@@ -45,6 +49,8 @@ class Digest:
     majority_correct: bool
     ttft_sec: float | None
     cache_prepare_sec: float | None
+    rebuild_sec: float | None
+    worker_errors: int
     input_tokens: int
     output_tokens: int
     prefilled_tokens: int | None
@@ -60,6 +66,8 @@ class Digest:
         prefilled = [agent.prefilled_tokens for agent in row.agents if agent.prefilled_tokens is not None]
         return cls(
             task_id=row.task_id,
+            task_key=task_key(row.question, row.files),
+            gold=row.gold,
             level=row.level,
             status=row.status,
             prediction=row.prediction,
@@ -68,11 +76,18 @@ class Digest:
             majority_correct=is_right(majority(answers), row.gold),
             ttft_sec=row.ttft_sec,
             cache_prepare_sec=row.cache_prepare_sec,
+            rebuild_sec=row.rebuild_sec,
+            worker_errors=sum(worker.ending == "error" for worker in row.workers),
             input_tokens=sum(agent.input_tokens for agent in row.agents),
             output_tokens=sum(agent.output_tokens for agent in row.agents),
             prefilled_tokens=sum(prefilled) if prefilled else None,
             tools=tools,
         )
+
+
+def task_key(question: str, files: Sequence[str]) -> str:
+    """What makes two rows the same task, whatever their ids."""
+    return hashlib.sha256(json.dumps([question.split(), list(files)]).encode()).hexdigest()[:12]
 
 
 def is_right(answer: str | None, gold: str | None) -> bool:

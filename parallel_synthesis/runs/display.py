@@ -88,11 +88,11 @@ def print_summary(summary: Summary, out: Console = console) -> None:
     add("Run", f"{summary.method}, {summary.model_name}")
     add(
         "Tasks",
-        f"{summary.samples} of {summary.planned_samples or summary.samples}, {describe_benchmark(summary)}",
+        f"{summary.samples} of {summary.planned_samples or summary.samples}, {summary.benchmark_name}",
     )
-    add("Accuracy", Score.__str__(summary))
+    add("Accuracy", summary.describe())
     for level, score in summary.by_level.items() if len(summary.by_level) > 1 else ():
-        add(f"  level {level}", score)
+        add(f"  level {level}", score.describe())
     for label, share in (
         ("Single worker", summary.mean_worker_accuracy),
         ("Majority vote", summary.majority_vote_accuracy),
@@ -106,6 +106,8 @@ def print_summary(summary: Summary, out: Console = console) -> None:
             "Mean TTFT",
             f"{summary.avg_ttft_sec:.2f} s (cache preparation {summary.avg_cache_prepare_sec or 0:.2f} s)",
         )
+    if summary.avg_rebuild_sec is not None:
+        add("Mean rebuild", f"{summary.avg_rebuild_sec:.2f} s, not part of TTFT")
     add("Tokens", f"{summary.tokens.input:,} in, {summary.tokens.output:,} out")
     for name, use in summary.tools.items():
         counts = {"failed": use.failures, "empty": use.empty_results, "leaks blocked": use.leaks_blocked}
@@ -113,7 +115,3 @@ def print_summary(summary: Summary, out: Console = console) -> None:
     out.print(table)
     for warning in summary.warnings:
         out.print(literal(warning, "yellow"))
-
-
-def describe_benchmark(summary: Summary) -> str:
-    return {"gaia": "GAIA", "demo": "invented demo tasks, not GAIA"}.get(summary.benchmark, "from your own file")

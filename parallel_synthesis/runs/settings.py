@@ -49,5 +49,10 @@ class RunSettings:
     def folder(self) -> Path:
         tasks = self.tasks
         source = "demo" if tasks.demo else tasks.tasks.stem if tasks.tasks else "gaia"
-        name = f"{source}_{tasks.config_name}_{tasks.split}_{self.method.method}_{Path(self.engine.model_name).name}"
-        return self.output.output_dir or Path("results", re.sub(r"[^\w.-]", "-", name))
+        parts = source, tasks.config_name, tasks.split, self.method.method, Path(self.engine.model_name).name
+        return self.output.output_dir or default_folder(*parts)
+
+
+def default_folder(*parts: str) -> Path:
+    """With no date in it, so that the same command finds the same folder."""
+    return Path("results", re.sub(r"[^\w.-]", "-", "_".join(parts)))

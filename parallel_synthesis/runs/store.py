@@ -1,14 +1,40 @@
-"""Writing a run folder."""
+"""Writing a run folder, so that a kill at any moment loses no finished row."""
 
+import fcntl
 import json
 import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import Row
 from parallel_synthesis.runs.digest import Digest
-from parallel_synthesis.runs.run_args import RunArgs
+from parallel_synthesis.runs.folder import ARGS_FILE, REPORT_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
+from parallel_synthesis.runs.run_args import RunArgs, check_same_run
 from parallel_synthesis.runs.summary import RunLabel, Summary, summarize
+
+
+def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
+    """The file is the old one or the new one, never a part of either."""
+    draft = path.with_name(f".{path.name}.tmp")
+    try:
+        with writing(path), draft.open("wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+            draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 class RunStore:
@@ -16,25 +42,70 @@ class RunStore:
         self.folder = folder
         self.label = RunLabel.model_validate(args)
         self.digests: dict[str, Digest] = {}
-        rows = folder / "preds.jsonl"
-        if rows.exists() and rows.stat().st_size and not overwrite:
-            raise UserError(f"{folder} holds a run. Pass another --output_dir, or --overwrite.")
-        try:
+        self._args = args
+        self._rows = folder / ROWS_FILE
+        self._has_stale_rows = False
+        self._is_resumed = False
+        self._is_started = False
+        with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / "run_args.json").write_text(json.dumps(args, indent=2) + "\n")
-            self._rows = rows.open("wb")
-        except OSError as error:
-            raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
+            self._lock = (folder / ".lock").open("w")
+        try:
+            # The kernel drops it with the process, so a killed run leaves none behind.
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"Another process is writing to {folder}.") from None
+        if not (self._rows.exists() and self._rows.stat().st_size):
+            self._start_afresh()
+        elif not overwrite:
+            self._resume(RunFolder(folder))
+
+    def carry_on(self) -> None:
+        """Once the rows found are known to belong to this run."""
+        if self._is_resumed:
+            self._write_args()
 
     def append(self, row: Row) -> None:
-        self._rows.write(row.model_dump_json().encode() + b"\n")
-        self._rows.flush()
-        os.fsync(self._rows.fileno())
+        if not self._is_started:
+            self._start_afresh()  # only now, so that a run that cannot start overwrites nothing
+        with writing(self._rows), self._rows.open("ab") as file:
+            file.write(row.model_dump_json().encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        self._has_stale_rows |= row.task_id in self.digests
         self.digests[row.task_id] = Digest.of(row)
 
     def summary(self) -> Summary:
         return summarize(list(self.digests.values()), self.label)
 
     def close(self) -> None:
-        self._rows.close()
-        (self.folder / "summary.json").write_text(self.summary().model_dump_json(indent=2) + "\n")
+        with self._lock:
+            if not self._is_started:
+                return
+            write_whole(self.folder / SUMMARY_FILE, [self.summary().model_dump_json(indent=2).encode(), b"\n"])
+            if self._has_stale_rows:
+                run = RunFolder(self.folder)
+                write_whole(self._rows, map(run.line, run.offsets))
+
+    def _start_afresh(self) -> None:
+        # The old rows go first, so that they never stand beside the new settings.
+        with writing(self._rows):
+            self._rows.write_bytes(b"")
+            for name in (SUMMARY_FILE, REPORT_FILE):
+                (self.folder / name).unlink(missing_ok=True)
+        self._write_args()
+
+    def _resume(self, run: RunFolder) -> None:
+        if run.digests:
+            check_same_run(run.args, self._args, self.folder)
+        self.digests, self._is_resumed = run.digests, True
+        self._has_stale_rows = run.num_lines > len(run.digests)
+        with writing(self._rows), self._rows.open("r+b") as file:
+            file.truncate(run.sound_bytes)
+            file.seek(max(run.sound_bytes - 1, 0))
+            if file.read(1) not in (b"\n", b""):
+                file.write(b"\n")
+
+    def _write_args(self) -> None:
+        write_whole(self.folder / ARGS_FILE, [json.dumps(self._args, indent=2).encode(), b"\n"])
+        self._is_started = True

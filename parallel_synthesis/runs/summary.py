@@ -32,7 +32,7 @@ class Score(BaseModel):
             accuracy_ci95=wilson(counts[True], scored) if scored else None,
         )
 
-    def __str__(self) -> str:
+    def describe(self) -> str:
         if self.accuracy_ci95 is None:
             return "not scored"
         low, high = self.accuracy_ci95
@@ -51,12 +51,18 @@ class RunLabel(BaseModel):
     model_name: str = "unknown"
     planned_samples: int | None = None
 
+    @property
+    def benchmark_name(self) -> str:
+        return {"gaia": "GAIA", "demo": "invented demo tasks, not GAIA"}.get(self.benchmark, "from your own file")
+
 
 class Summary(Score, RunLabel):
     by_level: dict[str, Score]
     status_counts: dict[str, int]
     avg_ttft_sec: float | None
     avg_cache_prepare_sec: float | None
+    avg_rebuild_sec: float | None
+    worker_errors: int
     mean_worker_accuracy: float | None
     majority_vote_accuracy: float | None
     any_worker_accuracy: float | None
@@ -71,9 +77,12 @@ class Summary(Score, RunLabel):
         search = self.tools.get("search", ToolUse())
         queries = sum(search.backends.values()) + search.failures
         fruitless = search.empty_results + search.failures
+        notes = []
         if fruitless >= 3 and fruitless > queries / 4:
-            return [f"{fruitless} of {queries} searches failed or found nothing. Search may have been throttled."]
-        return []
+            notes.append(f"{fruitless} of {queries} searches failed or found nothing. Search may have been throttled.")
+        if self.worker_errors:
+            notes.append(f"{self.worker_errors} workers ended in an engine error, and were left out of the synthesis.")
+        return notes
 
 
 def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
@@ -96,6 +105,8 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
         status_counts={status: statuses[status] for status in get_args(Status)},
         avg_ttft_sec=mean(digest.ttft_sec for digest in digests),
         avg_cache_prepare_sec=mean(digest.cache_prepare_sec for digest in digests),
+        avg_rebuild_sec=mean(digest.rebuild_sec for digest in digests),
+        worker_errors=sum(digest.worker_errors for digest in digests),
         mean_worker_accuracy=mean(mean(digest.workers_correct) or 0.0 for digest in scored),
         majority_vote_accuracy=mean(digest.majority_correct for digest in scored),
         any_worker_accuracy=mean(any(digest.workers_correct) for digest in scored),

@@ -6,6 +6,7 @@ from functools import partial
 
 from parallel_synthesis.agent.fitting import fair_shares, fit
 from parallel_synthesis.agent.prompts import Prompts, Report
+from parallel_synthesis.engines.control_tokens import REPLY_TAGS
 from parallel_synthesis.engines.protocol import Conversation, Engine, Memory, Span
 from parallel_synthesis.errors import ContextOverflow
 from parallel_synthesis.records import Message
@@ -52,7 +53,7 @@ class Briefer:
         return self._from_text(opening, spoke)
 
     def _from_text(self, opening: Sequence[Message], branches: Sequence[Branch]) -> Briefing:
-        texts = [self.engine.plain(branch.text.strip(), keep_agent_tags=True) for branch in branches]
+        texts = [self.engine.plain(branch.text.strip(), keep=REPLY_TAGS) for branch in branches]
         blank = [Report(number, "") for number in range(1, len(texts) + 1)]
         probe = self.engine.start(self._messages(opening, blank))
         budget = probe.room() - self.reserve

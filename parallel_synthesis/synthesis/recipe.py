@@ -40,6 +40,8 @@ class Recipe:
 def resolve(settings: MethodSettings, engine: EnginePlan) -> Recipe:
     method, num_workers = settings.method, settings.parallel_kv_num_parallel_agents
     name, wanted = settings.parallel_kv_load_dir, settings.load_components
+    if wanted not in ("auto", "none") and not name:
+        raise UserError(f"--load_components {wanted} needs --parallel_kv_load_dir.")
     if name and (method == "baseline" or (method == "text_mas" and wanted == "auto")):
         log.warning("%s does not use the checkpoint in --parallel_kv_load_dir.", method)
         name = None

@@ -32,5 +32,3 @@ class MethodSettings:
     def __post_init__(self) -> None:
         if not 1 <= self.parallel_kv_num_parallel_agents <= MAX_WORKERS:
             raise UserError(f"--parallel_kv_num_parallel_agents must be from 1 to {MAX_WORKERS}.")
-        if self.load_components not in ("auto", "none") and not self.parallel_kv_load_dir:
-            raise UserError(f"--load_components {self.load_components} needs --parallel_kv_load_dir.")

@@ -39,6 +39,7 @@ class Solution:
     """The last one gives the answer."""
     ttft_sec: float | None = None
     cache_prepare_sec: float | None = None
+    rebuild_sec: float | None = None
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Parsed(BaseModel):
 
 class ParseFile:
     name = "parse_file"
-    description = "Read attached files: documents, spreadsheets, images, audio."
+    description = "Read attached files."
     arguments = ParseFileArguments
 
     def __init__(self, environment: Environment, cache: ToolCache, reader: FileReader, *, has_python: bool) -> None:

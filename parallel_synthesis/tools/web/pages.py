@@ -1,5 +1,6 @@
 """From a URL to its text: Jina Reader, then a direct fetch."""
 
+import asyncio
 import mimetypes
 import tempfile
 from functools import partial

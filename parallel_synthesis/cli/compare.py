@@ -1,0 +1,68 @@
+"""parallel-synthesis compare"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.table import Table
+from tyro.conf import Positional
+
+from parallel_synthesis.cli.common import parse
+from parallel_synthesis.runs.compare import Comparison, compare
+from parallel_synthesis.runs.folder import RunFolder
+from parallel_synthesis.runs.summary import Score
+from parallel_synthesis.terminal import console, literal, say
+
+
+@dataclass(frozen=True)
+class CompareCommand:
+    """Compare two runs on the tasks that they share."""
+
+    run_a: Positional[Path]
+    """A run folder."""
+    run_b: Positional[Path]
+    """Another; differences are B less A."""
+    json: bool = False
+    """Print one JSON object instead."""
+
+
+def main(prog: str, args: Sequence[str]) -> None:
+    settings = parse(CompareCommand, prog, args)
+    comparison = compare(RunFolder(settings.run_a), RunFolder(settings.run_b))
+    if settings.json:
+        print(comparison.model_dump_json())
+        return
+    say(f"A: {settings.run_a}\nB: {settings.run_b}")
+    if comparison.different_settings:
+        say(f"From A to B: {'; '.join(comparison.different_settings)}")
+    _print_figures(comparison)
+    for warning in comparison.warnings:
+        say(warning, "yellow")
+    say(comparison.verdict, "bold")
+
+
+def _print_figures(comparison: Comparison) -> None:
+    table = Table("Level", "Tasks", "A", "B", "B less A", "p", caption="In brackets: 95% intervals")
+    for level, part in {**comparison.by_level, "all": comparison}.items():
+        table.add_row(
+            level, str(part.paired), _show(part.a), _show(part.b), part.show_difference(), f"{part.p_value:.3g}"
+        )
+    console.print(table)
+    if comparison.flipped:
+        flips = Table("Flipped task", "Right in", "A said", "B said", "Gold")
+        for flip in comparison.flipped:
+            flips.add_row(*(literal((value or "")[:60]) for _, value in flip))
+        console.print(flips)
+    ratios = {
+        "TTFT": comparison.ttft_ratio,
+        "input tokens": comparison.input_token_ratio,
+        "prefilled tokens": comparison.prefilled_token_ratio,
+        "output tokens": comparison.output_token_ratio,
+    }
+    if known := [f"{name} {ratio:.2f}x" for name, ratio in ratios.items() if ratio]:
+        say(f"B over A: {', '.join(known)}")
+
+
+def _show(score: Score) -> str:
+    low, high = score.accuracy_ci95 or (0, 1)
+    return f"{score.accuracy:.1%} ({100 * low:.0f}-{100 * high:.0f})"

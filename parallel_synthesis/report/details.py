@@ -1,0 +1,119 @@
+"""One task's transcripts, as the data that the page opens on demand."""
+
+import base64
+import zlib
+
+from pydantic import BaseModel
+
+from parallel_synthesis.records import AgentRecord, Row, ToolCallRecord
+from parallel_synthesis.runs.digest import is_right
+
+_PACK_ABOVE_CHARS = 4000
+_PREVIEW_CHARS = 300
+
+
+class Result(BaseModel):
+    text: str
+    """All of it, or the start if it is packed."""
+    chars: int
+    packed: str | None = None
+    """Deflated, in base64. Observations are most of a run, and few are ever opened."""
+
+
+class Call(BaseModel):
+    name: str
+    arguments: dict
+    result: int
+    """An index into the task's results, since workers often get the same one."""
+    ok: bool
+    start: float
+    seconds: float
+
+
+class Turn(BaseModel):
+    reply: str
+    calls: list[Call] = []
+    told: str | None = None
+    start: float = 0.0
+    seconds: float = 0.0
+    tokens: int | None = None
+
+
+class AgentView(BaseModel):
+    name: str
+    is_worker: bool
+    answer: str | None
+    right: bool | None
+    ending: str
+    error: str | None
+    memory_tokens: int
+    prompt: str | None
+    turns: list[Turn]
+
+
+class Details(BaseModel):
+    question: str
+    files: list[str]
+    error: str | None
+    agents: list[AgentView]
+    results: list[Result]
+
+    @classmethod
+    def of(cls, row: Row, include_prompts: bool) -> "Details":
+        texts = dict.fromkeys(call.result for agent in row.agents for call in agent.tool_calls)
+        numbers = {text: number for number, text in enumerate(texts)}
+        return cls(
+            question=row.question,
+            files=row.files,
+            error=row.error,
+            agents=[_view(agent, row.gold, numbers, include_prompts) for agent in row.agents],
+            results=list(map(_result, texts)),
+        )
+
+
+def _result(text: str) -> Result:
+    if len(text) <= _PACK_ABOVE_CHARS:
+        return Result(text=text, chars=len(text))
+    packed = base64.b64encode(zlib.compress(text.encode(), 1)).decode()
+    return Result(text=text[:_PREVIEW_CHARS], chars=len(text), packed=packed)
+
+
+def _view(agent: AgentRecord, gold: str | None, numbers: dict[str, int], include_prompts: bool) -> AgentView:
+    opening: list[str] = []
+    turns: list[Turn] = []
+    for message in agent.messages:
+        if message.role == "assistant":
+            calls = [_call(call, numbers) for call in agent.tool_calls if call.turn == len(turns)]
+            turns.append(Turn(reply=message.content, calls=calls))
+        elif not turns:
+            opening.append(f"[{message.role}]\n{message.content}")
+        elif include_prompts and not turns[-1].calls:
+            turns[-1].told = message.content
+    if not turns and (agent.output or agent.tool_calls):
+        turns.append(Turn(reply=agent.output))
+    if turns:
+        turns[-1].calls += [_call(call, numbers) for call in agent.tool_calls if call.turn >= len(turns)]
+    for turn, record in zip(turns, agent.turns, strict=False):
+        turn.start, turn.seconds, turn.tokens = record.started_sec, record.seconds, record.output_tokens
+    return AgentView(
+        name=agent.name,
+        is_worker=agent.is_worker,
+        answer=agent.final_answer,
+        right=None if gold is None else is_right(agent.final_answer, gold),
+        ending=agent.ending,
+        error=agent.error,
+        memory_tokens=agent.memory_tokens,
+        prompt=("\n\n".join(opening) or agent.input) if include_prompts else None,
+        turns=turns,
+    )
+
+
+def _call(call: ToolCallRecord, numbers: dict[str, int]) -> Call:
+    return Call(
+        name=call.name,
+        arguments=call.arguments,
+        result=numbers[call.result],
+        ok=call.ok,
+        start=call.started_sec,
+        seconds=call.seconds,
+    )

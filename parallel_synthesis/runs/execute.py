@@ -1,0 +1,98 @@
+"""Working through a run's tasks: what a fresh run and a replay share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from parallel_synthesis.agent.loop import AgentSettings
+from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.errors import EngineDead, Stopped, UserError
+from parallel_synthesis.gaia.dataset import Task
+from parallel_synthesis.records import Row
+from parallel_synthesis.runs.digest import task_key
+from parallel_synthesis.runs.display import print_summary, show_progress
+from parallel_synthesis.runs.run_args import RunArgs
+from parallel_synthesis.runs.schedule import for_each
+from parallel_synthesis.runs.settings import OutputSettings
+from parallel_synthesis.runs.store import RunStore
+from parallel_synthesis.runs.summary import Summary
+from parallel_synthesis.synthesis.recipe import Recipe
+from parallel_synthesis.synthesis.solver import Solver
+from parallel_synthesis.terminal import say
+
+_ERRORS_IN_A_ROW = 8
+
+
+@dataclass(frozen=True)
+class Execution:
+    tasks: Sequence[Task]
+    answer: Callable[[Solver, Task], Awaitable[Row]]
+    plan: EnginePlan
+    recipe: Recipe
+    prompts: Prompts
+    agent: AgentSettings
+    output: OutputSettings
+
+    async def run(self, folder: Path, args: RunArgs) -> Summary:
+        """Carries on from the rows in the folder. Raises Stopped if it ends early."""
+        store = RunStore(folder, args, overwrite=self.output.overwrite)
+        with closing(store):
+            pending = self._pending(store)
+            store.carry_on()
+            if store.digests:
+                say(f"Resuming: {len(self.tasks) - len(pending)} tasks are done, {len(pending)} to go.")
+            try:
+                if pending:
+                    await self._work_through(pending, store)
+            except (asyncio.CancelledError, KeyboardInterrupt, UserError) as cause:
+                if isinstance(cause, UserError) and not store.digests:
+                    raise
+                raise Stopped(cause if isinstance(cause, UserError) else None, len(store.digests)) from cause
+        summary = store.summary()
+        print_summary(summary)
+        say(f"Run folder: {folder}")
+        if summary.status_counts["error"] == summary.samples:
+            raise UserError("Every task failed. The same command tries them again.")
+        return summary
+
+    def _pending(self, store: RunStore) -> list[Task]:
+        """New tasks first, so that ones that always fail cannot keep the rest from running."""
+        by_id = {task.task_id: task for task in self.tasks}
+        for task_id, digest in store.digests.items():
+            task = by_id.get(task_id)
+            if task is None:
+                change = "is not among the tasks now (see --max_samples)"
+            elif (digest.task_key, digest.gold) != (task_key(task.question, task.files), task.gold):
+                change = "has another question, attachment or answer now"
+            else:
+                continue
+            raise UserError(f"Task {task_id} in {store.folder} {change}. Pass another --output_dir, or --overwrite.")
+        failed = [by_id[task_id] for task_id, digest in store.digests.items() if digest.status == "error"]
+        return [task for task in self.tasks if task.task_id not in store.digests] + failed
+
+    async def _work_through(self, pending: list[Task], store: RunStore) -> None:
+        engine = await self.plan.open(self.recipe.loras)
+        solver = Solver(engine, self.recipe, self.prompts, self.agent)
+        concurrency = self.output.concurrency or (4 if self.plan.name == "transformers" else 16)
+        errors_in_a_row = 0
+
+        async def work(task: Task) -> None:
+            nonlocal errors_in_a_row
+            is_retry = task.task_id in store.digests
+            row = await self.answer(solver, task)
+            store.append(row)
+            report(row)
+            errors_in_a_row = errors_in_a_row + (not is_retry) if row.status == "error" else 0
+            if errors_in_a_row >= _ERRORS_IN_A_ROW:
+                raise EngineDead(f"{errors_in_a_row} tasks in a row have failed, the last with: {row.error}")
+
+        try:
+            with show_progress(
+                store, len(pending), lambda: engine.generated_tokens, with_turns=self.output.print_intermediate
+            ) as report:
+                await for_each(pending, work, concurrency)
+        finally:
+            await engine.close()

@@ -1,0 +1,104 @@
+"""Reading a run folder, finished or not, ours or the paper's. It is never changed here."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from pydantic import ValidationError
+
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.records import FORMAT_VERSION, Row
+from parallel_synthesis.runs.digest import Digest
+from parallel_synthesis.runs.paper_rows import from_paper
+from parallel_synthesis.runs.summary import RunLabel, Summary, summarize
+from parallel_synthesis.text_files import read_text
+
+ARGS_FILE, ROWS_FILE, SUMMARY_FILE, REPORT_FILE = (
+    "run_args.json",
+    "preds.jsonl",
+    "summary.json",
+    "toolcall_analysis.html",
+)
+_BOM = b"\xef\xbb\xbf"
+
+
+class RunFolder:
+    """Holds a digest of each row, and reads whole rows one at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.parent if path.name == ROWS_FILE else path
+        if not (self.path / ROWS_FILE).is_file():
+            raise UserError(f"{path} is not a run folder: it has no {ROWS_FILE}.")
+        self.args = self._read_object(ARGS_FILE)
+        version = self.args.get("format_version", FORMAT_VERSION)
+        if not isinstance(version, int) or version > FORMAT_VERSION:
+            raise UserError(f"{path} has format version {version}. Upgrade parallel-synthesis to open it.")
+        self.digests: dict[str, Digest] = {}
+        self.offsets: dict[str, int] = {}
+        self.num_lines = 0
+        self.sound_bytes = 0
+        """Up to the end of the last whole row."""
+        # Kept open: a run that resumes meanwhile replaces the file, and the offsets belong to this one.
+        try:
+            self._file: BinaryIO = (self.path / ROWS_FILE).open("rb")
+        except OSError as error:
+            raise UserError(f"Cannot read {self.path / ROWS_FILE}: {error.strerror}.") from error
+        self._scan()
+
+    def __del__(self) -> None:
+        if file := getattr(self, "_file", None):
+            file.close()
+
+    @cached_property
+    def summary(self) -> Summary:
+        """From the rows, since summary.json lags behind a run that is going or was killed."""
+        labels = (self.args or self._read_object(SUMMARY_FILE)).items()
+        try:
+            label = RunLabel.model_validate({name: value for name, value in labels if value is not None})
+        except ValidationError as error:
+            raise UserError(f"{self.path / ARGS_FILE} is damaged: {error.errors()[0]['loc'][0]}.") from error
+        return summarize(list(self.digests.values()), label)
+
+    def line(self, task_id: str) -> bytes:
+        self._file.seek(self.offsets[task_id])
+        return self._file.readline()
+
+    def row(self, task_id: str) -> Row:
+        return self._parse(json.loads(self.line(task_id).removeprefix(_BOM)))
+
+    def rows(self) -> Iterator[Row]:
+        return map(self.row, self.offsets)
+
+    def _scan(self) -> None:
+        """The last row of a task counts: an earlier one is an error that was tried again."""
+        offset = 0
+        for number, line in enumerate(self._file, 1):
+            start, offset = offset, offset + len(line)
+            if not line.strip():
+                continue
+            try:
+                row = self._parse(json.loads(line.removeprefix(_BOM)))
+            except (ValueError, RecursionError) as error:
+                if not isinstance(error, ValidationError) and not self._file.read(2**16).strip():
+                    return  # torn by a kill, or still being written
+                raise UserError(
+                    f"{self.path / ROWS_FILE}, line {number}: not a row. Mend or delete the line."
+                ) from error
+            self.digests[row.task_id], self.offsets[row.task_id] = Digest.of(row), start
+            self.num_lines += 1
+            self.sound_bytes = offset
+
+    def _parse(self, fields: Any) -> Row:
+        if isinstance(fields, dict) and "status" not in fields:
+            return from_paper(fields, self.args)
+        return Row.model_validate(fields)
+
+    def _read_object(self, name: str) -> dict[str, Any]:
+        if not (self.path / name).exists():
+            return {}
+        try:
+            return dict(json.loads(read_text(self.path / name)))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise UserError(f"{self.path / name} is damaged: it is no JSON object.") from error

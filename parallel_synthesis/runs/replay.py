@@ -1,0 +1,107 @@
+"""A replay: the synthesis again, over the workers that a run stored."""
+
+import logging
+import time
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+
+from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.errors import GenerationError, UserError
+from parallel_synthesis.gaia.dataset import Task
+from parallel_synthesis.records import Row
+from parallel_synthesis.runs.answering import answer_task
+from parallel_synthesis.runs.execute import Execution
+from parallel_synthesis.runs.folder import RunFolder
+from parallel_synthesis.runs.replay_settings import ReplaySettings
+from parallel_synthesis.runs.run_args import RunArgs, describe_run
+from parallel_synthesis.runs.summary import Summary
+from parallel_synthesis.synthesis.memory_modes import MemoryMode
+from parallel_synthesis.synthesis.rebuild import rebuild
+from parallel_synthesis.synthesis.recipe import resolve
+from parallel_synthesis.synthesis.solver import Question, Solution, Solver
+from parallel_synthesis.tools.recorded import with_recordings
+from parallel_synthesis.tools.settings import Environment
+from parallel_synthesis.tools.toolbox import Toolbox
+
+log = logging.getLogger(__name__)
+
+
+async def run_replay(settings: ReplaySettings, given: Collection[str] = ()) -> Summary:
+    """`given` names the flags that the user set; the others follow the source run."""
+    source = RunFolder(settings.source.source_run_dir)
+    if not any(digest.workers_correct for digest in source.digests.values()):
+        why = "is a baseline run, with" if source.summary.method == "baseline" else "has"
+        raise UserError(f"{source.path} {why} no workers to replay. Replay a text_mas or parallel_kv run.")
+    settings = settings.following(source.args, given)
+    if settings.method.method == "baseline":
+        raise UserError("A replay reruns the synthesis, which baseline has none of. Use text_mas or parallel_kv.")
+    if settings.folder.resolve().is_relative_to(source.path.resolve()):
+        raise UserError("--output_dir must lie outside the source run, which is never written to.")
+    plan = EnginePlan(settings.engine, with_spans=settings.method.method == "parallel_kv")
+    prompts = Prompts(settings.method.prompts)
+    toolbox = Toolbox.standard(settings.tools, Environment.read())
+    recipe = resolve(settings.method, plan)
+    tasks = _tasks(source, settings.source.max_samples)
+    args = describe_run(settings, plan, recipe, prompts, toolbox) | _from_source(source, len(tasks))
+    same_model = (args["worker_model_name"], args["worker_model_revision"]) == (args["model_name"], plan.model_revision)
+
+    async def answer(solver: Solver, task: Task) -> Row:
+        stored = source.row(task.task_id)
+        solve = partial(_synthesize_again, solver, stored, settings.source.source_worker_memory_mode, same_model)
+        calls = [call for agent in stored.agents for call in agent.tool_calls]
+        tools = with_recordings(toolbox, calls, live_web=settings.source.live_web, lost_files=_lost(task))
+        row = await answer_task(task, solve, tools, settings.output.task_timeout)
+        row.file_paths = stored.file_paths
+        row.agents[:0] = stored.workers
+        return row
+
+    execution = Execution(tasks, answer, plan, recipe, prompts, settings.agent, settings.output)
+    return await execution.run(settings.folder, args)
+
+
+async def _synthesize_again(
+    solver: Solver, stored: Row, mode: MemoryMode, same_model: bool, question: Question
+) -> Solution:
+    if not stored.workers:
+        raise GenerationError(f"The source run has no workers for this task: {stored.error}")
+    opening = solver.opening(question)
+    began = time.perf_counter()
+    async with rebuild(solver, opening, stored.workers, mode, use_tokens=same_model) as (branches, anchor):
+        rebuild_sec = time.perf_counter() - began
+        # On the timeline, the synthesizer follows the stored workers.
+        ends = [turn.started_sec + turn.seconds for worker in stored.workers for turn in worker.turns]
+        question.began = time.perf_counter() - max(ends, default=0.0)
+        solution = await solver.synthesize(question, opening, branches, anchor)
+    solution.rebuild_sec = rebuild_sec
+    return solution
+
+
+def _tasks(source: RunFolder, max_samples: int) -> list[Task]:
+    tasks = []
+    for task_id in list(source.offsets)[: max_samples if max_samples > 0 else None]:
+        row = source.row(task_id)
+        present = tuple(path for path in map(Path, row.file_paths) if path.is_file())
+        tasks.append(Task(row.task_id, row.question, row.level, row.gold, present, tuple(row.files)))
+    if lost := sum(bool(_lost(task)) for task in tasks):
+        log.warning("The attachments of %d tasks are gone. parse_file serves what was recorded; Python has none.", lost)
+    return tasks
+
+
+def _lost(task: Task) -> set[str]:
+    return set(task.files) - {path.name for path in task.attachments}
+
+
+def _from_source(source: RunFolder, planned: int) -> RunArgs:
+    args = source.args
+    return {
+        "source_run_dir": str(source.path.resolve()),
+        "benchmark": source.summary.benchmark,
+        **{name: args.get(name) for name in ("gaia_config", "split", "dataset_revision")},
+        "parallel_kv_num_parallel_agents": max(len(digest.workers_correct) for digest in source.digests.values()),
+        # Whose tokens the workers' records hold, also in a replay of a replay.
+        "worker_model_name": args.get("worker_model_name", args.get("model_name")),
+        "worker_model_revision": args.get("worker_model_revision", args.get("model_revision")),
+        "planned_samples": planned,
+    }

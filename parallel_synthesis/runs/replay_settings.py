@@ -1,0 +1,88 @@
+"""A replay's settings, and which of them follow the source run."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from parallel_synthesis.agent.loop import AgentSettings
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.gaia.dataset import check_max_samples
+from parallel_synthesis.runs.settings import OutputSettings, default_folder
+from parallel_synthesis.synthesis.memory_modes import MemoryMode
+from parallel_synthesis.synthesis.settings import MethodSettings
+from parallel_synthesis.tools.settings import ToolSettings
+
+_ALWAYS = ["model_name", "method", "prompts", "disable_web", "disable_python_interpreter", "disable_thinking"]
+_ALWAYS += [setting.name for setting in fields(AgentSettings)]
+_WITH_MODEL = ["max_model_len"]
+_WITH_MODEL_AND_METHOD = ["parallel_kv_load_dir", "same_base_model"]
+_WITH_CHECKPOINT = ["kv_layout", "load_components"]
+
+
+@dataclass(frozen=True)
+class SourceSettings:
+    """The run whose workers are replayed."""
+
+    source_run_dir: Path
+    """A text_mas or parallel_kv run folder. It is only read."""
+    source_worker_memory_mode: MemoryMode = "final_output"
+    """How much of each worker the synthesizer is given."""
+    live_web: bool = False
+    """Let search and visit calls that the source run did not record go to the web."""
+    max_samples: int = -1
+    """Only the first N tasks; -1 is all."""
+
+    def __post_init__(self) -> None:
+        check_max_samples(self.max_samples)
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    """Rerun only the synthesis, over a finished run's workers.
+
+    The model, method, checkpoint, sampling, prompts and tools are the source run's, unless you name them.
+    """
+
+    source: SourceSettings
+    method: MethodSettings = field(default_factory=MethodSettings)
+    engine: EngineSettings = field(default_factory=EngineSettings)
+    agent: AgentSettings = field(default_factory=AgentSettings)
+    tools: ToolSettings = field(default_factory=ToolSettings)
+    output: OutputSettings = field(default_factory=OutputSettings)
+
+    @property
+    def folder(self) -> Path:
+        source = self.source
+        parts = source.source_run_dir.resolve().name, "replay", self.method.method, source.source_worker_memory_mode
+        return self.output.output_dir or default_folder(*parts)
+
+    def following(self, source_args: Mapping[str, Any], given: Collection[str]) -> "ReplaySettings":
+        """With the source's value for each flag that is not in `given`.
+
+        The engine, the server's address and the sandbox never follow: a run folder may come from a stranger.
+        """
+        same_model = "model_name" not in given or self.engine.model_name == source_args.get("model_name")
+        same_method = "method" not in given or self.method.method == source_args.get("method")
+        names = _ALWAYS + (_WITH_MODEL if same_model else [])
+        if same_model and same_method:
+            names += _WITH_MODEL_AND_METHOD + ([] if "parallel_kv_load_dir" in given else _WITH_CHECKPOINT)
+        if "format_version" not in source_args:
+            names = [name for name in names if name != "prompts"]
+        values = {name: source_args[name] for name in names if name not in given and source_args.get(name) is not None}
+        groups = {name: _with(getattr(self, name), values) for name in ("method", "engine", "agent", "tools")}
+        return replace(self, **groups)
+
+
+def _with(group: Any, values: Mapping[str, Any]) -> Any:
+    own = {setting.name: values.get(setting.name, getattr(group, setting.name)) for setting in fields(group)}
+    try:
+        return TypeAdapter(type(group)).validate_python(own)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise UserError(
+            f"The source run's {fault['loc'][0]} ({fault['input']}) cannot be used. Pass that flag."
+        ) from None

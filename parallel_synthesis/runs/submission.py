@@ -1,0 +1,36 @@
+"""The file for GAIA's leaderboard, which refuses a whole upload for one fault and allows one a day."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.runs.digest import Digest
+from parallel_synthesis.runs.folder import ARGS_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
+from parallel_synthesis.runs.paper_rows import ID_PREFIX
+from parallel_synthesis.runs.store import write_whole
+
+TEST_TASKS_BY_LEVEL = {1: 93, 2: 159, 3: 49}
+
+
+def write_submission(runs: Sequence[RunFolder], path: Path) -> list[Digest]:
+    """Several runs, such as one for each level, make one file. A failed task gets an empty answer."""
+    if path.name in (ARGS_FILE, ROWS_FILE, SUMMARY_FILE):
+        raise UserError(f"--output {path} would replace a run's own file.")
+    digests = [digest for run in runs for digest in run.digests.values()]
+    for run in runs:
+        if run.args.get("split") != "test":
+            raise UserError(f"The leaderboard takes the test split only, and {run.path} was not run with --split test.")
+    if any(digest.task_id.startswith(ID_PREFIX) for digest in digests):
+        raise UserError("Runs made by the paper's code have no task ids, which the leaderboard needs.")
+    if repeated := [task_id for task_id, n in Counter(digest.task_id for digest in digests).items() if n > 1]:
+        raise UserError(f"Task {repeated[0]} is in more than one of the runs.")
+    levels = Counter(digest.level for digest in digests)
+    if levels != TEST_TASKS_BY_LEVEL:
+        found = ", ".join(f"level {level}: {levels[level]} of {n}" for level, n in TEST_TASKS_BY_LEVEL.items())
+        unknown = f", and {levels[None]} with no level" if levels[None] else ""
+        raise UserError(f"The leaderboard needs every test task ({found}{unknown}). Run --gaia_config 2023_all.")
+    lines = (json.dumps({"task_id": digest.task_id, "model_answer": digest.prediction}) + "\n" for digest in digests)
+    write_whole(path, map(str.encode, lines))
+    return digests

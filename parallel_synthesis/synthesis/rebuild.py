@@ -1,0 +1,69 @@
+"""Stored workers, made ready for a synthesizer as if they had just finished."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, closing
+
+from parallel_synthesis.engines.chat import ChatFormat
+from parallel_synthesis.engines.control_tokens import PROTOCOL_TAGS
+from parallel_synthesis.engines.protocol import KVEngine, Sampling, Span
+from parallel_synthesis.records import AgentRecord, Message
+from parallel_synthesis.synthesis.briefing import Branch
+from parallel_synthesis.synthesis.memory_modes import MemoryMode, Transcript, as_text, up_to_last_reply
+from parallel_synthesis.synthesis.solver import Solver
+
+
+@asynccontextmanager
+async def rebuild(
+    solver: Solver, opening: Sequence[Message], workers: Sequence[AgentRecord], mode: MemoryMode, *, use_tokens: bool
+) -> AsyncIterator[tuple[list[Branch], Span | None]]:
+    """The branches, and the anchor if the layout has one."""
+    workers = [worker for worker in workers if not worker.error and as_text(worker.messages, mode).strip()]
+    texts = [as_text(worker.messages, mode) for worker in workers]
+    if not solver.recipe.layout or not workers:
+        if isinstance(solver.engine, KVEngine):
+            # In a live run text_mas finds the workers' shared prompt cached, so its TTFT gets that here too.
+            with closing(solver.engine.start(opening, lora=solver.recipe.lora)) as warm_up:
+                await warm_up.reply(Sampling(0))
+        yield [Branch(text, worker.final_answer) for text, worker in zip(texts, workers, strict=True)], None
+        return
+    engine = solver.kv_engine
+    transcripts = [transcript_of(worker, engine.chat, use_tokens=use_tokens) for worker in workers]
+
+    async def branch(worker: AgentRecord, text: str, transcript: Transcript) -> Branch:
+        shape = transcript.span(mode)
+        return Branch(text, worker.final_answer, await engine.prefill(transcript.token_ids, shape) if shape else None)
+
+    async with engine.reserve(sum(len(transcript.token_ids) for transcript in transcripts)):
+        anchor = await solver.anchor(transcripts[0].first_prompt)
+        yield await asyncio.gather(*map(branch, workers, texts, transcripts)), anchor
+
+
+def transcript_of(worker: AgentRecord, chat: ChatFormat, *, use_tokens: bool) -> Transcript:
+    """From the very tokens that were used if they are this model's, else from the messages."""
+    messages = up_to_last_reply(worker.messages)
+    if use_tokens and worker.token_ids:
+        outputs = [range(turn.prompt_tokens, turn.prompt_tokens + turn.output_tokens) for turn in worker.turns]
+        token_ids = worker.token_ids[: outputs[-1].stop]
+    else:
+        token_ids, outputs = tokenise(messages, chat)
+    return Transcript(token_ids, outputs, chat.system_tokens(messages))
+
+
+def tokenise(messages: Sequence[Message], chat: ChatFormat) -> tuple[list[int], list[range]]:
+    """The tokens, and where each reply lies among them."""
+    token_ids: list[int] = []
+    outputs: list[range] = []
+    waiting: list[Message] = []
+    for message in messages:
+        # What was plain text to the model that wrote it may be a control token to this one.
+        text = chat.control_tokens.defuse(message.content, keep=PROTOCOL_TAGS)
+        if message.role != "assistant":
+            waiting.append(Message(role=message.role, content=text))
+            continue
+        token_ids += chat.next_turn("\n".join(m.content for m in waiting)) if outputs else chat.first_prompt(waiting)
+        start = len(token_ids)
+        token_ids += chat.encode(text)
+        outputs.append(range(start, len(token_ids)))
+        waiting = []
+    return token_ids, outputs

@@ -1,0 +1,1 @@
+"""Keeps the command `python -m parallel_synthesis.toolcall.analyze_logs`."""

@@ -1,0 +1,69 @@
+"""Time and peak memory of the report and of resuming, on made-up runs of GAIA's size and ten times that.
+
+usage: .venv/bin/python scripts/bench-folder.py
+"""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from parallel_synthesis.records import AgentRecord, Message, Row, ToolCallRecord
+
+WORDS = [f"{random.Random(n).getrandbits(20):x}" for n in range(5000)]
+
+
+def worker(number: int) -> AgentRecord:
+    agent = AgentRecord(name=f"Worker {number}", role=f"sub_agent_{number}", input="", final_answer="7")
+    for turn in range(3):
+        page = " ".join(random.choices(WORDS, k=5000))
+        agent.messages += [Message(role="assistant", content="call"), Message(role="user", content=page)]
+        agent.tool_calls.append(ToolCallRecord(name="visit", arguments={}, result=page, ok=True, turn=turn))
+    return agent
+
+
+def measure(*command: str | Path) -> str:
+    began = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    assert status == 0
+    return f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss >> 10} MB"
+
+
+def seconds_to_open(page_file: Path) -> float:
+    with sync_playwright() as playwright:
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-gpu"]
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline).new_page()
+        began = time.perf_counter()
+        page.goto(page_file.as_uri(), timeout=300_000)
+        page.locator("#tasks a").first.wait_for()
+        return time.perf_counter() - began
+
+
+def bench(size: int, folder: Path) -> None:
+    tasks = [{"task_id": f"t{n}", "Question": "How many?", "Final answer": "7"} for n in range(size)]
+    (folder / "tasks.jsonl").write_text("\n".join(map(json.dumps, tasks)))
+    (folder / "run_args.json").write_text('{"format_version": 1}')
+    row = Row(task_id="", question="How many?", gold="7", prediction="7", correct=True, status="answered")
+    with (folder / "preds.jsonl").open("w") as rows:
+        for number in range(size):
+            row.task_id, row.agents = f"t{number}", [worker(n) for n in (1, 2, 3)]
+            rows.write(row.model_dump_json() + "\n")
+    flags = "--method text_mas --engine openai --base_url http://127.0.0.1:1 --disable_python_interpreter"
+    program = Path(sys.executable).with_name("parallel-synthesis-gaia")
+    resume = measure(program, *flags.split(), "--tasks", folder / "tasks.jsonl", "--output_dir", folder)
+    report = measure(sys.executable, "-m", "parallel_synthesis.toolcall.analyze_logs", "--run_dir", folder)
+    rows_mb, page_mb = ((folder / name).stat().st_size >> 20 for name in ("preds.jsonl", "toolcall_analysis.html"))
+    print(f"{size} tasks, {rows_mb} MB of rows: resume {resume}; report {report}; page {page_mb} MB,", end=" ")
+    print(f"opens in {seconds_to_open(folder / 'toolcall_analysis.html'):.1f} s", flush=True)
+
+
+for size in (165, 1650):
+    with tempfile.TemporaryDirectory() as temporary:
+        bench(size, Path(temporary))
