@@ -11,6 +11,7 @@ from jinja2 import DictLoader, StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
 from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.records import Message
 from parallel_synthesis.text_files import read_text
 
 Notice = Literal["bad_call", "cut", "next_turn", "last_turn", "no_answer"]
@@ -38,6 +39,13 @@ class Prompts:
             loader=DictLoader(sources), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
         self._try_all()
+
+    def opening(self, schemas: Sequence[dict[str, Any]], question: str, files: Sequence[str]) -> list[Message]:
+        """The prompt that all workers share."""
+        return [
+            Message(role="system", content=self.system(schemas)),
+            Message(role="user", content=self.task(question, files)),
+        ]
 
     def system(self, schemas: Sequence[dict[str, Any]]) -> str:
         tools = [json.dumps(schema, ensure_ascii=False) for schema in schemas]

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rich.table import Table
+from rich.table import Column, Table
 from tyro.conf import Positional
 
 from parallel_synthesis.cli.common import parse
 from parallel_synthesis.runs.compare import Comparison, compare
 from parallel_synthesis.runs.folder import RunFolder
-from parallel_synthesis.runs.summary import Score
 from parallel_synthesis.terminal import console, literal, say
 
 
@@ -42,10 +41,17 @@ def main(prog: str, args: Sequence[str]) -> None:
 
 
 def _print_figures(comparison: Comparison) -> None:
-    table = Table("Level", "Tasks", "A", "B", "B less A", "p", caption="In brackets: 95% intervals")
+    table = Table(
+        "Level", "Tasks", "A", "B", Column("B less A", no_wrap=True), "p", caption="In brackets: 95% intervals"
+    )
     for level, part in {**comparison.by_level, "all": comparison}.items():
         table.add_row(
-            level, str(part.paired), _show(part.a), _show(part.b), part.show_difference(), f"{part.p_value:.3g}"
+            level,
+            str(part.paired),
+            part.a.in_brief(),
+            part.b.in_brief(),
+            part.show_difference().replace(" points", ""),
+            f"{part.p_value:.3g}",
         )
     console.print(table)
     if comparison.flipped:
@@ -61,8 +67,3 @@ def _print_figures(comparison: Comparison) -> None:
     }
     if known := [f"{name} {ratio:.2f}x" for name, ratio in ratios.items() if ratio]:
         say(f"B over A: {', '.join(known)}")
-
-
-def _show(score: Score) -> str:
-    low, high = score.accuracy_ci95 or (0, 1)
-    return f"{score.accuracy:.1%} ({100 * low:.0f}-{100 * high:.0f})"

@@ -12,6 +12,8 @@ COMMANDS = {
     "tool": ("tool.main", "Run one tool and print what an agent would see"),
     "compare": ("compare.main", "Compare two runs on the tasks that they share"),
     "submission": ("submission.main", "Write the file for GAIA's leaderboard"),
+    "train": ("train.main", "Fit a parallel_kv checkpoint for a model"),
+    "bench quality": ("bench.quality", "Measure how well a synthesizer reads its workers"),
 }
 
 

@@ -57,7 +57,7 @@ class LocalEngine:
             result = await self.backend.generate(TokenRequest(session, token_ids, Sampling(0), keep=shape.runs))
         finally:
             self.backend.end_session(session)
-        return Span(result.handle, shape)
+        return Span(result.handle, shape, result.prefilled_tokens)
 
     @asynccontextmanager
     async def reserve(self, num_tokens: int) -> AsyncIterator[None]:
@@ -105,7 +105,7 @@ class LocalConversation:
                 f"for a reply in a context of {self.engine.context_length}."
             )
         began = time.perf_counter()
-        pieces = self._pieces()
+        pieces = pieces_of(self.memory, self.engine.model.config.num_hidden_layers)
         planning_sec = time.perf_counter() - began if pieces else 0.0
         prompt_tokens = len(self.token_ids)
         start = self._memory_tokens + prompt_tokens
@@ -155,10 +155,10 @@ class LocalConversation:
     def _memory_tokens(self) -> int:
         return self.memory.num_tokens if self.memory else 0
 
-    def _pieces(self) -> list[Piece]:
-        if (memory := self.memory) is None:
-            return []
-        num_layers = self.engine.model.config.num_hidden_layers
-        moves = plan_moves([span.shape for span in memory.spans], memory.anchor_tokens, memory.mapper, num_layers)
-        spans = [memory.anchor, *memory.spans] if memory.anchor else memory.spans
-        return [Piece(span.handle, move) for span, move in zip(spans, moves, strict=True)]
+
+def pieces_of(memory: Memory | None, num_layers: int) -> list[Piece]:
+    if memory is None:
+        return []
+    moves = plan_moves([span.shape for span in memory.spans], memory.anchor_tokens, memory.mapper, num_layers)
+    spans = [memory.anchor, *memory.spans] if memory.anchor else memory.spans
+    return [Piece(span.handle, move) for span, move in zip(spans, moves, strict=True)]

@@ -32,6 +32,8 @@ class Span:
 
     handle: object
     shape: SpanShape
+    prefilled_tokens: int = 0
+    """Tokens computed just to get this span; none for one that was captured."""
 
     def tail(self, num_tokens: int) -> Span:
         return replace(self, shape=self.shape.tail(num_tokens))

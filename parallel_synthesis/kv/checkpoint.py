@@ -2,9 +2,10 @@
 
 import hashlib
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from pydantic import BaseModel, ValidationError
@@ -29,11 +30,49 @@ class MapperConfig(BaseModel):
     metadata_features: MetadataFeatures = "both"
 
 
+class TrainedOn(BaseModel):
+    sources: list[str] = []
+    question_keys: list[str] = []
+    """Digests, since the questions themselves may not be republished."""
+
+
 class Card(BaseModel):
     """What a checkpoint says about itself. The published one has no card."""
 
-    layout: Layout = "paper"
+    format_version: Literal[1] = 1
+    layout: Layout | Literal["text"] = "paper"
+    """"text" is a LoRA for text_mas."""
     base_model: str | None = None
+    trained_on: TrainedOn = TrainedOn()
+
+    @classmethod
+    def fetch(cls, name: str) -> "Card":
+        """Without the weights, which may be gigabytes."""
+        try:
+            return _read_optional(
+                fetch_folder(name, [CARD_FILE, MAPPER_CONFIG_FILE, MAPPER_FILE], "checkpoint") / CARD_FILE, cls
+            )
+        except ValidationError as error:
+            raise UserError(f"{CARD_FILE} in {name} is damaged, or from a later release.") from error
+
+    def count_seen(self, questions: Iterable[str]) -> int:
+        seen = set(self.trained_on.question_keys)
+        return sum(question_key(question) in seen for question in questions)
+
+
+def question_key(question: str) -> str:
+    return hashlib.sha256(" ".join(question.casefold().split()).encode()).hexdigest()[:16]
+
+
+def save_checkpoint(folder: Path, card: Card, mapper: CacheMapper | None, lora: Lora) -> None:
+    lora.save(folder / LORA_FOLDER)
+    for name in (MAPPER_FILE, MAPPER_CONFIG_FILE):
+        (folder / name).unlink(missing_ok=True)
+    if mapper:
+        torch.save({name: tensor.cpu() for name, tensor in mapper.state_dict().items()}, folder / MAPPER_FILE)
+        config = MapperConfig(hidden_dim=mapper.hidden_dim, metadata_features=mapper.metadata_features)
+        (folder / MAPPER_CONFIG_FILE).write_text(config.model_dump_json(indent=2))
+    (folder / CARD_FILE).write_text(card.model_dump_json(indent=2))
 
 
 @dataclass(frozen=True)
@@ -51,7 +90,6 @@ class Checkpoint:
         try:
             mapper = _load_mapper(folder) if (folder / MAPPER_FILE).exists() else None
             lora = Lora.load(folder / LORA_FOLDER) if (folder / LORA_FOLDER).exists() else None
-            card = _read_optional(folder / CARD_FILE, Card)
         except (
             OSError,
             EOFError,
@@ -64,7 +102,7 @@ class Checkpoint:
             raise UserError(f"The checkpoint {name} is damaged: {describe(error)[:300]}") from error
         if mapper is None and lora is None:
             raise UserError(f"{name} is not a checkpoint: it holds neither {MAPPER_FILE} nor {LORA_FOLDER}/.")
-        return cls(name, folder, card, mapper, lora)
+        return cls(name, folder, Card.fetch(str(folder)), mapper, lora)
 
     @property
     def revision(self) -> str:

@@ -56,7 +56,7 @@ class Placement:
 
 def lay_out(spans: Sequence[SpanShape], anchor_tokens: int = 0) -> list[Placement]:
     """Spans side by side. With an anchor, its placement comes first and the spans start behind it."""
-    extra = sum(span.num_tokens for span in spans) - max(span.extent for span in spans)
+    extra = sum(span.num_tokens for span in spans) - max((span.extent for span in spans), default=0)
     placements = [Placement(0, anchor_tokens, extra, extra)] if anchor_tokens else []
     slot, frame = anchor_tokens, anchor_tokens + extra
     for span in spans:

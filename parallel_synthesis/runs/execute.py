@@ -18,7 +18,7 @@ from parallel_synthesis.runs.run_args import RunArgs
 from parallel_synthesis.runs.schedule import for_each
 from parallel_synthesis.runs.settings import OutputSettings
 from parallel_synthesis.runs.store import RunStore
-from parallel_synthesis.runs.summary import Summary
+from parallel_synthesis.runs.summary import RunLabel, Summary
 from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.terminal import say
@@ -38,6 +38,9 @@ class Execution:
 
     async def run(self, folder: Path, args: RunArgs) -> Summary:
         """Carries on from the rows in the folder. Raises Stopped if it ends early."""
+        args = args | {"trained_on_tasks": self.recipe.count_trained_on(task.question for task in self.tasks)}
+        if warning := RunLabel.model_validate(args).training_warning:
+            say(warning, "yellow")
         store = RunStore(folder, args, overwrite=self.output.overwrite)
         with closing(store):
             pending = self._pending(store)

@@ -2,10 +2,12 @@
 
 import fcntl
 import json
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import Row
@@ -13,6 +15,8 @@ from parallel_synthesis.runs.digest import Digest
 from parallel_synthesis.runs.folder import ARGS_FILE, REPORT_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
 from parallel_synthesis.runs.run_args import RunArgs, check_same_run
 from parallel_synthesis.runs.summary import RunLabel, Summary, summarize
+
+log = logging.getLogger(__name__)
 
 
 def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
@@ -37,6 +41,23 @@ def writing(path: Path) -> Iterator[None]:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
 
 
+def lock_folder(folder: Path) -> IO[str]:
+    """Held until the file is closed. The kernel drops it with the process, so a kill leaves none behind."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".lock").open("w")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        raise UserError(f"Another process is writing to {folder}.") from None
+    except OSError as error:  # some cluster file systems have no locks
+        log.warning(
+            "%s cannot be locked (%s), so make sure that only this process writes to it.", folder, error.strerror
+        )
+    return lock
+
+
 class RunStore:
     def __init__(self, folder: Path, args: RunArgs, *, overwrite: bool) -> None:
         self.folder = folder
@@ -47,14 +68,7 @@ class RunStore:
         self._has_stale_rows = False
         self._is_resumed = False
         self._is_started = False
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            self._lock = (folder / ".lock").open("w")
-        try:
-            # The kernel drops it with the process, so a killed run leaves none behind.
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(f"Another process is writing to {folder}.") from None
+        self._lock = lock_folder(folder)
         if not (self._rows.exists() and self._rows.stat().st_size):
             self._start_afresh()
         elif not overwrite:

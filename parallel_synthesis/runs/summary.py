@@ -32,6 +32,12 @@ class Score(BaseModel):
             accuracy_ci95=wilson(counts[True], scored) if scored else None,
         )
 
+    def in_brief(self) -> str:
+        if self.accuracy_ci95 is None:
+            return "-"
+        low, high = self.accuracy_ci95
+        return f"{self.accuracy:.1%} ({100 * low:.0f}-{100 * high:.0f})"
+
     def describe(self) -> str:
         if self.accuracy_ci95 is None:
             return "not scored"
@@ -50,6 +56,12 @@ class RunLabel(BaseModel):
     method: str = "unknown"
     model_name: str = "unknown"
     planned_samples: int | None = None
+    trained_on_tasks: int = 0
+
+    @property
+    def training_warning(self) -> str | None:
+        seen = self.trained_on_tasks
+        return f"The checkpoint was trained on {seen} of these tasks, so this is no held-out score." if seen else None
 
     @property
     def benchmark_name(self) -> str:
@@ -77,7 +89,7 @@ class Summary(Score, RunLabel):
         search = self.tools.get("search", ToolUse())
         queries = sum(search.backends.values()) + search.failures
         fruitless = search.empty_results + search.failures
-        notes = []
+        notes = [self.training_warning] if self.training_warning else []
         if fruitless >= 3 and fruitless > queries / 4:
             notes.append(f"{fruitless} of {queries} searches failed or found nothing. Search may have been throttled.")
         if self.worker_errors:

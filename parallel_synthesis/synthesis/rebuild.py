@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
+from dataclasses import replace
 
 from parallel_synthesis.engines.chat import ChatFormat
 from parallel_synthesis.engines.control_tokens import PROTOCOL_TAGS
@@ -18,25 +19,32 @@ async def rebuild(
     solver: Solver, opening: Sequence[Message], workers: Sequence[AgentRecord], mode: MemoryMode, *, use_tokens: bool
 ) -> AsyncIterator[tuple[list[Branch], Span | None]]:
     """The branches, and the anchor if the layout has one."""
-    workers = [worker for worker in workers if not worker.error and as_text(worker.messages, mode).strip()]
-    texts = [as_text(worker.messages, mode) for worker in workers]
+    workers, branches = _that_spoke(workers, mode), text_branches(workers, mode)
     if not solver.recipe.layout or not workers:
         if isinstance(solver.engine, KVEngine):
             # In a live run text_mas finds the workers' shared prompt cached, so its TTFT gets that here too.
             with closing(solver.engine.start(opening, lora=solver.recipe.lora)) as warm_up:
                 await warm_up.reply(Sampling(0))
-        yield [Branch(text, worker.final_answer) for text, worker in zip(texts, workers, strict=True)], None
+        yield branches, None
         return
     engine = solver.kv_engine
     transcripts = [transcript_of(worker, engine.chat, use_tokens=use_tokens) for worker in workers]
 
-    async def branch(worker: AgentRecord, text: str, transcript: Transcript) -> Branch:
+    async def with_span(branch: Branch, transcript: Transcript) -> Branch:
         shape = transcript.span(mode)
-        return Branch(text, worker.final_answer, await engine.prefill(transcript.token_ids, shape) if shape else None)
+        return replace(branch, span=await engine.prefill(transcript.token_ids, shape)) if shape else branch
 
     async with engine.reserve(sum(len(transcript.token_ids) for transcript in transcripts)):
         anchor = await solver.anchor(transcripts[0].first_prompt)
-        yield await asyncio.gather(*map(branch, workers, texts, transcripts)), anchor
+        yield await asyncio.gather(*map(with_span, branches, transcripts)), anchor
+
+
+def text_branches(workers: Sequence[AgentRecord], mode: MemoryMode) -> list[Branch]:
+    return [Branch(as_text(worker.messages, mode), worker.final_answer) for worker in _that_spoke(workers, mode)]
+
+
+def _that_spoke(workers: Sequence[AgentRecord], mode: MemoryMode) -> list[AgentRecord]:
+    return [worker for worker in workers if not worker.error and as_text(worker.messages, mode).strip()]
 
 
 def transcript_of(worker: AgentRecord, chat: ChatFormat, *, use_tokens: bool) -> Transcript:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -36,13 +37,19 @@ class Recipe:
     def loras(self) -> list[Lora]:
         return [self.lora] if self.lora else []
 
+    def count_trained_on(self, questions: Iterable[str]) -> int:
+        """How many of the questions the weights in use have seen."""
+        return self.checkpoint.card.count_seen(questions) if self.checkpoint and (self.mapper or self.lora) else 0
+
 
 def resolve(settings: MethodSettings, engine: EnginePlan) -> Recipe:
     method, num_workers = settings.method, settings.parallel_kv_num_parallel_agents
     name, wanted = settings.parallel_kv_load_dir, settings.load_components
     if wanted not in ("auto", "none") and not name:
         raise UserError(f"--load_components {wanted} needs --parallel_kv_load_dir.")
-    if name and (method == "baseline" or (method == "text_mas" and wanted == "auto")):
+    if name and (
+        method == "baseline" or (method == "text_mas" and wanted == "auto" and not _is_for_text(name, engine))
+    ):
         log.warning("%s does not use the checkpoint in --parallel_kv_load_dir.", method)
         name = None
     checkpoint = engine.load_checkpoint(name, check_name=not settings.same_base_model) if name else None
@@ -52,6 +59,8 @@ def resolve(settings: MethodSettings, engine: EnginePlan) -> Recipe:
             raise UserError("text_mas has no caches to map. Use --load_components lora_only or none.")
         return Recipe(method, num_workers, lora=lora, checkpoint=checkpoint)
     own_layout = checkpoint.card.layout if checkpoint else "anchored"
+    if own_layout == "text":
+        raise UserError(f"The checkpoint {name} was trained for --method text_mas.")
     layout = own_layout if settings.kv_layout == "auto" else settings.kv_layout
     if not checkpoint:
         log.warning(
@@ -62,6 +71,14 @@ def resolve(settings: MethodSettings, engine: EnginePlan) -> Recipe:
         log.warning("The checkpoint was trained in the %s layout, and runs in the %s layout.", own_layout, layout)
     repeat_answers = checkpoint is None and layout == "anchored"
     return Recipe(method, num_workers, layout, mapper, lora, repeat_answers, checkpoint)
+
+
+def _is_for_text(name: str, engine: EnginePlan) -> bool:
+    if engine.name == "openai":
+        return False
+    from parallel_synthesis.kv.checkpoint import Card
+
+    return Card.fetch(name).layout == "text"
 
 
 def _components(checkpoint: Checkpoint, wanted: str) -> tuple[CacheMapper | None, Lora | None]:

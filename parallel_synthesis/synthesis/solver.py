@@ -17,7 +17,7 @@ from parallel_synthesis.records import (
     AgentRecord,
     Message,
 )
-from parallel_synthesis.synthesis.briefing import Branch, Briefer
+from parallel_synthesis.synthesis.briefing import Branch, Briefer, Briefing
 from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.tools.toolbox import TaskTools
 
@@ -63,16 +63,15 @@ class Solver:
             workers = await self._run_workers(question, opening)
             branches = [Branch(w.record.output, w.record.final_answer, w.span) for w in workers]
             solution = await self.synthesize(question, opening, branches, anchor)
+        if anchor:  # with no anchor, the first worker would have computed the shared prompt
+            first = workers[0].record
+            first.prefilled_tokens = (first.prefilled_tokens or 0) + anchor.prefilled_tokens
         solution.agents[:0] = [worker.record for worker in workers]
         return solution
 
     def opening(self, question: Question) -> list[Message]:
-        """The prompt that all workers share."""
         plain = self.engine.plain
-        return [
-            Message(role="system", content=self.prompts.system(question.tools.schemas)),
-            Message(role="user", content=self.prompts.task(plain(question.text), list(map(plain, question.files)))),
-        ]
+        return self.prompts.opening(question.tools.schemas, plain(question.text), list(map(plain, question.files)))
 
     async def anchor(self, prompt_ids: Sequence[int]) -> Span | None:
         if self.recipe.layout != "anchored":
@@ -84,13 +83,16 @@ class Solver:
     ) -> Solution:
         """Called the moment that the last worker is done, so TTFT includes all preparation."""
         workers_done = time.perf_counter()
-        briefing = self.briefer.brief(opening, branches, anchor)
-        conversation = briefing.start(self.engine, self.recipe)
-        outcome = await self._run_agent(question, "Synthesizer", SYNTHESIZER_ROLE, conversation)
-        outcome.record.memory_tokens = briefing.memory.num_tokens if briefing.memory else 0
+        outcome = await self.run_synthesizer(question, self.briefer.brief(opening, branches, anchor))
         if outcome.first_token_at is None:
             return Solution([outcome.record])
         return Solution([outcome.record], outcome.first_token_at - workers_done, outcome.prepare_sec)
+
+    async def run_synthesizer(self, question: Question, briefing: Briefing) -> Outcome:
+        conversation = briefing.start(self.engine, self.recipe)
+        outcome = await self._run_agent(question, "Synthesizer", SYNTHESIZER_ROLE, conversation)
+        outcome.record.memory_tokens = briefing.memory.num_tokens if briefing.memory else 0
+        return outcome
 
     @property
     def briefer(self) -> Briefer:

@@ -9,6 +9,8 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr, Va
 
 from parallel_synthesis.errors import UserError
 
+_SHORTEST_KEY = 7  # anything shorter is a placeholder, and would match ordinary words
+
 
 @dataclass(frozen=True)
 class ToolSettings:
@@ -61,8 +63,9 @@ class Environment(BaseModel, frozen=True, allow_inf_nan=False):
 
     def hide_keys(self, text: str) -> str:
         """Services and libraries quote a key back in their errors."""
-        for key in filter(None, [self.serper_key_id.get_secret_value(), *self.jina_keys]):
-            text = text.replace(key, "[key]")
+        for key in (self.serper_key_id.get_secret_value(), *self.jina_keys):
+            if len(key) >= _SHORTEST_KEY:
+                text = text.replace(key, "[key]")
         return text
 
 

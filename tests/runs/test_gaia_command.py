@@ -95,4 +95,8 @@ def test_parallel_kv_with_a_real_model(tmp_path, engine):
         outputs = sum(worker["turns"][-1]["output_tokens"] for worker in workers)
         assert synthesizer["memory_tokens"] == workers[0]["turns"][0]["prompt_tokens"] + outputs
         assert synthesizer["turns"][0]["prefilled_tokens"] == synthesizer["turns"][0]["prompt_tokens"] < 100
+        first_turns = [worker["turns"][0]["prefilled_tokens"] for worker in workers]
+        assert (
+            max(first_turns) <= 32
+        )  # the shared prompt was computed once, as the anchor, and vLLM reuses whole blocks
         assert 0 < row["cache_prepare_sec"] < row["ttft_sec"]

@@ -4,7 +4,8 @@ The linear layers, which cost the most, see one batch with no padding. A new tok
 into its sequence's buffer in place, so no step copies a cache.
 """
 
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,32 +16,45 @@ NAME = "parallel_synthesis_packed"
 
 
 @dataclass
-class Segment:
+class Segment(ABC):
     """One sequence's tokens in this step."""
 
     rows: slice
-    cache: torch.Tensor
-    """[layers, key or value, KV heads, slots, head size], up to and including this step's slots."""
-    _masks: dict[int | None, torch.Tensor | None] = field(default_factory=dict)
+    length: int
+    """Of the whole sequence, these tokens included."""
+
+    def __post_init__(self) -> None:
+        self._masks: dict[int | None, torch.Tensor | None] = {}
 
     @property
     def num_tokens(self) -> int:
         return self.rows.stop - self.rows.start
 
-    def mask(self, group_size: int, window: int | None) -> torch.Tensor | None:
+    @abstractmethod
+    def keys_and_values(self, layer: int, fresh: torch.Tensor) -> torch.Tensor:
+        """[key or value, KV heads, length, head size], given the same for all rows of this step."""
+
+    def mask(self, like: torch.Tensor, group_size: int, window: int | None) -> torch.Tensor | None:
         """Built once a step, for all layers."""
+        if self.num_tokens == 1 and not window:
+            return None
         if window not in self._masks:
-            self._masks[window] = None if self.num_tokens == 1 and not window else self._build(group_size, window)
+            earlier = self.length - self.num_tokens
+            closed = like.new_full((self.num_tokens, self.length), -torch.inf)
+            mask = closed.triu(earlier + 1) + closed.tril(earlier - window) if window else closed.triu(earlier + 1)
+            self._masks[window] = mask.repeat(group_size, 1)
         return self._masks[window]
 
-    def _build(self, group_size: int, window: int | None) -> torch.Tensor:
-        length = self.cache.shape[3]
-        earlier = length - self.num_tokens
-        closed = self.cache.new_full((self.num_tokens, length), -torch.inf)
-        mask = closed.triu(earlier + 1)
-        if window:
-            mask += closed.tril(earlier - window)
-        return mask.repeat(group_size, 1)
+
+@dataclass
+class BufferedSegment(Segment):
+    buffer: torch.Tensor
+    """[layers, key or value, KV heads, slots, head size]."""
+
+    def keys_and_values(self, layer: int, fresh: torch.Tensor) -> torch.Tensor:
+        cache = self.buffer[layer, :, :, : self.length]
+        cache[:, :, -self.num_tokens :] = fresh[:, :, self.rows]
+        return cache
 
 
 def packed_attention(
@@ -59,11 +73,10 @@ def packed_attention(
     fresh = torch.cat([key, value])
     outputs = []
     for segment in segments:
-        cache = segment.cache[module.layer_idx]
-        cache[:, :, -segment.num_tokens :] = fresh[:, :, segment.rows]
+        cache = segment.keys_and_values(module.layer_idx, fresh)
         # The query heads that share a KV head become extra rows, so the cache is never repeated.
         grouped = query[:, :, segment.rows].reshape(1, kv_heads, -1, head_size)
-        mask = segment.mask(num_heads // kv_heads, sliding_window)
+        mask = segment.mask(query, num_heads // kv_heads, sliding_window)
         output = scaled_dot_product_attention(grouped, cache[:1], cache[1:], mask, scale=scaling)
         outputs.append(output.reshape(1, num_heads, -1, head_size).transpose(1, 2))
     return torch.cat(outputs, dim=1), None

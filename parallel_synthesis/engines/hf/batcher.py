@@ -11,7 +11,7 @@ from weakref import WeakSet
 import torch
 
 from parallel_synthesis.engines.backend import TokenRequest, TokenResult, Usage
-from parallel_synthesis.engines.hf.attention import Segment
+from parallel_synthesis.engines.hf.attention import BufferedSegment
 from parallel_synthesis.engines.hf.cache_pool import Cache, CachePool, shared_length
 from parallel_synthesis.engines.hf.row_lora import RowLora
 from parallel_synthesis.engines.hf.sampler import sample
@@ -156,7 +156,7 @@ class Batcher:
         for job, tokens in batch.items():
             done = len(job.cache.token_ids)
             rows = slice(len(token_ids), len(token_ids) + len(tokens))
-            segments[job] = Segment(rows, job.cache.tensor[:, :, :, : done + len(tokens)])
+            segments[job] = BufferedSegment(rows, done + len(tokens), job.cache.tensor)
             token_ids += tokens
             positions += range(done, done + len(tokens))
         self._switch_loras(segments)
@@ -172,7 +172,7 @@ class Batcher:
             job.cache.token_ids += tokens
         return logits
 
-    def _switch_loras(self, segments: dict[Job, Segment]) -> None:
+    def _switch_loras(self, segments: dict[Job, BufferedSegment]) -> None:
         for row_lora in self._loras.values():
             row_lora.rows = None
         for lora, group in groupby(segments, key=lambda job: job.request.lora):

@@ -14,7 +14,7 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.rotation import cache_obstacle
 
 
-def load_model(model: ModelFiles, load_in_4bit: bool) -> Any:
+def load_model(model: ModelFiles, load_in_4bit: bool = False, *, trainable: bool = False) -> Any:
     _check_attention(model)
     quantization = _four_bit(model) if load_in_4bit else None
     network = AutoModelForCausalLM.from_pretrained(
@@ -26,7 +26,7 @@ def load_model(model: ModelFiles, load_in_4bit: bool) -> Any:
     )
     network.eval().requires_grad_(False)
     on_x86 = model.device.type == "cpu" and platform.machine() == "x86_64"
-    if on_x86 and model.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+    if on_x86 and not trainable and model.dtype == torch.float32 and torch.backends.mkldnn.is_available():
         _pack_linears(network)
     return network
 

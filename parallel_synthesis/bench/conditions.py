@@ -1,0 +1,51 @@
+"""The rows of the quality table: each is a way to synthesize, or a control."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, get_args
+
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.synthesis.recipe import Recipe
+
+if TYPE_CHECKING:
+    from parallel_synthesis.kv.checkpoint import Checkpoint
+
+MAJORITY = "majority_vote"
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    recipe: Recipe
+    caches: Literal["own", "none", "other"] = "own"
+
+
+def conditions_for(checkpoints: Sequence[Checkpoint], only: Sequence[str]) -> list[Condition]:
+    """The trained rows, and their controls, are there for each checkpoint that is given."""
+    trained = {checkpoint.card.layout: checkpoint for checkpoint in checkpoints}
+    if len(trained) < len(checkpoints):
+        raise UserError("--parallel_kv_load_dir takes one checkpoint for each layout, and one for text_mas.")
+    conditions = [Condition("text_mas", Recipe("text_mas"))]
+    if text := trained.get("text"):
+        conditions.append(Condition("text_mas_trained", Recipe("text_mas", lora=text.lora)))
+    for layout in get_args(Layout):
+        conditions.append(Condition(f"{layout}_untrained", Recipe("parallel_kv", layout=layout)))
+        if layout == "anchored":
+            with_answers = Recipe("parallel_kv", layout=layout, repeat_answers=True)
+            conditions.append(Condition("anchored_untrained_with_answers", with_answers))
+        if checkpoint := trained.get(layout):
+            recipe = Recipe("parallel_kv", layout=layout, mapper=checkpoint.mapper, lora=checkpoint.lora)
+            conditions.append(Condition(f"{layout}_trained", recipe))
+        elif layout == "anchored" and "paper" not in trained:
+            recipe = Recipe("parallel_kv", layout=layout)
+        else:
+            continue
+        conditions.append(Condition(f"{layout}_no_caches", recipe, "none"))
+        conditions.append(Condition(f"{layout}_other_caches", recipe, "other"))
+    names = [condition.name for condition in conditions]
+    if unknown := [name for name in only if name not in (*names, MAJORITY)]:
+        raise UserError(f"--only {unknown[0]}: with these checkpoints, the rows are {', '.join(names)}.")
+    return [condition for condition in conditions if not only or condition.name in only]

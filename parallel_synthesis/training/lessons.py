@@ -1,0 +1,85 @@
+"""An example as the synthesizer would meet it, made by the code that makes it at inference."""
+
+import asyncio
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from parallel_synthesis.agent.loop import AgentSettings
+from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.engines.hf.batcher import KeptSpan
+from parallel_synthesis.engines.local import LocalEngine
+from parallel_synthesis.engines.protocol import Memory, Span
+from parallel_synthesis.errors import ContextOverflow, UserError
+from parallel_synthesis.synthesis.briefing import Branch
+from parallel_synthesis.synthesis.rebuild import rebuild, text_branches
+from parallel_synthesis.synthesis.recipe import Recipe
+from parallel_synthesis.synthesis.solver import Solver
+from parallel_synthesis.training.examples import Example
+
+Branches = tuple[list[Branch], Span | None]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    memory: Memory | None
+    token_ids: list[int]
+    targets: list[int]
+    """Indices of the tokens that the loss is taken on: the replies, and the stop token after each."""
+
+
+class LessonMaker:
+    def __init__(self, engine: LocalEngine, recipe: Recipe, prompts: Prompts, budget_bytes: float) -> None:
+        self._engine = engine
+        self._solver = Solver(engine, recipe, prompts, AgentSettings())
+        self._room = budget_bytes
+        self._kept: dict[Example, Branches] = {}
+
+    def make(self, examples: Sequence[Example], order: random.Random, *, keep: bool) -> list[Lesson]:
+        """Call with the LoRA off and no gradients. `keep` is for examples that will come again."""
+
+        async def all_branches() -> list[Branches]:
+            return await asyncio.gather(*(self._branches(example, keep) for example in examples))
+
+        lessons = []
+        for example, (branches, anchor) in zip(examples, asyncio.run(all_branches()), strict=True):
+            lessons.append(self._lesson(example, order.sample(branches, len(branches)), anchor))
+        return lessons
+
+    async def _branches(self, example: Example, keep: bool) -> Branches:
+        if example in self._kept:
+            return self._kept[example]
+        if not self._solver.recipe.layout:
+            return text_branches(example.workers, "final_output"), None
+        try:
+            async with rebuild(
+                self._solver, example.opening, example.workers, "final_output", use_tokens=False
+            ) as made:
+                branches, anchor = made
+        except ContextOverflow as error:
+            raise UserError(f"The example '{example.question[:60]}' is too long: {error}") from error
+        handles = [span.handle for span in (anchor, *(branch.span for branch in branches)) if span]
+        caches = [handle for handle in handles if isinstance(handle, KeptSpan)]
+        # Filled once and never evicted: when epochs cycle through more than fits, eviction would only ever miss.
+        if keep and (size := sum(cache.tensor.nbytes for cache in caches)) <= self._room:
+            self._room -= size
+            for cache in caches:
+                cache.tensor = cache.tensor.cpu()
+            self._kept[example] = made
+        return made
+
+    def _lesson(self, example: Example, branches: list[Branch], anchor: Span | None) -> Lesson:
+        briefing = self._solver.briefer.brief(example.opening, branches, anchor)
+        conversation = briefing.start(self._engine, self._solver.recipe)
+        chat, token_ids = self._engine.chat, list(conversation.token_ids)
+        targets: list[int] = []
+        longest = len(token_ids) + conversation.room()
+        for turn in example.turns:
+            if turn.role == "assistant":
+                reply = chat.encode(turn.content)
+                targets += range(len(token_ids), len(token_ids) + len(reply) + 1)
+                token_ids += reply
+            else:
+                token_ids += chat.next_turn(turn.content)
+        token_ids.append(chat.end_of_turn or chat.tokenizer.eos_token_id)
+        return Lesson(briefing.memory, token_ids[:longest], [index for index in targets if index < longest])

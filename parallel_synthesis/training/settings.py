@@ -1,0 +1,105 @@
+"""Settings of a training run."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.runs.settings import default_folder
+
+
+@dataclass(frozen=True)
+class TargetSettings:
+    """What is trained."""
+
+    output_dir: Path | None = None
+    """The checkpoint's folder, by default under results/. The same command again resumes in it."""
+    model_name: str = EngineSettings.model_name
+    """A Hub id or a folder."""
+    kv_layout: Layout = "anchored"
+    """The layout that the checkpoint will run in."""
+    method: Literal["parallel_kv", "text_mas"] = "parallel_kv"
+    """text_mas trains a LoRA alone on the workers' text, as a control."""
+    lora_rank: int = 16
+    """Alpha is twice this."""
+    prompts: Path | None = None
+    """Templates that replace the built-in prompts; run with the same ones."""
+    disable_thinking: bool = False
+    """As the runs will have it."""
+
+    @property
+    def folder(self) -> Path:
+        kind = self.kv_layout if self.method == "parallel_kv" else "text"
+        return self.output_dir or default_folder("checkpoint", Path(self.model_name).name, kind)
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """What it is trained on."""
+
+    data: tuple[Path, ...] = ()
+    """JSONL files of question, branches and target, and finished text_mas run folders."""
+    synthetic: int | None = None
+    """Generated problems to add; by default none with --data, else a new one for every example seen."""
+    all_tools: bool = False
+    """List all four tools in the generated problems' prompt, not search alone."""
+    held_out: int = 16
+    """Examples kept back for the held-out loss, at most a fifth of the data."""
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    """How it is fitted."""
+
+    steps: int = 100
+    """Optimizer steps."""
+    batch_size: int = 4
+    """Examples in one pass, on each device."""
+    gradient_accumulation_steps: int = 1
+    """Passes in one step."""
+    learning_rate: float = 1e-3
+    """AdamW's peak rate; it warms up, then falls linearly."""
+    seed: int = 42
+    """Decides the data, their order and the first weights."""
+
+
+@dataclass(frozen=True)
+class PaceSettings:
+    """Memory, and how often things are saved. These may change on resuming."""
+
+    device: Literal["auto", "cpu"] = "auto"
+    """auto takes a GPU, in bfloat16, if there is one."""
+    cache_memory_gb: float = 4.0
+    """Host memory for workers' caches that will be used again."""
+    gradient_checkpointing: bool = False
+    """Slower, in less memory."""
+    eval_every: int = 25
+    """Steps between held-out losses."""
+    save_every: int = 10
+    """Steps between saves of the state to resume from."""
+    overwrite: bool = False
+    """Start again, whatever the folder holds."""
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """Fit the mapper and the synthesizer's LoRA, so that parallel_kv works on a model of your choice."""
+
+    target: TargetSettings = field(default_factory=TargetSettings)
+    data: DataSettings = field(default_factory=DataSettings)
+    fit: FitSettings = field(default_factory=FitSettings)
+    pace: PaceSettings = field(default_factory=PaceSettings)
+
+    def __post_init__(self) -> None:
+        values = vars(self.target) | vars(self.data) | vars(self.fit) | vars(self.pace)
+        counts = ("lora_rank", "steps", "batch_size", "gradient_accumulation_steps", "eval_every", "save_every")
+        for flag in (*counts, "learning_rate"):
+            if not values[flag] > 0:
+                raise UserError(f"--{flag} must be above 0.")
+        for flag in ("synthetic", "held_out", "cache_memory_gb"):
+            if (values[flag] or 0) < 0:
+                raise UserError(f"--{flag} cannot be negative.")
+        if self.data.synthetic == 0 and not self.data.data:
+            raise UserError("--synthetic 0 leaves nothing to train on. Add --data.")

@@ -1,0 +1,116 @@
+"""The frozen model with its trainable parts, and the loss."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from torch import nn
+
+from parallel_synthesis.engines.hf.attention import Segment
+from parallel_synthesis.engines.hf.batcher import KeptSpan
+from parallel_synthesis.engines.hf.cache_pool import shared_length
+from parallel_synthesis.engines.local import pieces_of
+from parallel_synthesis.engines.model_files import ModelFiles
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.lora import AdapterConfig, Lora
+from parallel_synthesis.kv.mapper import CacheMapper
+from parallel_synthesis.kv.splice import SpanMap
+from parallel_synthesis.training.lessons import Lesson
+
+_ADAPTED = ["q_proj", "k_proj", "v_proj", "o_proj"]
+
+
+@dataclass
+class _Differentiable(Segment):
+    """Joins its keys and values anew in each layer, where inference writes them into a buffer."""
+
+    spans: list[tuple[SpanMap, torch.Tensor]] = field(default_factory=list)
+    shared_rows: slice = field(default_factory=lambda: slice(0))
+    """The rows of a prefix that the whole batch has in common."""
+
+    def keys_and_values(self, layer: int, fresh: torch.Tensor) -> torch.Tensor:
+        mapped = [
+            torch.stack([span_map.keys(layer, span[layer, 0]), span_map.values(layer, span[layer, 1])])
+            for span_map, span in self.spans
+        ]
+        return torch.cat([*mapped, fresh[:, :, self.shared_rows], fresh[:, :, self.rows]], dim=2)
+
+
+class Student(nn.Module):
+    def __init__(self, model: ModelFiles, network: Any, rank: int, *, with_mapper: bool) -> None:
+        super().__init__()
+        self._model = model
+        self._config = AdapterConfig(r=rank, lora_alpha=2 * rank, base_model_name_or_path=model.name)
+        try:
+            self.adapted = get_peft_model(network, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=_ADAPTED))
+        except ValueError as error:
+            raise UserError(
+                f"{model.name} has none of the modules that the LoRA adapts: {', '.join(_ADAPTED)}."
+            ) from error
+        self.mapper = CacheMapper().to(model.device) if with_mapper else None
+
+    @property
+    def network(self) -> Any:
+        return self.adapted.get_base_model()
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
+
+    def lora(self) -> Lora:
+        factors = {
+            name: (module.lora_A["default"].weight, module.lora_B["default"].weight)
+            for name, module in self.network.named_modules()
+            if hasattr(module, "lora_A")
+        }
+        return Lora(self._config, factors)
+
+    @contextmanager
+    def as_worker(self) -> Iterator[None]:
+        with torch.no_grad(), self.adapted.disable_adapter():
+            yield
+
+    def forward(self, lessons: Sequence[Lesson]) -> torch.Tensor:
+        """The mean over lessons of the mean loss on their targets. All go through the model as one row."""
+        shared = _shared_prefix(lessons)
+        token_ids, positions = list(lessons[0].token_ids[:shared]), list(range(shared))
+        segments = [_Differentiable(slice(0, shared), shared)] if shared else []
+        rows, labels, weights = [], [], []
+        for lesson in lessons:
+            own = lesson.token_ids[shared:-1]
+            start = shared + (lesson.memory.num_tokens if lesson.memory else 0)
+            place = slice(len(token_ids), len(token_ids) + len(own))
+            segments.append(_Differentiable(place, start + len(own), self._spans(lesson), slice(0, shared)))
+            rows += [place.start + target - shared - 1 for target in lesson.targets]
+            labels += [lesson.token_ids[target] for target in lesson.targets]
+            weights += [1 / len(lesson.targets) / len(lessons)] * len(lesson.targets)
+            token_ids += own
+            positions += range(start, start + len(own))
+        device = self._model.device
+        logits = self.network(
+            input_ids=torch.tensor([token_ids], device=device),
+            position_ids=torch.tensor([positions], device=device),
+            logits_to_keep=torch.tensor(rows, device=device),
+            use_cache=False,
+            segments=segments,
+        ).logits[0]
+        losses = nn.functional.cross_entropy(logits.float(), torch.tensor(labels, device=device), reduction="none")
+        return losses @ torch.tensor(weights, device=device)
+
+    def _spans(self, lesson: Lesson) -> list[tuple[SpanMap, torch.Tensor]]:
+        model, spans = self._model, []
+        for piece in pieces_of(lesson.memory, model.config.num_hidden_layers):
+            assert isinstance(piece.handle, KeptSpan)
+            cache = piece.handle.tensor[:, :, :, -piece.move.placement.num_tokens :].to(model.device)
+            spans.append((SpanMap(piece.move, model.rotary, model.device), cache))
+        return spans
+
+
+def _shared_prefix(lessons: Sequence[Lesson]) -> int:
+    """Tokens that can be computed once. Behind spans there are none, since each lesson's tokens see its own."""
+    if any(lesson.memory for lesson in lessons):
+        return 0
+    first = lessons[0].token_ids
+    return min(min(shared_length(first, lesson.token_ids), lesson.targets[0] - 1) for lesson in lessons)

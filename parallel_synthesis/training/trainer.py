@@ -1,0 +1,165 @@
+"""The training loop."""
+
+import json
+import math
+import random
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import set_seed
+
+from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.engines.hf.batcher import Batcher
+from parallel_synthesis.engines.hf.inline import InlineBackend
+from parallel_synthesis.engines.hf.loading import load_model
+from parallel_synthesis.engines.local import LocalEngine
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.checkpoint import Card
+from parallel_synthesis.runs.store import lock_folder
+from parallel_synthesis.synthesis.recipe import Recipe
+from parallel_synthesis.terminal import counting, say
+from parallel_synthesis.training.dataset import Dataset
+from parallel_synthesis.training.examples import Example, ExampleMaker
+from parallel_synthesis.training.folder import PLOT_FILE, Log, TrainingFolder
+from parallel_synthesis.training.lessons import Lesson, LessonMaker
+from parallel_synthesis.training.settings import TargetSettings, TrainSettings
+from parallel_synthesis.training.student import Student
+
+_WARM_UP_SHARE = 0.05
+_LARGEST_GRADIENT = 1.0
+_SPAN_TOKENS = 2**62  # a batch's spans are all needed at once, so none may wait for another
+
+
+def train(settings: TrainSettings) -> Log:
+    trainer = Trainer(settings)
+    is_main, target = trainer.accelerator.is_main_process, settings.target
+    with lock_folder(target.folder) if is_main else nullcontext():
+        folder = TrainingFolder(target.folder, trainer.fingerprint, overwrite=settings.pace.overwrite)
+        if not folder.is_finished:
+            trainer.load()
+            trainer.fit(folder)
+    trainer.accelerator.end_training()
+    if is_main:
+        _print_outcome(folder.log, target)
+    return folder.log
+
+
+def _print_outcome(log: Log, target: TargetSettings) -> None:
+    say(f"Trained for {len(log.losses)} steps in {log.seconds / 60:.1f} min. Loss plot: {target.folder / PLOT_FILE}")
+    if held_out := list(log.held_out_losses.values()):
+        say(f"The held-out loss went from {held_out[0]:.3f} to {held_out[-1]:.3f}.")
+    flags = f"--method {target.method} --model_name {target.model_name} --parallel_kv_load_dir {target.folder}"
+    say(f"Run with: {flags}")
+
+
+class Trainer:
+    """Checks the model and the data when it is made; `load` reads the weights."""
+
+    def __init__(self, settings: TrainSettings) -> None:
+        self.settings = settings
+        target, fit = settings.target, settings.fit
+        self.accelerator = Accelerator(cpu=settings.pace.device == "cpu")
+        device = self.accelerator.device
+        engine = EngineSettings(
+            target.model_name,
+            "transformers",
+            device=str(device),
+            dtype="bfloat16" if device.type == "cuda" else "float32",
+            disable_thinking=target.disable_thinking,
+        )
+        self.layout = target.kv_layout if target.method == "parallel_kv" else None
+        self.prompts = Prompts(target.prompts)
+        self.model = EnginePlan(engine, with_spans=self.layout is not None).model
+        self.examples_a_step = fit.batch_size * fit.gradient_accumulation_steps * self.accelerator.num_processes
+        maker = ExampleMaker(self.prompts, self.model.chat.control_tokens)
+        self.dataset = Dataset.gather(settings.data, maker, fit.steps * self.examples_a_step, fit.seed)
+
+    @property
+    def fingerprint(self) -> dict[str, object]:
+        """What must not change on resuming."""
+        facts = asdict(self.settings.target) | asdict(self.settings.fit) | {"examples_a_step": self.examples_a_step}
+        facts |= {"prompts": self.prompts.digest, "data": self.dataset.digest}
+        del facts["output_dir"]
+        return json.loads(json.dumps(facts))
+
+    def load(self) -> None:
+        set_seed(self.settings.fit.seed)
+        model, pace = self.model, self.settings.pace
+        network = load_model(model, trainable=True)
+        self.student = Student(model, network, self.settings.target.lora_rank, with_mapper=self.layout is not None)
+        if pace.gradient_checkpointing:
+            network.gradient_checkpointing_enable({"use_reentrant": False})
+            network.train()
+        # The same batcher as at inference computes the workers' caches, on the same weights.
+        engine = LocalEngine(model, InlineBackend(Batcher(model, network, 2 * model.context_length)), _SPAN_TOKENS)
+        recipe = Recipe(self.settings.target.method, layout=self.layout, mapper=self.student.mapper)
+        self.lesson_maker = LessonMaker(engine, recipe, self.prompts, pace.cache_memory_gb * 2**30)
+
+    def lessons(self, examples: Sequence[Example], seed: object, *, keep: bool) -> list[Lesson]:
+        with self.student.as_worker():
+            return self.lesson_maker.make(examples, random.Random(str(seed)), keep=keep)
+
+    def fit(self, folder: TrainingFolder) -> None:
+        fit, pace, log, is_main = self.settings.fit, self.settings.pace, folder.log, self.accelerator.is_main_process
+        optimizer = torch.optim.AdamW(self.student.trainable().values(), weight_decay=0.0)
+        folder.restore(self.student, optimizer)
+        self._synced = self.accelerator.prepare_model(self.student)
+        began = time.perf_counter() - log.seconds
+        if not log.losses:
+            self._measure_held_out(log)
+        elif is_main:
+            say(f"Resuming after step {len(log.losses)}.")
+        with counting("step", fit.steps, len(log.losses), visible=is_main) as advance:
+            for step in range(len(log.losses) + 1, fit.steps + 1):
+                log.losses.append(self._step(step, optimizer))
+                if step % pace.eval_every == 0 or step == fit.steps:
+                    self._measure_held_out(log)
+                log.seconds = time.perf_counter() - began
+                if is_main and (step % pace.save_every == 0 or step == fit.steps):
+                    folder.save_state(self.student, optimizer)
+                held_out = "".join(f", held out {loss:.3f}" for loss in list(log.held_out_losses.values())[-1:])
+                advance(f"loss {log.losses[-1]:.3f}{held_out}")
+        if is_main:
+            card = Card(layout=self.layout or "text", base_model=self.model.name, trained_on=self.dataset.trained_on)
+            folder.finish(self.student, card)
+
+    def _step(self, step: int, optimizer: torch.optim.Optimizer) -> float:
+        fit, accelerator = self.settings.fit, self.accelerator
+        passes = fit.gradient_accumulation_steps
+        will_repeat = fit.steps * self.examples_a_step > len(self.dataset.train) * 1.1
+        total = torch.zeros((), device=accelerator.device)
+        for number in range(passes):
+            first = (step - 1) * self.examples_a_step + (accelerator.process_index * passes + number) * fit.batch_size
+            examples = [self.dataset.example(first + offset) for offset in range(fit.batch_size)]
+            lessons = self.lessons(examples, (fit.seed, first), keep=will_repeat)
+            with nullcontext() if number == passes - 1 else accelerator.no_sync(self._synced):
+                loss = self._synced(lessons) / passes
+                accelerator.backward(loss)
+            total += loss.detach()
+        mean = float(accelerator.reduce(total, "mean"))
+        if not math.isfinite(mean):
+            raise UserError(f"The loss is {mean} at step {step}. Lower --learning_rate.")
+        warm_up = max(fit.steps * _WARM_UP_SHARE, 1)
+        for group in optimizer.param_groups:
+            group["lr"] = fit.learning_rate * min(step / warm_up, (fit.steps + 1 - step) / (fit.steps + 1 - warm_up))
+        torch.nn.utils.clip_grad_norm_(self.student.trainable().values(), _LARGEST_GRADIENT)
+        optimizer.step()
+        optimizer.zero_grad()
+        return mean
+
+    def _measure_held_out(self, log: Log) -> None:
+        held_out, size = self.dataset.held_out, self.settings.fit.batch_size
+        if not held_out or not self.accelerator.is_main_process:
+            return
+        total = 0.0
+        for first in range(0, len(held_out), size):
+            lessons = self.lessons(held_out[first : first + size], first, keep=True)
+            with torch.no_grad():
+                total += float(self.student(lessons)) * len(lessons)
+        log.held_out_losses[len(log.losses)] = total / len(held_out)
