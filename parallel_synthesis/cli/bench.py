@@ -6,9 +6,47 @@ from collections.abc import Sequence
 from rich.table import Column, Table
 
 from parallel_synthesis.bench.quality import QualitySettings, measure_quality
+from parallel_synthesis.bench.ttft import TtftSettings, measure_ttft
+from parallel_synthesis.bench.ttft_plot import plot_ttft
+from parallel_synthesis.bench.whole_run import WholeRunSettings, measure_run
 from parallel_synthesis.cli.common import parse
 from parallel_synthesis.terminal import console, say
 from parallel_synthesis.training.problems import KINDS
+
+
+def ttft(prog: str, args: Sequence[str]) -> None:
+    settings = parse(TtftSettings, prog, args)
+    result = asyncio.run(measure_ttft(settings))
+    table = Table("size", "layout", "text", "caches", "floor", "speed-up", "over floor", box=None)
+    for point in result.points:
+        times = (f"{arm.seconds.median:.3f} s" for arm in (point.text_mas, point.parallel_kv, point.floor))
+        size = f"{point.workers} x {point.worker_tokens}"
+        table.add_row(size, point.kv_layout, *times, f"{point.speedup:.1f}", f"{point.over_floor:.2f}")
+    console.print(table)
+    say(f"{result.model_name} on {result.engine}, {result.device}. Median and range of {settings.options.rounds}.")
+    if settings.options.plot:
+        plot_ttft(result, settings.options.plot)
+    if settings.options.json:
+        print(result.model_dump_json())
+
+
+def run(prog: str, args: Sequence[str]) -> None:
+    settings = parse(WholeRunSettings, prog, args)
+    workload, result = settings.workload, asyncio.run(measure_run(settings))
+    table = Table(show_header=False)
+    table.add_row("Speed-up", f"{result.speedups:.1f}")
+    table.add_row(f"{workload.questions} questions", f"{result.seconds:.1f} s")
+    table.add_row("One agent at a time", f"{result.baseline_seconds:.1f} s, scaled from {workload.baseline_questions}")
+    if result.share_of_bare_vllm:
+        table.add_row("Throughput of bare vLLM", f"{result.share_of_bare_vllm:.0%}")
+    over_least = result.prefilled_tokens / result.least_prefilled_tokens
+    table.add_row("Tokens prefilled", f"{result.prefilled_tokens:,}, {over_least:.3f} times the least possible")
+    table.add_row("  by the baseline", f"{result.baseline_prefilled_tokens:,}")
+    table.add_row("Peak host memory", f"{result.peak_memory_gb:.1f} GB")
+    console.print(table)
+    say(f"{result.model_name} on {result.engine}, {result.device}. Median and range of {workload.rounds}.")
+    if workload.json:
+        print(result.model_dump_json())
 
 
 def quality(prog: str, args: Sequence[str]) -> None:

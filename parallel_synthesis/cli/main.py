@@ -13,6 +13,8 @@ COMMANDS = {
     "compare": ("compare.main", "Compare two runs on the tasks that they share"),
     "submission": ("submission.main", "Write the file for GAIA's leaderboard"),
     "train": ("train.main", "Fit a parallel_kv checkpoint for a model"),
+    "bench ttft": ("bench.ttft", "Time the synthesizer's first token, from text and from caches"),
+    "bench run": ("bench.run", "Time a whole run against one agent at a time"),
     "bench quality": ("bench.quality", "Measure how well a synthesizer reads its workers"),
 }
 

@@ -54,6 +54,10 @@ class EnginePlan:
         return model
 
     @property
+    def default_concurrency(self) -> int:
+        return 4 if self.name == "transformers" else 16
+
+    @property
     def model_revision(self) -> str | None:
         return None if self.name == "openai" else revision_of(self.model.folder)
 

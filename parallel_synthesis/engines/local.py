@@ -25,7 +25,7 @@ class LocalEngine:
         self.chat = model.chat
         self.context_length = model.context_length
         self.generated_tokens = 0
-        self._span_budget = span_budget_tokens
+        self.span_budget_tokens = span_budget_tokens
         self._reserved = 0
         self._queue = asyncio.Lock()
         self._released = asyncio.Event()
@@ -63,7 +63,7 @@ class LocalEngine:
     async def reserve(self, num_tokens: int) -> AsyncIterator[None]:
         # A question takes its whole share at once, so none can wait while holding part of one.
         async with self._queue:
-            while self._reserved and self._reserved + num_tokens > self._span_budget:
+            while self._reserved and self._reserved + num_tokens > self.span_budget_tokens:
                 self._released.clear()
                 await self._released.wait()
             self._reserved += num_tokens

@@ -30,6 +30,8 @@ class ModelFiles:
     context_length: int
     device: torch.device
     dtype: torch.dtype
+    random_weights: bool = False
+    """For timing a shape, with no weights to read."""
 
     @classmethod
     def read(cls, settings: EngineSettings) -> "ModelFiles":
@@ -56,6 +58,8 @@ class ModelFiles:
         return cls(name, folder, config, chat, stop_ids, defaults.top_k or 0, context_length, device, dtype)
 
     def fetch_weights(self) -> Path:
+        if self.random_weights:
+            return self.folder
         folder = fetch_folder(self.name, _SMALL_FILES + _WEIGHTS, "model")
         if not any(folder.glob("*.safetensors")):
             raise UserError(f"{self.name} has no weights in the safetensors format.")

@@ -41,31 +41,36 @@ class Rotary:
             raise _refusal(config, "interleaved RoPE")
         return rotary
 
-    def turn(self, positions: int) -> torch.Tensor:
-        """[layers, head_dim, head_dim]: `keys @ turn[layer]` lies `positions` further on."""
-        return torch.where(self._has_rope, self._matrix(positions), torch.eye(self.head_dim))
+    def turn(self, positions: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """For each layer, the cosines of all dimensions and the sines of the pairs that turn."""
+        # YaRN's attention factor is left out: a cached key carries it already.
+        angles = positions * self._frequencies_by_layer
+        still = angles.new_ones(len(angles), self.head_dim - 2 * angles.shape[1])
+        return torch.cat([angles.cos(), angles.cos(), still], dim=1).float(), angles.sin().float()
+
+    def turned(self, key: torch.Tensor, positions: int) -> torch.Tensor:
+        """[layers, head_dim]: one key, `positions` further on, as each layer would have it."""
+        cos, sin = self.turn(positions)
+        return add_cross_terms(key * cos, key, sin)
 
     @cached_property
-    def _has_rope(self) -> torch.Tensor:
-        return torch.tensor(self.layers_with_rope)[:, None, None]
-
-    def _matrix(self, positions: int) -> torch.Tensor:
-        # YaRN's attention factor is left out: a cached key carries it already.
-        angles = positions * torch.tensor(self.frequencies, dtype=torch.float64)
-        low = torch.arange(len(angles))
-        high = low + len(angles)
-        matrix = torch.eye(self.head_dim, dtype=torch.float64)
-        matrix[low, low] = matrix[high, high] = angles.cos()
-        matrix[low, high] = angles.sin()
-        matrix[high, low] = -angles.sin()
-        return matrix.float()
+    def _frequencies_by_layer(self) -> torch.Tensor:
+        return torch.tensor(self.layers_with_rope)[:, None] * torch.tensor(self.frequencies, dtype=torch.float64)
 
     def _agrees_with(self, module: Any, apply_rope: Any) -> bool:
         width = 2 * len(self.frequencies)
         key = torch.linspace(-1, 1, width).expand(1, 1, 2, width)
         _, turned = apply_rope(key, key, *module(key, torch.tensor([[0, 7]])))
         at_zero, at_seven = turned[0, 0]
-        return torch.allclose(at_zero @ self._matrix(7)[:width, :width], at_seven, atol=1e-4)
+        return torch.allclose(Rotary(self.frequencies, width, (True,)).turned(at_zero, 7)[0], at_seven, atol=1e-4)
+
+
+def add_cross_terms(scaled: torch.Tensor, keys: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
+    """Completes a turn in place, where `scaled` holds the keys times the cosines."""
+    low, high = slice(sin.shape[-1]), slice(sin.shape[-1], 2 * sin.shape[-1])
+    scaled[..., low].addcmul_(keys[..., high], sin, value=-1)
+    scaled[..., high].addcmul_(keys[..., low], sin)
+    return scaled
 
 
 def head_dim(config: Any) -> int:

@@ -7,7 +7,9 @@ import torch
 
 from parallel_synthesis.kv.layout import Placement, SpanShape, lay_out
 from parallel_synthesis.kv.mapper import IDENTITY, CacheMapper
-from parallel_synthesis.kv.rotation import Rotary
+from parallel_synthesis.kv.rotation import Rotary, add_cross_terms
+
+_CPU_GROUP_BYTES, _GPU_GROUP_BYTES = 2**21, 2**27
 
 
 @dataclass(frozen=True)
@@ -30,21 +32,29 @@ def plan_moves(
 
 
 class SpanMap:
-    """A move as one affine map a layer: K' = scale R(shift) K + offset R(frame) 1.
+    """A move as one affine map of keys and values: K' = scale R(shift) K + offset R(frame) 1.
 
-    It takes tensors of any shape that ends in the head size, computes in float32, and is
-    differentiable in the coefficients.
+    A span is [layers, key or value, ..., ..., head size], with heads and tokens in either order. The map
+    computes in float32, and is differentiable in the coefficients.
     """
 
     def __init__(self, move: Move, rotary: Rotary, device: torch.device) -> None:
-        key_scale, key_offset, value_scale, value_offset = move.coefficients.to(device).unbind(-1)
-        turn = key_scale[:, None, None] * rotary.turn(move.placement.shift).to(device)
-        offset = key_offset[:, None] * rotary.turn(move.placement.frame).sum(1).to(device)
-        self._turns, self._key_offsets = turn.unbind(), offset.unbind()
-        self._value_scales, self._value_offsets = value_scale.unbind(), value_offset.unbind()
+        key_scale, key_offset, value_scale, value_offset = move.coefficients.to(device)[:, :, None].unbind(1)
+        cos, sin = (part.to(device) for part in rotary.turn(move.placement.shift))
+        frame = rotary.turned(torch.ones(rotary.head_dim), move.placement.frame).to(device)
+        self._scale = torch.stack([key_scale * cos, value_scale.expand_as(cos)], dim=1)[:, :, None, None]
+        self._offset = torch.stack([key_offset * frame, value_offset.expand_as(cos)], dim=1)[:, :, None, None]
+        self._sin = (key_scale * sin)[:, None, None]
 
-    def keys(self, layer: int, keys: torch.Tensor) -> torch.Tensor:
-        return (keys.float() @ self._turns[layer]).add_(self._key_offsets[layer]).to(keys.dtype)
+    def apply(self, span: torch.Tensor, layers: slice, out: torch.Tensor | None = None) -> torch.Tensor:
+        """Those layers of the span, mapped. With `out`, they are computed straight into their new place."""
+        source = span[layers].to(self._scale.device)
+        direct = out if source.dtype == torch.float32 else None
+        mapped = torch.addcmul(self._offset[layers], source, self._scale[layers], out=direct)
+        add_cross_terms(mapped[:, 0], source[:, 0], self._sin[layers])
+        return mapped.to(source.dtype) if out is None else out.copy_(mapped)
 
-    def values(self, layer: int, values: torch.Tensor) -> torch.Tensor:
-        return (values.float() * self._value_scales[layer]).add_(self._value_offsets[layer]).to(values.dtype)
+    def groups(self, span: torch.Tensor) -> list[slice]:
+        """As many layers at once as a CPU's cache holds, or as a GPU has memory to spare for."""
+        size = max((_CPU_GROUP_BYTES if self._scale.is_cpu else _GPU_GROUP_BYTES) // span[0].nbytes, 1)
+        return [slice(first, min(first + size, len(span))) for first in range(0, len(span), size)]

@@ -79,7 +79,7 @@ class Execution:
     async def _work_through(self, pending: list[Task], store: RunStore) -> None:
         engine = await self.plan.open(self.recipe.loras)
         solver = Solver(engine, self.recipe, self.prompts, self.agent)
-        concurrency = self.output.concurrency or (4 if self.plan.name == "transformers" else 16)
+        concurrency = self.output.concurrency or self.plan.default_concurrency
         errors_in_a_row = 0
 
         async def work(task: Task) -> None:

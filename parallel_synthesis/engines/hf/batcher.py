@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 import torch
 
+from parallel_synthesis.engines import buffers
 from parallel_synthesis.engines.backend import TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.hf.attention import BufferedSegment
 from parallel_synthesis.engines.hf.cache_pool import Cache, CachePool, shared_length
@@ -126,9 +127,8 @@ class Batcher:
             span_map = SpanMap(piece.move, self._model.rotary, self._model.device)
             source = piece.handle.tensor[:, :, :, -placement.num_tokens :]
             target = job.cache.tensor[:, :, :, placement.slot : placement.slot + placement.num_tokens]
-            for layer, (keys, values) in enumerate(source):
-                target[layer, 0] = span_map.keys(layer, keys)
-                target[layer, 1] = span_map.values(layer, values)
+            for layers in span_map.groups(source):
+                span_map.apply(source, layers, out=target[layers])
         job.cache.token_ids = [_SPLICED] * job.request.spliced_tokens
         if self._model.device.type == "cuda":
             torch.cuda.synchronize(self._model.device)
@@ -199,7 +199,9 @@ class Batcher:
     def _finish(self, job: Job) -> None:
         if job.request.keep:
             computed = job.cache.tensor[:, :, :, : len(job.cache.token_ids)]
-            span = KeptSpan(torch.cat([computed[:, :, :, run.start : run.stop] for run in job.request.keep], dim=3))
+            runs = [computed[:, :, :, run.start : run.stop] for run in job.request.keep]
+            shape = self._model.kv_shape(sum(run.shape[3] for run in runs))
+            span = KeptSpan(torch.cat(runs, dim=3, out=buffers.empty(shape, computed.dtype, computed.device)))
             self._spans.add(span)
             job.result.handle = span
         self._retire([job])

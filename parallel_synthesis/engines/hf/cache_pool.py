@@ -7,6 +7,7 @@ from operator import ne
 
 import torch
 
+from parallel_synthesis.engines import buffers
 from parallel_synthesis.engines.model_files import ModelFiles
 
 # Ended conversations that stay for their prefixes: the system prompt, and a question's shared prompt.
@@ -62,7 +63,7 @@ class CachePool:
         if not self._make_room(session, capacity):
             return None
         model = self._model
-        tensor = torch.empty(model.kv_shape(capacity), dtype=model.dtype, device=model.device)
+        tensor = buffers.empty(model.kv_shape(capacity), model.dtype, model.device)
         if source:
             tensor[:, :, :, :reused] = source.tensor[:, :, :, :reused]
         self._open[session] = Cache(scope, tensor, list(token_ids[:reused]))

@@ -16,14 +16,14 @@ from parallel_synthesis.kv.rotation import cache_obstacle
 
 def load_model(model: ModelFiles, load_in_4bit: bool = False, *, trainable: bool = False) -> Any:
     _check_attention(model)
-    quantization = _four_bit(model) if load_in_4bit else None
-    network = AutoModelForCausalLM.from_pretrained(
-        model.fetch_weights(),
-        dtype=model.dtype,
-        device_map=model.device,
-        attn_implementation=attention.NAME,
-        **({"quantization_config": quantization} if quantization else {}),
-    )
+    options = {"dtype": model.dtype, "attn_implementation": attention.NAME}
+    if load_in_4bit:
+        options["quantization_config"] = _four_bit(model)
+    if model.random_weights:
+        with model.device:
+            network = AutoModelForCausalLM.from_config(model.config, **options)
+    else:
+        network = AutoModelForCausalLM.from_pretrained(model.fetch_weights(), device_map=model.device, **options)
     network.eval().requires_grad_(False)
     on_x86 = model.device.type == "cpu" and platform.machine() == "x86_64"
     if on_x86 and not trainable and model.dtype == torch.float32 and torch.backends.mkldnn.is_available():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from parallel_synthesis.engines import buffers
 from parallel_synthesis.engines.vllm.paged import PagedLayer, Reader
 from parallel_synthesis.kv.rotation import Rotary
 from parallel_synthesis.kv.splice import Move, SpanMap
@@ -35,7 +36,7 @@ class SpanStore:
         shape = torch.Size((len(self._layers), 2, num_tokens, cache.shape[1], self._rotary.head_dim))
         on_device = sum(span.nbytes for span in self._spans.values() if span.device == self._device)
         fits = on_device + shape.numel() * cache.dtype.itemsize <= self._device_budget
-        span = torch.empty(shape, dtype=cache.dtype, device=self._device if fits else "cpu")
+        span = buffers.empty(shape, cache.dtype, self._device if fits else torch.device("cpu"))
         if slots is not None:
             slots = slots.to(self._device)
             for index, layer in enumerate(self._layers):
@@ -47,9 +48,9 @@ class SpanStore:
         span_map = SpanMap(move, self._rotary, self._device)
         slots = slots.to(self._device)
         source = self._spans[span_id][:, :, -len(slots) :]
-        for index, layer in enumerate(self._layers):
-            keys, values = source[index].to(self._device)
-            layer.write(span_map.keys(index, keys), span_map.values(index, values), slots)
+        for layers in span_map.groups(source):
+            for layer, (keys, values) in zip(self._layers[layers], span_map.apply(source, layers), strict=True):
+                layer.write(keys, values, slots)
 
     def free(self, span_id: str) -> None:
         # The caller hears of a request's end one step before its span is copied, and may be quicker.

@@ -71,6 +71,7 @@ def start_vllm(model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora
     arguments = AsyncEngineArgs(
         model=str(model.fetch_weights()),
         dtype=str(model.dtype).removeprefix("torch."),
+        load_format="dummy" if model.random_weights else "auto",
         max_model_len=model.context_length,
         tensor_parallel_size=settings.tensor_parallel_size,
         gpu_memory_utilization=settings.gpu_memory_utilization,

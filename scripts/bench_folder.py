@@ -1,13 +1,11 @@
 """Time and peak memory of the report and of resuming, on made-up runs of GAIA's size and ten times that.
 
-usage: .venv/bin/python scripts/bench-folder.py
+usage: .venv/bin/python -m scripts.bench_folder
 """
 
 import json
-import os
 import random
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +14,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from parallel_synthesis.records import AgentRecord, Message, Row, ToolCallRecord
+from scripts.measuring import measure
 
 WORDS = [f"{random.Random(n).getrandbits(20):x}" for n in range(5000)]
 
@@ -27,13 +26,6 @@ def worker(number: int) -> AgentRecord:
         agent.messages += [Message(role="assistant", content="call"), Message(role="user", content=page)]
         agent.tool_calls.append(ToolCallRecord(name="visit", arguments={}, result=page, ok=True, turn=turn))
     return agent
-
-
-def measure(*command: str | Path) -> str:
-    began = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0
-    return f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss >> 10} MB"
 
 
 def seconds_to_open(page_file: Path) -> float:

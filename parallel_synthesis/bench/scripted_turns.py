@@ -1,0 +1,65 @@
+"""Wrappers that fix what a real model's turns amount to, so that every way of running them does the same work."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any
+
+from parallel_synthesis.engines.backend import Backend, TokenRequest, TokenResult, Usage
+from parallel_synthesis.engines.local import LocalConversation, LocalEngine
+from parallel_synthesis.engines.protocol import Reply, Sampling
+from parallel_synthesis.records import Message
+
+_CALL = '<tool_call>{"name": "search", "arguments": {"query": "tides"}}</tool_call>'
+_ANSWER = "<answer>7</answer>"
+
+
+class _ScriptedConversation(LocalConversation):
+    calls_left = 0
+
+    async def reply(self, sampling: Sampling) -> Reply:
+        reply = await super().reply(replace(sampling, ignore_eos=True))
+        self.calls_left -= 1
+        return replace(reply, text=_CALL if self.calls_left >= 0 else _ANSWER, finish="stop")
+
+
+class ScriptedEngine(LocalEngine):
+    """Every reply is generated to its full length. The loop then reads a call in it, or at last an answer."""
+
+    def __init__(self, engine: LocalEngine, backend: Backend, turns: int) -> None:
+        super().__init__(engine.model, backend, engine.span_budget_tokens)
+        self._turns = turns
+
+    def start(self, messages: Sequence[Message], **options: Any) -> LocalConversation:
+        real = super().start(messages, **options)
+        scripted = _ScriptedConversation(
+            self, real.messages, real.token_ids, real.capture, real.memory, real.lora, real.urgent
+        )
+        scripted.calls_left = 0 if real.memory else self._turns - 1
+        return scripted
+
+
+@dataclass
+class OneAtATime:
+    """The baseline: one request at a time, and each prefills its whole history."""
+
+    backend: Backend
+    vocabulary_size: int
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _serial = count(100)
+
+    async def generate(self, request: TokenRequest) -> TokenResult:
+        # No prefix cache matches a prompt with another first token, and it costs the same to compute.
+        token_ids = [next(self._serial) % self.vocabulary_size, *request.token_ids[1:]]
+        async with self.lock:
+            return await self.backend.generate(replace(request, token_ids=token_ids))
+
+    def end_session(self, session: str) -> None:
+        self.backend.end_session(session)
+
+    async def usage(self) -> Usage:
+        return await self.backend.usage()
+
+    async def close(self) -> None:
+        """The backend is the caller's."""

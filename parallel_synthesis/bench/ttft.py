@@ -1,0 +1,167 @@
+"""The time from the last worker's end to the synthesizer's first token: text, caches, and the floor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from parallel_synthesis.bench.random_model import plan_for
+from parallel_synthesis.bench.spread import Spread
+from parallel_synthesis.bench.ttft_trials import Timing, Trials
+from parallel_synthesis.bench.workload import bench_toolbox
+from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.synthesis.recipe import Recipe
+from parallel_synthesis.synthesis.settings import MAX_WORKERS
+from parallel_synthesis.terminal import counting, say
+
+
+@dataclass(frozen=True)
+class TtftOptions:
+    """What is timed. Several values give a curve."""
+
+    workers: tuple[int, ...] = (3,)
+    """Workers on the question."""
+    worker_tokens: tuple[int, ...] = (1000,)
+    """The length of each worker's output."""
+    kv_layout: tuple[Layout, ...] = ("anchored",)
+    """Both layouts can be timed against the same text."""
+    parallel_kv_load_dir: str | None = None
+    """A checkpoint, whose mapper and LoRA are then part of the time."""
+    rounds: int = 3
+    """Timed rounds, after a warm-up."""
+    random_weights: bool = False
+    """Download nothing: --model_name is a config.json, or Qwen/Qwen3-14B, whose shape is shipped."""
+    plot: Path | None = None
+    """Draw the curve into this PNG file."""
+    json: bool = False
+    """Also print one JSON object, as the last line."""
+
+    def __post_init__(self) -> None:
+        if not (self.workers and self.worker_tokens and self.kv_layout):
+            raise UserError("--workers, --worker_tokens and --kv_layout each need a value.")
+        if min(*self.workers, *self.worker_tokens, self.rounds) < 1 or max(self.workers) > MAX_WORKERS:
+            raise UserError(f"--workers (at most {MAX_WORKERS}), --worker_tokens and --rounds must be at least 1.")
+        if self.plot and not self.plot.parent.is_dir():
+            raise UserError(f"--plot: there is no folder {self.plot.parent}.")
+
+
+@dataclass(frozen=True)
+class TtftSettings:
+    """Time the synthesizer's first token: from text, from caches, and over a cache that is already in place."""
+
+    options: TtftOptions = field(default_factory=TtftOptions)
+    engine: EngineSettings = field(default_factory=EngineSettings)
+
+
+class Arm(BaseModel):
+    seconds: Spread
+    prefilled_tokens: int
+
+    @classmethod
+    def of(cls, timings: Sequence[Timing]) -> "Arm":
+        return cls(seconds=Spread.of(t.seconds for t in timings), prefilled_tokens=timings[-1].prefilled_tokens)
+
+
+class Point(BaseModel):
+    workers: int
+    worker_tokens: int
+    kv_layout: Layout
+    speedup: Spread
+    over_floor: Spread
+    text_mas: Arm
+    parallel_kv: Arm
+    floor: Arm
+    cache_prepare_sec: Spread
+
+
+class Ttft(BaseModel):
+    model_name: str
+    engine: str
+    device: str
+    speedup: float
+    over_floor: float
+    """Both are the first point's medians."""
+    points: list[Point]
+
+
+async def measure_ttft(settings: TtftSettings) -> Ttft:
+    options = settings.options
+    with (
+        plan_for(settings.engine, random_weights=options.random_weights) as plan,
+        bench_toolbox().for_task() as tools,
+    ):
+        recipe = Recipe("parallel_kv")
+        if name := options.parallel_kv_load_dir:
+            checkpoint = plan.load_checkpoint(name)
+            recipe = replace(recipe, mapper=checkpoint.mapper, lora=checkpoint.lora)
+        sizes = _that_fit(options, plan, Trials.room(plan.model, tools))
+        engine = await plan.open_local(recipe.loras)
+        try:
+            trials = Trials(engine, recipe, tools)
+            points: list[Point] = []
+            with counting("size", len(sizes)) as advance:
+                for worker_tokens, workers in sizes:
+                    await trials.run_workers(workers, worker_tokens)
+                    points += await _measure(trials, options, workers, worker_tokens, is_first=not points)
+                    advance("")
+        finally:
+            await engine.close()
+    return Ttft(
+        model_name=plan.model.name,
+        engine=plan.name,
+        device=str(plan.model.device),
+        speedup=points[0].speedup.median,
+        over_floor=points[0].over_floor.median,
+        points=points,
+    )
+
+
+def _that_fit(options: TtftOptions, plan: EnginePlan, room: int) -> list[tuple[int, int]]:
+    """The product would cut longer outputs, and the figure would then be of another size than it says."""
+    sizes = list(product(options.worker_tokens, sorted(options.workers)))
+    too_long = [(tokens, workers) for tokens, workers in sizes if workers * (tokens + Trials.LABEL_TOKENS) > room]
+    listed = ", ".join(f"{workers} x {tokens}" for tokens, workers in too_long)
+    complaint = f"The context of {plan.model.name} has room for {max(room, 0)} tokens from workers, not for {listed}."
+    if too_long == sizes:
+        raise UserError(complaint)
+    if too_long:
+        say(complaint, "yellow")
+    return [size for size in sizes if size not in too_long]
+
+
+async def _measure(trials: Trials, options: TtftOptions, workers: int, tokens: int, *, is_first: bool) -> list[Point]:
+    text: list[Timing] = []
+    cached: dict[Layout, list[Timing]] = {layout: [] for layout in options.kv_layout}
+    floor: dict[Layout, list[Timing]] = {layout: [] for layout in options.kv_layout}
+    if is_first:
+        await trials.text()
+    for layout in cached:
+        await trials.caches(layout)
+    for _ in range(options.rounds):
+        text.append(await trials.text())
+        for layout in cached:
+            cached[layout].append(await trials.caches(layout))
+            floor[layout].append(await trials.floor(cached[layout][-1]))
+
+    def ratio(above: Sequence[Timing], below: Sequence[Timing]) -> Spread:
+        return Spread.of_ratios((timing.seconds for timing in above), (timing.seconds for timing in below))
+
+    return [
+        Point(
+            workers=workers,
+            worker_tokens=tokens,
+            kv_layout=layout,
+            speedup=ratio(text, timings),
+            over_floor=ratio(timings, floor[layout]),
+            text_mas=Arm.of(text),
+            parallel_kv=Arm.of(timings),
+            floor=Arm.of(floor[layout]),
+            cache_prepare_sec=Spread.of(timing.prepare_sec for timing in timings),
+        )
+        for layout, timings in cached.items()
+    ]

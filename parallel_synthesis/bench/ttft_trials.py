@@ -1,0 +1,123 @@
+"""One timing of each way to a synthesizer's first token."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from parallel_synthesis.agent.loop import AgentSettings, reply_reserve
+from parallel_synthesis.agent.prompts import Prompts, Report
+from parallel_synthesis.bench.filler import filler
+from parallel_synthesis.engines.protocol import Sampling, Span
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.layout import Layout, SpanShape
+from parallel_synthesis.synthesis.briefing import Branch
+from parallel_synthesis.synthesis.recipe import Recipe
+from parallel_synthesis.synthesis.solver import Question, Solver
+from parallel_synthesis.tools.toolbox import TaskTools
+
+if TYPE_CHECKING:
+    from parallel_synthesis.engines.backend import TokenResult
+    from parallel_synthesis.engines.local import LocalEngine
+    from parallel_synthesis.engines.model_files import ModelFiles
+
+_QUESTION = "Which of the three lighthouses on the northern coast was built first, and in which year was it lit?"
+_ONE_TOKEN = AgentSettings(max_new_tokens=1, temperature=0)
+_BLOCK_TOKENS = 32  # vLLM caches whole blocks only, of this size or half of it
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    prefilled_tokens: int
+    memory_tokens: int = 0
+    prepare_sec: float = 0.0
+
+
+class Trials:
+    LABEL_TOKENS = 12
+    """What text_mas puts around a worker's output, at most."""
+
+    def __init__(self, engine: LocalEngine, recipe: Recipe, tools: TaskTools) -> None:
+        self._engine = engine
+        self._solver = Solver(engine, recipe, Prompts(), _ONE_TOKEN)
+        self._question = Question("bench", _QUESTION, [], tools)
+        self._opening = self._solver.opening(self._question)
+        self._prompt_ids = engine.chat.first_prompt(self._opening)
+        self._serial = count(1)
+        self._worker_tokens = 0
+        self._branches: list[Branch] = []
+        self._text_ids: list[int] = []
+
+    @staticmethod
+    def room(model: ModelFiles, tools: TaskTools) -> int:
+        """Tokens of workers' output that the synthesizer is given uncut."""
+        prompts = Prompts()
+        prompt = model.chat.first_prompt(prompts.opening(tools.schemas, _QUESTION, []))
+        instruction = model.chat.next_turn(prompts.synthesizer(None, [Report(1)]))
+        reserve = 2 * reply_reserve(_ONE_TOKEN, model.context_length)
+        return model.context_length - len(prompt) - len(instruction) - reserve
+
+    async def run_workers(self, workers: int, worker_tokens: int) -> None:
+        """Their outputs are prefilled, not decoded. That is outside the timing, and leaves the same caches."""
+        self._branches = self._branches[:workers] if worker_tokens == self._worker_tokens else []
+        self._worker_tokens = worker_tokens
+        while len(self._branches) < workers:
+            self._branches.append(await self._finish_worker(len(self._branches)))
+
+    async def text(self) -> Timing:
+        """The prompt that the workers shared is cached. Their text cannot be, since it is new."""
+        chat = self._engine.chat
+        branches = [Branch(filler(chat, self._worker_tokens, next(self._serial)), None) for _ in self._branches]
+        with closing(self._engine.start(self._opening)) as worker:
+            await worker.reply(Sampling(0))
+        timing, self._text_ids = await self._synthesize(replace(self._solver, recipe=Recipe("text_mas")), branches)
+        return timing
+
+    async def caches(self, layout: Layout) -> Timing:
+        solver = replace(self._solver, recipe=replace(self._solver.recipe, layout=layout))
+        anchor = await solver.anchor(self._prompt_ids)
+        # The last worker ends anew each time, since vLLM copies its span only in the synthesizer's first step.
+        self._branches[-1] = await self._finish_worker(len(self._branches) - 1)
+        return (await self._synthesize(solver, self._branches, anchor))[0]
+
+    async def floor(self, like: Timing) -> Timing:
+        """As many new tokens as `like` had, over as many cached ones, with nothing to copy and no template."""
+        cached = self._text_ids[: like.memory_tokens // _BLOCK_TOKENS * _BLOCK_TOKENS]
+        lora = self._solver.recipe.lora
+        # Long enough that the engine's buffer need not grow in the timed request.
+        await self._request("floor", cached + self._unseen(like.prefilled_tokens), lora=lora)
+        token_ids = cached + self._unseen(like.prefilled_tokens)
+        began = time.perf_counter()
+        result = await self._request("floor", token_ids, lora=lora)
+        return Timing(result.first_token_at - began, result.prefilled_tokens)
+
+    async def _synthesize(
+        self, solver: Solver, branches: Sequence[Branch], anchor: Span | None = None
+    ) -> tuple[Timing, list[int]]:
+        solution = await solver.synthesize(self._question, self._opening, branches, anchor)
+        (record,) = solution.agents
+        if solution.ttft_sec is None:
+            raise UserError(f"The synthesizer failed: {record.error}")
+        prefilled, prepare_sec = record.turns[0].prefilled_tokens or 0, solution.cache_prepare_sec or 0.0
+        return Timing(solution.ttft_sec, prefilled, record.memory_tokens, prepare_sec), record.token_ids
+
+    async def _finish_worker(self, number: int) -> Branch:
+        text = filler(self._engine.chat, self._worker_tokens, ("worker", number))
+        token_ids = self._prompt_ids + self._engine.chat.encode(text)
+        shape = SpanShape.between(len(self._prompt_ids), len(token_ids))
+        result = await self._request(f"worker-{number}", token_ids, keep=shape.runs)
+        return Branch(text, None, Span(result.handle, shape))
+
+    async def _request(self, session: str, token_ids: list[int], **options: Any) -> TokenResult:
+        """The session stays open, so that its cache stays in place."""
+        from parallel_synthesis.engines.backend import TokenRequest
+
+        return await self._engine.backend.generate(TokenRequest(session, token_ids, Sampling(0), **options))
+
+    def _unseen(self, num_tokens: int) -> list[int]:
+        return [next(self._serial) % self._engine.model.config.vocab_size] * num_tokens
