@@ -6,7 +6,7 @@ from pathlib import Path
 from parallel_synthesis.errors import UserError, describe
 
 
-def fetch_folder(name: str, patterns: Sequence[str], what: str) -> Path:
+def fetch_folder(name: str, patterns: Sequence[str], what: str, repo_type: str | None = None) -> Path:
     """`name` itself if it is a folder, else the cached files of that Hub repository."""
     from huggingface_hub import errors, snapshot_download
 
@@ -16,10 +16,11 @@ def fetch_folder(name: str, patterns: Sequence[str], what: str) -> Path:
     if name.startswith(("/", ".", "~")) or name.count("/") > 1 or local.exists():
         raise UserError(f"The {what} {name} is not a folder.")
     try:
-        return Path(snapshot_download(name, allow_patterns=list(patterns)))
+        return Path(snapshot_download(name, repo_type=repo_type, allow_patterns=list(patterns)))
     except errors.GatedRepoError as error:
+        page = f"{repo_type}s/{name}" if repo_type else name
         raise UserError(
-            f"The {what} {name} is gated: accept its terms at https://huggingface.co/{name}, "
+            f"The {what} {name} is gated: accept its terms at https://huggingface.co/{page}, "
             "then run `hf auth login` or set HF_TOKEN."
         ) from error
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:

@@ -1,18 +1,20 @@
-"""Users' files as text, and as JSON records."""
+"""Users' files as text, and as records."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from charset_normalizer import from_bytes
 
-from parallel_synthesis.errors import UserError
+from parallel_synthesis.errors import UserError, describe
 
 # What editors and spreadsheets save. Among all encodings, a short Western file is often taken for Baltic.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+_MOST_BAD_LINES = 1000
+_REMARKS = ("#", "//", "```")  # between rows, and no rows themselves
 _NEXT_VALUE = re.compile(r"[^\s,\[\]\ufeff]")
 
 
@@ -41,17 +43,48 @@ def read_text(path: Path) -> str:
 
 def json_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """The objects of a JSON Lines file or a JSON array, each with its place. Decimals stay as written."""
+    for place, entry in json_entries(path, parse_float=Decimal):
+        if isinstance(entry, str):
+            raise UserError(f"{path}, {place}: {entry}.")
+        yield place, entry
+
+
+def json_entries(path: Path, parse_float: Callable[[str], Any] = float) -> Iterator[tuple[str, dict[str, Any] | str]]:
+    """Like `json_records`, but a bad entry comes as what is wrong with it, and reading goes on at the next line."""
     text = read_text(path)
-    decoder = json.JSONDecoder(parse_float=Decimal, parse_constant=lambda _: None, strict=False)
-    position, line = 0, 1
+    decoder = json.JSONDecoder(parse_float=parse_float, parse_constant=lambda _: None, strict=False)
+    position, line, faults = 0, 1, 0
     while start := _NEXT_VALUE.search(text, position):
         line += text.count("\n", position, start.start())
+        if text.startswith(_REMARKS, start.start()):
+            position = _end_of_line(text, start.start())
+            continue
         try:
             value, position = decoder.raw_decode(text, start.start())
+            entry = value if isinstance(value, dict) else "expected a JSON object"
         except (ValueError, RecursionError) as error:
             fault = f"{error.msg}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else "too large"
-            raise UserError(f"{path}, line {line}: not valid JSON ({fault}).") from error
-        if not isinstance(value, dict):
-            raise UserError(f"{path}, line {line}: expected a JSON object.")
-        yield f"line {line}", value
+            entry = f"not valid JSON ({fault})"
+        if isinstance(entry, str):
+            position, faults = _end_of_line(text, start.start()), faults + 1
+        if faults > _MOST_BAD_LINES:
+            raise UserError(f"{path} is not JSON Lines: more than {_MOST_BAD_LINES} of its lines are no JSON object.")
+        yield f"line {line}", entry
         line += text.count("\n", start.start(), position)
+
+
+def _end_of_line(text: str, position: int) -> int:
+    found = text.find("\n", position)
+    return len(text) if found < 0 else found
+
+
+def parquet_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        with path.open("rb") as file:
+            rows = parquet.ParquetFile(file).read(use_threads=False).to_pylist()
+    except (OSError, pyarrow.ArrowException) as error:
+        raise UserError(f"{path} is not a readable parquet file: {describe(error)}") from error
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))

@@ -16,6 +16,11 @@ COMMANDS = {
     "bench ttft": ("bench.ttft", "Time the synthesizer's first token, from text and from caches"),
     "bench run": ("bench.run", "Time a whole run against one agent at a time"),
     "bench quality": ("bench.quality", "Measure how well a synthesizer reads its workers"),
+    "canary generate": ("canary.generate", "Log a model's tool calls in scripted conversations"),
+    "canary score": ("canary.score", "Compare two such logs"),
+    "hermes calls": ("hermes.calls", "Score function calls on a Hermes dataset"),
+    "hermes json": ("hermes.json", "Score JSON mode on a Hermes dataset"),
+    "match": ("match.main", "Score replies by exact tool match"),
 }
 
 
@@ -34,5 +39,5 @@ def main() -> None:
         if not listed:
             raise UserError(f"There is no command '{' '.join(words[:2])}'. The commands are: {', '.join(COMMANDS)}.")
         print(f"usage: {PROGRAM} COMMAND [--help]\n")
-        print("\n".join(f"  {name:<16}{COMMANDS[name][1]}" for name in listed))
+        print("\n".join(f"  {name:<18}{COMMANDS[name][1]}" for name in listed))
         print(f"\nRuns are made by {PROGRAM}-gaia, and replayed by {PROGRAM}-gaia-sanity.")

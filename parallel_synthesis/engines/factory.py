@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 class EnginePlan:
     """An engine that is checked but not loaded, so that mistakes show before the weights are read."""
 
-    def __init__(self, settings: EngineSettings, *, with_spans: bool) -> None:
+    def __init__(self, settings: EngineSettings, *, with_spans: bool, fallback_template: str | None = None) -> None:
+        self._fallback_template = fallback_template
         self.settings = settings
         self.with_spans = with_spans
         self.name = _choose(settings)
@@ -48,7 +49,7 @@ class EnginePlan:
         from parallel_synthesis.engines.model_files import ModelFiles
 
         logging.set_verbosity_error()
-        model = ModelFiles.read(self.settings)
+        model = ModelFiles.read(self.settings, self._fallback_template)
         if self.with_spans:
             _ = model.rotary  # refuses a model whose cache cannot be moved
         return model

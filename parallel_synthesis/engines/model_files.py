@@ -34,13 +34,16 @@ class ModelFiles:
     """For timing a shape, with no weights to read."""
 
     @classmethod
-    def read(cls, settings: EngineSettings) -> "ModelFiles":
+    def read(cls, settings: EngineSettings, fallback_template: str | None = None) -> "ModelFiles":
+        """`fallback_template` is the chat template for a tokenizer that has none."""
         device = _pick_device(settings.device)
         name = settings.model_name
         folder = fetch_folder(name, _SMALL_FILES, "model")
         try:
             config = AutoConfig.from_pretrained(folder).get_text_config()
-            chat = ChatFormat(AutoTokenizer.from_pretrained(folder), thinking=not settings.disable_thinking)
+            tokenizer = AutoTokenizer.from_pretrained(folder)
+            tokenizer.chat_template = tokenizer.chat_template or fallback_template
+            chat = ChatFormat(tokenizer, thinking=not settings.disable_thinking)
         except (OSError, ValueError) as error:
             raise UserError(f"{name} is not a model that transformers reads: {describe(error)[:200]}") from error
         has_defaults = (folder / "generation_config.json").exists()

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _DEFAULT_CONTEXT = 32768
 _BYTES_A_TOKEN = 3  # on the safe side for prose; the server's own count corrects it after each reply
 _RETRIES = 4
+_SHORTEST_KEY = 7  # anything shorter is a placeholder, such as EMPTY, and would match ordinary words
 _TIMEOUT_SEC = 1800
 _TOO_LONG = re.compile(r"context.(length|size|window)|maximum.{0,20}length|too (long|many tokens)", re.IGNORECASE)
 
@@ -32,7 +33,7 @@ class ServerEngine:
     def __init__(self, settings: EngineSettings) -> None:
         base_url = settings.base_url or ""
         if urlsplit(base_url).scheme not in ("http", "https"):
-            raise UserError("--engine openai needs --base_url, such as http://localhost:8000/v1.")
+            raise UserError("--base_url must start with http:// or https://, as in http://localhost:8000/v1.")
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
         self._client = openai.AsyncOpenAI(
             base_url=base_url, api_key=self._key or "none", max_retries=_RETRIES, timeout=_TIMEOUT_SEC
@@ -61,19 +62,27 @@ class ServerEngine:
     async def close(self) -> None:
         await self._client.close()
 
-    async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Reply:
+    def chat_body(
+        self, messages: Sequence[dict[str, Any]], sampling: Sampling, tools: Sequence[dict[str, Any]] = ()
+    ) -> dict[str, Any]:
         body: dict[str, Any] = {
             "model": self._settings.model_name,
-            "messages": [message.model_dump() for message in messages],
+            "messages": messages,
             "max_tokens": sampling.max_new_tokens,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "seed": sampling.seed,
         }
+        if tools:
+            body["tools"] = tools
         if self._settings.disable_thinking:
             body["chat_template_kwargs"] = {"enable_thinking": False}
         if sampling.ignore_eos:
             body["ignore_eos"] = True
+        return body
+
+    async def complete(self, messages: Sequence[Message], sampling: Sampling) -> Reply:
+        body = self.chat_body([message.model_dump() for message in messages], sampling)
         completion = await self.post("/chat/completions", body)
         try:
             choice, usage = completion["choices"][0], completion.get("usage") or {}
@@ -106,8 +115,11 @@ class ServerEngine:
             raise GenerationError(f"The server's reply is not JSON: {describe(error)}") from None
 
     def hide_key(self, said: object) -> str:
-        text = " ".join(str(said).split())
-        return (text.replace(self._key, "[key]") if self._key else text)[:300]
+        """As one short line."""
+        return self.without_key(" ".join(str(said).split()))[:300]
+
+    def without_key(self, text: str) -> str:
+        return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_KEY else text
 
     @property
     def _host(self) -> str:
@@ -118,7 +130,7 @@ class ServerEngine:
         if error.status_code in (401, 403):
             return EngineDead(f"The server at {self._host} refused the key in OPENAI_API_KEY ({said}).")
         if error.status_code == 404:
-            return EngineDead(f"Check --base_url and --model_name: the server at {self._host} says {said}")
+            return EngineDead(f"Check --base_url and the model's name: the server at {self._host} says {said}")
         if error.status_code == 413 or (error.status_code == 400 and _TOO_LONG.search(said)):
             return ContextOverflow(f"The prompt is too long for the server ({said}). Set --max_model_len.")
         return GenerationError(f"The server failed a request ({said}).")

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from parallel_synthesis.errors import UserError, describe
-from parallel_synthesis.text_files import json_records, read_text
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.text_files import json_records, parquet_records, read_text
 
 _GREETING_ID = "0-0-0-0-0"  # a row of the old test split that is no task
 _WITHHELD = "?"
@@ -38,7 +38,7 @@ class TaskRow:
 
 
 def read_task_table(path: Path) -> list[TaskRow]:
-    readers = {".parquet": _parquet, ".csv": _csv, ".tsv": _csv, ".txt": _csv}
+    readers = {".parquet": parquet_records, ".csv": _csv, ".tsv": _csv, ".txt": _csv}
     readers |= dict.fromkeys((".jsonl", ".ndjson", ".json"), json_records)
     if path.suffix.lower() not in readers:
         raise UserError(f"{path} is not a JSONL, CSV or parquet file. Save a spreadsheet as CSV.")
@@ -82,18 +82,6 @@ def _to_row(cells: Mapping[str, Any], place: str) -> TaskRow | None:
         gold=None if values.get("gold") == _WITHHELD else values.get("gold"),
         file_name=values.get("file_name") or values.get("file_path"),
     )
-
-
-def _parquet(path: Path) -> Iterator[Record]:
-    import pyarrow
-    from pyarrow import parquet
-
-    try:
-        with path.open("rb") as file:
-            rows = parquet.ParquetFile(file).read(use_threads=False).to_pylist()
-    except (OSError, pyarrow.ArrowException) as error:
-        raise UserError(f"{path} is not a readable parquet file: {describe(error)}") from error
-    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 
 def _csv(path: Path) -> Iterator[Record]:

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
 
 def argv(program, *args):
     return [str(Path(sys.executable).with_name(program)), *map(str, args)]

@@ -1,0 +1,1 @@
+"""Canary conversations: log what a model calls, and compare two logs."""

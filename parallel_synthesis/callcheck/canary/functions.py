@@ -1,0 +1,89 @@
+"""The typed functions of a user's Python file, as tools."""
+
+import asyncio
+import importlib.util
+import inspect
+import json
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+
+import docstring_parser
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+
+from parallel_synthesis.callcheck.calls import Call, as_json
+from parallel_synthesis.errors import UserError, describe
+
+DEFAULT_FILE = "sample_tools.py"
+
+
+class Function:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._function = function
+        hints, docstring = get_type_hints(function, include_extras=True), docstring_parser.parse(function.__doc__ or "")
+        described = {parameter.arg_name: parameter.description for parameter in docstring.params}
+        fields: dict[str, Any] = {}
+        self.hints: dict[str, Any] = {}
+        for number, (key, parameter) in enumerate(inspect.signature(function).parameters.items()):
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                self.hints[key] = hints.get(key, Any)
+                # By alias, since a parameter may be called `schema` or `json`, which a model's field may not.
+                about = Field(alias=key, description=described.get(key))
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[f"field_{number}"] = Annotated[self.hints[key], about], default
+        parameters = create_model(name, **fields).model_json_schema()
+        for part in (parameters, *parameters["properties"].values()):
+            part.pop("title", None)
+            if part.get("default", ...) is None:
+                del part["default"]
+        self.schema = {"name": name, "description": docstring.short_description or "", "parameters": parameters}
+
+    async def run(self, call: Call) -> str:
+        """The result as JSON text. A failure is a result too, for the model to read."""
+        try:
+            if not isinstance(call.arguments, dict):
+                raise ValueError("the arguments are not a JSON object")
+            arguments = {name: coerce(value, self.hints.get(name, Any)) for name, value in call.arguments.items()}
+            result = await asyncio.to_thread(self._function, **arguments)
+            return as_json(await result if inspect.isawaitable(result) else result)
+        except Exception as error:
+            return as_json(f"Error executing {call.name}: {describe(error)}")
+
+
+def coerce(value: Any, hint: Any) -> Any:
+    """The value as the hinted type, where nothing is lost: "4" is an int, and 2.9 and "6cm" stay as they are."""
+    readings = [value]
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            readings.append(json.loads(value))
+        readings.append([item.strip() for item in value.split(",")])
+    adapter: TypeAdapter[Any] = TypeAdapter(list[hint], config=ConfigDict(coerce_numbers_to_str=True))
+    for reading in readings:
+        with suppress(ValueError):
+            return adapter.validate_python([reading])[0]
+    return value
+
+
+def load_functions(path: Path) -> dict[str, Function]:
+    """Runs the file. Functions that it imports, and those that start with an underscore, are no tools."""
+    spec = importlib.util.spec_from_file_location(f"canary_tools_{path.stem}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise UserError(f"There is no Python file {path}. Name the file of tools with --tools.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent.resolve()))
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise UserError(f"{path} failed to load: {describe(error)}") from error
+    functions = {}
+    for name, value in vars(module).items():
+        if inspect.isfunction(inspect.unwrap(value)) and value.__module__ == spec.name and not name.startswith("_"):
+            try:
+                functions[name] = Function(name, value)
+            except (PydanticUserError, NameError) as error:
+                raise UserError(f"{path}: the type hints of {name} give no schema: {describe(error)[:150]}") from error
+    if not functions:
+        raise UserError(f"{path} defines no functions.")
+    return functions

@@ -1,0 +1,1 @@
+"""The Hermes evaluations: function calls, and JSON mode."""

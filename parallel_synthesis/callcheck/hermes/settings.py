@@ -1,0 +1,69 @@
+"""Settings of the two Hermes commands."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+from tyro.conf import arg
+
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.gaia.dataset import check_max_samples
+
+SWITCHES = ("--load_in_4bit", "--dpo", "--flash_attn", "--scratch_pad")
+"""The original takes a value after each."""
+
+
+@dataclass(frozen=True)
+class ModelSettings(EngineSettings):
+    """The model, and what runs it."""
+
+    model_name: Annotated[str, arg(aliases=["--model_path"])] = EngineSettings.model_name
+    """A Hub id, a folder, or the name that the server knows."""
+
+
+@dataclass(frozen=True)
+class HermesOptions:
+    """What is asked. Switches may be followed by True or False."""
+
+    dataset_path: str | None = None
+    """A Hub id, or a JSONL, JSON or parquet file; by default NousResearch's set for this task."""
+    chat_template: Literal["chatml", "zephyr", "vicuna"] = "chatml"
+    """Used only if the tokenizer has none."""
+    num_fewshot: int | None = None
+    """Worked examples in the system message, up to 2 (calls only)."""
+    scratch_pad: bool = False
+    """Ask for a plan before the calls (calls only)."""
+    dpo: bool = False
+    """Also write a preference pair for each failed row."""
+    flash_attn: bool = False
+    """Accepted for older scripts; each engine chooses its own kernels."""
+    max_samples: int = -1
+    """Only the first N rows; -1 is all."""
+    max_new_tokens: int | None = None
+    """By default 2048 for calls and 512 for JSON."""
+    temperature: float = 0.1
+    """0 is greedy."""
+    seed: int = 42
+    """Each row's seed derives from this."""
+    concurrency: int = 16
+    """Rows at once."""
+    output_dir: Path = Path()
+    """Where the result files go."""
+
+    def __post_init__(self) -> None:
+        check_max_samples(self.max_samples)
+        if not 0 <= (self.num_fewshot or 0) <= 2:
+            raise UserError("--num_fewshot takes 0 to 2 worked examples. For fewer rows, use --max_samples.")
+        if self.concurrency < 1 or (self.max_new_tokens is not None and self.max_new_tokens < 1):
+            raise UserError("--concurrency and --max_new_tokens must be at least 1.")
+        if not self.temperature >= 0:
+            raise UserError("--temperature cannot be negative.")
+
+
+@dataclass(frozen=True)
+class HermesSettings:
+    """Score a model on a Hermes dataset: its function calls, or its replies in JSON mode."""
+
+    options: HermesOptions = field(default_factory=HermesOptions)
+    engine: ModelSettings = field(default_factory=ModelSettings)

@@ -1,0 +1,1 @@
+"""Exact tool match, as in the eval-protocol example."""

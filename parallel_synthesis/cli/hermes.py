@@ -1,0 +1,30 @@
+"""parallel-synthesis hermes"""
+
+import asyncio
+from collections.abc import Sequence
+
+from parallel_synthesis.callcheck.hermes.cases import CallsCase, JsonCase
+from parallel_synthesis.callcheck.hermes.evaluate import evaluate
+from parallel_synthesis.callcheck.hermes.settings import SWITCHES, HermesSettings
+from parallel_synthesis.cli.common import parse
+
+_VALUES = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(("false", "0", "no", "off", "none"), False)
+
+
+def calls(prog: str, args: Sequence[str]) -> None:
+    asyncio.run(evaluate(CallsCase, parse(HermesSettings, prog, _as_plain_switches(args))))
+
+
+def json(prog: str, args: Sequence[str]) -> None:
+    asyncio.run(evaluate(JsonCase, parse(HermesSettings, prog, _as_plain_switches(args))))
+
+
+def _as_plain_switches(args: Sequence[str]) -> list[str]:
+    """`--dpo True` becomes `--dpo`, and `--dpo False` nothing."""
+    words: list[str] = []
+    for word in (part for arg in args for part in (arg.split("=", 1) if arg.startswith(SWITCHES) else [arg])):
+        if not words or words[-1] not in SWITCHES or word.lower() not in _VALUES:
+            words.append(word)
+        elif not _VALUES[word.lower()]:
+            words.pop()
+    return words

@@ -1,0 +1,46 @@
+"""parallel-synthesis match"""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from parallel_synthesis.callcheck.match.evaluate import Scored, evaluate
+from parallel_synthesis.callcheck.match.settings import MatchSettings
+from parallel_synthesis.cli.common import parse
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.runs.summary import Score
+from parallel_synthesis.terminal import say
+
+log = logging.getLogger(__name__)
+_BINS, _BAR_CHARS, _ROWS_NAMED = 5, 30, 5
+
+
+def main(prog: str, args: Sequence[str]) -> None:
+    rows, results = asyncio.run(evaluate(parse(MatchSettings, prog, args)))
+    _warn(rows)
+    scores = [row.result.score if row.result else 0.0 for row in rows]
+    errors = sum(row.result is None for row in rows)
+    say(f"{len(rows)} rows: {len(rows) - errors} scored, {errors} errors, which count as 0.")
+    say(f"Mean {fmean(scores):.3f}, minimum {min(scores):g}, maximum {max(scores):g}.")
+    say(f"Full score: {Score.of(score >= 1 for score in scores).describe()}")
+    bins = Counter(sum(score >= edge / _BINS for edge in range(1, _BINS)) for score in scores)
+    for number in range(_BINS):
+        bar = "#" * round(_BAR_CHARS * bins[number] / len(rows))
+        say(f"  {number / _BINS:.1f} to {(number + 1) / _BINS:.1f} {bins[number]:>6} {bar}".rstrip())
+    say(f"Results: {results}")
+    if errors == len(rows):
+        raise UserError("No row could be scored.")
+
+
+def _warn(rows: Sequence[Scored]) -> None:
+    places: dict[str, list[str]] = {}
+    for row in rows:
+        if row.error:
+            log.warning("%s: %s", row.place, row.error)
+        for caveat in dict.fromkeys(row.caveats):
+            places.setdefault(caveat, []).append(row.place.rpartition(", ")[2])
+    for caveat, found in places.items():
+        more = f" and {len(found) - _ROWS_NAMED} more" if len(found) > _ROWS_NAMED else ""
+        log.warning("The exact score may mislead at %s%s: %s.", ", ".join(found[:_ROWS_NAMED]), more, caveat)
