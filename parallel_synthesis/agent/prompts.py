@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -35,10 +36,18 @@ class Prompts:
         if folder is not None:
             sources |= _own_templates(folder, sorted(sources))
         self.digest = hashlib.sha256(json.dumps(sources, sort_keys=True).encode()).hexdigest()[:16]
-        self._templates = SandboxedEnvironment(
-            loader=DictLoader(sources), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-        )
+        self._sources = sources
         self._try_all()
+
+    def __getstate__(self) -> dict[str, object]:
+        """Compiled templates cannot travel to a replica."""
+        return {"digest": self.digest, "_sources": self._sources}
+
+    @cached_property
+    def _templates(self) -> SandboxedEnvironment:
+        return SandboxedEnvironment(
+            loader=DictLoader(self._sources), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        )
 
     def opening(self, schemas: Sequence[dict[str, Any]], question: str, files: Sequence[str]) -> list[Message]:
         """The prompt that all workers share."""

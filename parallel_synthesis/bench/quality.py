@@ -60,7 +60,7 @@ class QualityOptions:
 class QualitySettings:
     """Measure synthesis on held-out synthetic problems: text against caches, trained and not, with controls."""
 
-    options: QualityOptions = field(default_factory=QualityOptions)
+    quality: QualityOptions = field(default_factory=QualityOptions)
     engine: EngineSettings = field(default_factory=EngineSettings)
 
 
@@ -86,7 +86,7 @@ class _Prepared:
 
 
 async def measure_quality(settings: QualitySettings) -> Quality:
-    options = settings.options
+    options = settings.quality
     agent = AgentSettings(max_tool_steps=0, max_new_tokens=options.max_new_tokens, temperature=0)
     prompts = Prompts(options.prompts)
     plan = EnginePlan(replace(settings.engine, span_memory_gb=_UNLIMITED_GB), with_spans=True)

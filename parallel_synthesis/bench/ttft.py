@@ -54,7 +54,7 @@ class TtftOptions:
 class TtftSettings:
     """Time the synthesizer's first token: from text, from caches, and over a cache that is already in place."""
 
-    options: TtftOptions = field(default_factory=TtftOptions)
+    timing: TtftOptions = field(default_factory=TtftOptions)
     engine: EngineSettings = field(default_factory=EngineSettings)
 
 
@@ -90,7 +90,7 @@ class Ttft(BaseModel):
 
 
 async def measure_ttft(settings: TtftSettings) -> Ttft:
-    options = settings.options
+    options = settings.timing
     with (
         plan_for(settings.engine, random_weights=options.random_weights) as plan,
         bench_toolbox().for_task() as tools,

@@ -23,10 +23,10 @@ def ttft(prog: str, args: Sequence[str]) -> None:
         size = f"{point.workers} x {point.worker_tokens}"
         table.add_row(size, point.kv_layout, *times, f"{point.speedup:.1f}", f"{point.over_floor:.2f}")
     console.print(table)
-    say(f"{result.model_name} on {result.engine}, {result.device}. Median and range of {settings.options.rounds}.")
-    if settings.options.plot:
-        plot_ttft(result, settings.options.plot)
-    if settings.options.json:
+    say(f"{result.model_name} on {result.engine}, {result.device}. Median and range of {settings.timing.rounds}.")
+    if settings.timing.plot:
+        plot_ttft(result, settings.timing.plot)
+    if settings.timing.json:
         print(result.model_dump_json())
 
 
@@ -57,7 +57,7 @@ def quality(prog: str, args: Sequence[str]) -> None:
         table.add_row(name, *(score.in_brief() for score in (row, *row.by_kind.values())))
     console.print(table)
     say(f"{result.model_name} on {result.engine}, {result.problems} synthetic problems. This says nothing about GAIA.")
-    if not settings.options.parallel_kv_load_dir:
+    if not settings.quality.parallel_kv_load_dir:
         say("For the trained rows, pass checkpoints from `parallel-synthesis train` in --parallel_kv_load_dir.")
-    if settings.options.json:
+    if settings.quality.json:
         print(result.model_dump_json())

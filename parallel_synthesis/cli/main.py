@@ -9,8 +9,10 @@ from parallel_synthesis.errors import UserError
 PROGRAM = "parallel-synthesis"
 # Each is the function `module.name(prog, args)` in this package.
 COMMANDS = {
+    "doctor": ("doctor.main", "Say what this machine can do, and how to mend the rest"),
     "tool": ("tool.main", "Run one tool and print what an agent would see"),
     "compare": ("compare.main", "Compare two runs on the tasks that they share"),
+    "merge": ("merge.main", "Join the shards of a run"),
     "submission": ("submission.main", "Write the file for GAIA's leaderboard"),
     "train": ("train.main", "Fit a parallel_kv checkpoint for a model"),
     "bench ttft": ("bench.ttft", "Time the synthesizer's first token, from text and from caches"),

@@ -62,6 +62,11 @@ class EnginePlan:
     def model_revision(self) -> str | None:
         return None if self.name == "openai" else revision_of(self.model.folder)
 
+    @property
+    def model_identity(self) -> str | None:
+        """What two machines must agree on to give the same answers."""
+        return None if self.name == "openai" else f"revision {self.model_revision} in {self.model.dtype}"
+
     def load_checkpoint(self, name: str, *, check_name: bool = True) -> Checkpoint:
         if self.name == "openai":
             raise UserError("--engine openai cannot load a checkpoint.")

@@ -1,27 +1,28 @@
 """Working through a run's tasks: what a fresh run and a replay share."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from parallel_synthesis.agent.loop import AgentSettings
-from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import EngineDead, Stopped, UserError
 from parallel_synthesis.gaia.dataset import Task
-from parallel_synthesis.records import Row
+from parallel_synthesis.runs.answerer import Answerer, LocalAnswerer, Setup
+from parallel_synthesis.runs.answering import Assignment
+from parallel_synthesis.runs.cluster.actors import Blueprint
+from parallel_synthesis.runs.cluster.connection import check_ray, connect
 from parallel_synthesis.runs.digest import task_key
 from parallel_synthesis.runs.display import print_summary, show_progress
 from parallel_synthesis.runs.run_args import RunArgs
 from parallel_synthesis.runs.schedule import for_each
-from parallel_synthesis.runs.settings import OutputSettings
+from parallel_synthesis.runs.settings import SHARDS_FOLDER, OutputSettings, ScaleSettings
 from parallel_synthesis.runs.store import RunStore
 from parallel_synthesis.runs.summary import RunLabel, Summary
-from parallel_synthesis.synthesis.recipe import Recipe
-from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.terminal import say
+from parallel_synthesis.tools.settings import ToolSettings
+from parallel_synthesis.tools.toolbox import Toolbox
 
 _ERRORS_IN_A_ROW = 8
 
@@ -29,16 +30,28 @@ _ERRORS_IN_A_ROW = 8
 @dataclass(frozen=True)
 class Execution:
     tasks: Sequence[Task]
-    answer: Callable[[Solver, Task], Awaitable[Row]]
+    assign: Callable[[Task], Assignment]
     plan: EnginePlan
-    recipe: Recipe
-    prompts: Prompts
-    agent: AgentSettings
+    toolbox: Toolbox
+    setup: Setup
+    tools: ToolSettings
     output: OutputSettings
+    scale: ScaleSettings
 
     async def run(self, folder: Path, args: RunArgs) -> Summary:
-        """Carries on from the rows in the folder. Raises Stopped if it ends early."""
-        args = args | {"trained_on_tasks": self.recipe.count_trained_on(task.question for task in self.tasks)}
+        """Carries on from the rows in the folder, or in this shard's. Raises Stopped if it ends early."""
+        scale = self.scale
+        if scale.uses_ray:
+            check_ray()
+        if scale.num_shards == 1:
+            return await self._run(folder, args | {"shard_id": None})
+        shard = replace(self, tasks=self.tasks[scale.shard_id :: scale.num_shards])
+        planned = {"planned_task_ids": [task.task_id for task in self.tasks]}  # so that merge can name what is missing
+        return await shard._run(folder / SHARDS_FOLDER / f"shard_{scale.shard_id}", args | planned)
+
+    async def _run(self, folder: Path, args: RunArgs) -> Summary:
+        trained_on = self.setup.recipe.count_trained_on(task.question for task in self.tasks)
+        args = args | {"planned_samples": len(self.tasks), "trained_on_tasks": trained_on}
         if warning := RunLabel.model_validate(args).training_warning:
             say(warning, "yellow")
         store = RunStore(folder, args, overwrite=self.output.overwrite)
@@ -57,7 +70,7 @@ class Execution:
         summary = store.summary()
         print_summary(summary)
         say(f"Run folder: {folder}")
-        if summary.status_counts["error"] == summary.samples:
+        if 0 < summary.samples == summary.status_counts["error"]:
             raise UserError("Every task failed. The same command tries them again.")
         return summary
 
@@ -77,15 +90,14 @@ class Execution:
         return [task for task in self.tasks if task.task_id not in store.digests] + failed
 
     async def _work_through(self, pending: list[Task], store: RunStore) -> None:
-        engine = await self.plan.open(self.recipe.loras)
-        solver = Solver(engine, self.recipe, self.prompts, self.agent)
         concurrency = self.output.concurrency or self.plan.default_concurrency
+        answerer = await self._open(concurrency)
         errors_in_a_row = 0
 
         async def work(task: Task) -> None:
             nonlocal errors_in_a_row
             is_retry = task.task_id in store.digests
-            row = await self.answer(solver, task)
+            row = await answerer.answer(self.assign(task))
             store.append(row)
             report(row)
             errors_in_a_row = errors_in_a_row + (not is_retry) if row.status == "error" else 0
@@ -94,8 +106,19 @@ class Execution:
 
         try:
             with show_progress(
-                store, len(pending), lambda: engine.generated_tokens, with_turns=self.output.print_intermediate
+                store, len(pending), lambda: answerer.generated_tokens, with_turns=self.output.print_intermediate
             ) as report:
-                await for_each(pending, work, concurrency)
+                await for_each(pending, work, concurrency * (self.scale.replicas or 1))
         finally:
-            await engine.close()
+            await answerer.close()
+
+    async def _open(self, concurrency: int) -> Answerer:
+        if not self.scale.uses_ray:
+            return await LocalAnswerer.open(self.plan, self.toolbox, self.setup)
+        connect(self.scale.ray_address)
+        from parallel_synthesis.runs.cluster.replicas import Replicas
+
+        plan = self.plan
+        engine = replace(plan.settings, engine=plan.name)
+        blueprint = Blueprint(engine, plan.model_identity, self.setup, self.tools, self.toolbox.environment)
+        return Replicas(blueprint, self.scale.replicas or 1, concurrency)

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.engines.factory import EnginePlan
-from parallel_synthesis.gaia.dataset import Task, load_tasks
-from parallel_synthesis.records import Row
-from parallel_synthesis.runs.answering import answer_task
+from parallel_synthesis.gaia.dataset import load_tasks
+from parallel_synthesis.runs.answerer import Setup
+from parallel_synthesis.runs.answering import Assignment
 from parallel_synthesis.runs.execute import Execution
 from parallel_synthesis.runs.run_args import describe_run
 from parallel_synthesis.runs.settings import RunSettings
 from parallel_synthesis.runs.summary import Summary
 from parallel_synthesis.synthesis.recipe import resolve
-from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.tools.reading import check_readers
 from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -31,11 +30,9 @@ async def run_gaia(settings: RunSettings) -> Summary:
         "benchmark": task_set.benchmark,
         "dataset_revision": task_set.revision,
         "gaia_config": settings.tasks.config_name,
-        "planned_samples": len(task_set.tasks),
     }
-
-    async def answer(solver: Solver, task: Task) -> Row:
-        return await answer_task(task, solver.solve, toolbox, settings.output.task_timeout)
-
-    execution = Execution(task_set.tasks, answer, plan, recipe, prompts, settings.agent, settings.output)
+    setup = Setup(recipe, prompts, settings.agent, settings.output.task_timeout)
+    execution = Execution(
+        task_set.tasks, Assignment, plan, toolbox, setup, settings.tools, settings.output, settings.scale
+    )
     return await execution.run(settings.folder, args)

@@ -3,15 +3,16 @@
 import logging
 import time
 from collections.abc import Collection
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import GenerationError, UserError
 from parallel_synthesis.gaia.dataset import Task
-from parallel_synthesis.records import Row
-from parallel_synthesis.runs.answering import answer_task
+from parallel_synthesis.records import AgentRecord, Row
+from parallel_synthesis.runs.answerer import Setup
+from parallel_synthesis.runs.answering import Assignment
 from parallel_synthesis.runs.execute import Execution
 from parallel_synthesis.runs.folder import RunFolder
 from parallel_synthesis.runs.replay_settings import ReplaySettings
@@ -44,38 +45,54 @@ async def run_replay(settings: ReplaySettings, given: Collection[str] = ()) -> S
     toolbox = Toolbox.standard(settings.tools, Environment.read())
     recipe = resolve(settings.method, plan)
     tasks = _tasks(source, settings.source.max_samples)
-    args = describe_run(settings, plan, recipe, prompts, toolbox) | _from_source(source, len(tasks))
+    args = describe_run(settings, plan, recipe, prompts, toolbox) | _from_source(source)
     same_model = (args["worker_model_name"], args["worker_model_revision"]) == (args["model_name"], plan.model_revision)
 
-    async def answer(solver: Solver, task: Task) -> Row:
-        stored = source.row(task.task_id)
-        solve = partial(_synthesize_again, solver, stored, settings.source.source_worker_memory_mode, same_model)
-        calls = [call for agent in stored.agents for call in agent.tool_calls]
-        tools = with_recordings(toolbox, calls, live_web=settings.source.live_web, lost_files=_lost(task))
-        row = await answer_task(task, solve, tools, settings.output.task_timeout)
-        row.file_paths = stored.file_paths
-        row.agents[:0] = stored.workers
-        return row
+    def assign(task: Task) -> Assignment:
+        mode, live_web = settings.source.source_worker_memory_mode, settings.source.live_web
+        return Resynthesis(task, source.row(task.task_id), mode, same_model, live_web)
 
-    execution = Execution(tasks, answer, plan, recipe, prompts, settings.agent, settings.output)
+    setup = Setup(recipe, prompts, settings.agent, settings.output.task_timeout)
+    execution = Execution(tasks, assign, plan, toolbox, setup, settings.tools, settings.output, settings.scale)
     return await execution.run(settings.folder, args)
 
 
-async def _synthesize_again(
-    solver: Solver, stored: Row, mode: MemoryMode, same_model: bool, question: Question
-) -> Solution:
-    if not stored.workers:
-        raise GenerationError(f"The source run has no workers for this task: {stored.error}")
-    opening = solver.opening(question)
-    began = time.perf_counter()
-    async with rebuild(solver, opening, stored.workers, mode, use_tokens=same_model) as (branches, anchor):
-        rebuild_sec = time.perf_counter() - began
-        # On the timeline, the synthesizer follows the stored workers.
-        ends = [turn.started_sec + turn.seconds for worker in stored.workers for turn in worker.turns]
-        question.began = time.perf_counter() - max(ends, default=0.0)
-        solution = await solver.synthesize(question, opening, branches, anchor)
-    solution.rebuild_sec = rebuild_sec
-    return solution
+@dataclass(frozen=True)
+class Resynthesis(Assignment):
+    stored: Row
+    mode: MemoryMode
+    same_model: bool
+    live_web: bool
+
+    @property
+    def file_paths(self) -> list[str]:
+        return self.stored.file_paths
+
+    def new_agents(self, row: Row) -> list[AgentRecord]:
+        return row.agents[len(self.stored.workers) :]
+
+    def failed_row(self, error: str | None) -> Row:
+        return super().failed_row(error).model_copy(update={"agents": self.stored.workers})
+
+    async def carry_out(self, solver: Solver, toolbox: Toolbox, timeout_sec: float) -> Row:
+        calls = [call for agent in self.stored.agents for call in agent.tool_calls]
+        tools = with_recordings(toolbox, calls, live_web=self.live_web, lost_files=_lost(self.task))
+        return await super().carry_out(solver, tools, timeout_sec)
+
+    async def solve(self, solver: Solver, question: Question) -> Solution:
+        workers = self.stored.workers
+        if not workers:
+            raise GenerationError(f"The source run has no workers for this task: {self.stored.error}")
+        opening = solver.opening(question)
+        began = time.perf_counter()
+        async with rebuild(solver, opening, workers, self.mode, use_tokens=self.same_model) as (branches, anchor):
+            rebuild_sec = time.perf_counter() - began
+            # On the timeline, the synthesizer follows the stored workers.
+            ends = [turn.started_sec + turn.seconds for worker in workers for turn in worker.turns]
+            question.began = time.perf_counter() - max(ends, default=0.0)
+            solution = await solver.synthesize(question, opening, branches, anchor)
+        solution.rebuild_sec = rebuild_sec
+        return solution
 
 
 def _tasks(source: RunFolder, max_samples: int) -> list[Task]:
@@ -93,7 +110,7 @@ def _lost(task: Task) -> set[str]:
     return set(task.files) - {path.name for path in task.attachments}
 
 
-def _from_source(source: RunFolder, planned: int) -> RunArgs:
+def _from_source(source: RunFolder) -> RunArgs:
     args = source.args
     return {
         "source_run_dir": str(source.path.resolve()),
@@ -103,5 +120,4 @@ def _from_source(source: RunFolder, planned: int) -> RunArgs:
         # Whose tokens the workers' records hold, also in a replay of a replay.
         "worker_model_name": args.get("worker_model_name", args.get("model_name")),
         "worker_model_revision": args.get("worker_model_revision", args.get("model_revision")),
-        "planned_samples": planned,
     }

@@ -11,7 +11,7 @@ from parallel_synthesis.agent.loop import AgentSettings
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.gaia.dataset import check_max_samples
-from parallel_synthesis.runs.settings import OutputSettings, default_folder
+from parallel_synthesis.runs.settings import OutputSettings, ScaleSettings, default_folder
 from parallel_synthesis.synthesis.memory_modes import MemoryMode
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings
@@ -53,6 +53,7 @@ class ReplaySettings:
     agent: AgentSettings = field(default_factory=AgentSettings)
     tools: ToolSettings = field(default_factory=ToolSettings)
     output: OutputSettings = field(default_factory=OutputSettings)
+    scale: ScaleSettings = field(default_factory=ScaleSettings)
 
     @property
     def folder(self) -> Path:

@@ -26,7 +26,7 @@ _FREE_TO_CHANGE = {
     "output_dir", "overwrite", "resume_from_preds", "concurrency", "task_timeout", "print_intermediate", "max_samples",
     "planned_samples", "use_vllm", "base_url", "device", "gpu_memory_utilization", "tensor_parallel_size",
     "kv_cache_tokens", "span_memory_gb", "tasks", "prompts", "tool_cache", "parallel_kv_load_dir", "same_base_model",
-    "trained_on_tasks",
+    "trained_on_tasks", "replicas", "ray_address", "planned_task_ids",
     "versions", "jina_visit_timeout", "jina_visit_retries", "direct_visit_timeout", "parse_file_timeout",
 }  # fmt: skip
 

@@ -11,6 +11,8 @@ from parallel_synthesis.gaia.dataset import TaskSettings
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings
 
+SHARDS_FOLDER = "shards"
+
 
 @dataclass(frozen=True)
 class OutputSettings:
@@ -23,7 +25,7 @@ class OutputSettings:
     resume_from_preds: bool = False
     """Accepted for older scripts; the same command always resumes."""
     concurrency: int | None = None
-    """Questions at once; by default 4 on transformers, else 16."""
+    """Questions at once on each engine; by default 4 on transformers, else 16."""
     task_timeout: float = 7200
     """Seconds after which a task becomes an error row."""
     print_intermediate: bool = False
@@ -32,6 +34,30 @@ class OutputSettings:
     def __post_init__(self) -> None:
         if (self.concurrency is not None and self.concurrency < 1) or not self.task_timeout > 0:
             raise UserError("--concurrency and --task_timeout must be above 0.")
+
+
+@dataclass(frozen=True)
+class ScaleSettings:
+    """Beyond one engine."""
+
+    replicas: int | None = None
+    """Engines, each in a Ray actor; with no --ray_address, on this machine."""
+    ray_address: str | None = None
+    """A running Ray cluster: HOST:PORT, or auto."""
+    num_shards: int = 1
+    """Split the tasks among this many commands, which write under shards/; merge joins them."""
+    shard_id: int | None = None
+    """This command's share, from 0."""
+
+    def __post_init__(self) -> None:
+        if self.num_shards < 1 or (self.replicas is not None and self.replicas < 1):
+            raise UserError("--replicas and --num_shards must be at least 1.")
+        if (self.shard_id is None and self.num_shards > 1) or not 0 <= (self.shard_id or 0) < self.num_shards:
+            raise UserError(f"With --num_shards {self.num_shards}, give --shard_id from 0 to {self.num_shards - 1}.")
+
+    @property
+    def uses_ray(self) -> bool:
+        return bool(self.replicas or self.ray_address)
 
 
 @dataclass(frozen=True)
@@ -44,6 +70,7 @@ class RunSettings:
     agent: AgentSettings = field(default_factory=AgentSettings)
     tools: ToolSettings = field(default_factory=ToolSettings)
     output: OutputSettings = field(default_factory=OutputSettings)
+    scale: ScaleSettings = field(default_factory=ScaleSettings)
 
     @property
     def folder(self) -> Path:

@@ -1,7 +1,7 @@
 """A run's tools, and the dispatch of one call. Whatever goes wrong becomes an observation."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +23,7 @@ from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.visit import Visit
 from parallel_synthesis.tools.web.addresses import Resolver, resolve
 from parallel_synthesis.tools.web.leaks import LeakGuard
+from parallel_synthesis.tools.web.transport import Pacer
 from parallel_synthesis.tools.workspace import Workspace
 
 
@@ -44,6 +45,13 @@ class Toolbox:
         if sandbox is None:
             return cls(tools, environment)
         return cls([*tools, PythonInterpreter(environment, sandbox)], environment, sandbox.name)
+
+    def pace_searches(self, make_pacer: Callable[[str, float], Pacer]) -> None:
+        """With pacers that others share. `make_pacer` takes a service's name and its interval."""
+        if isinstance(search := self.tools.get(Search.name), Search):
+            for service in (search.serper, search.ddgs):
+                if service:
+                    service.pacer = make_pacer(type(service).__name__, service.pacer.interval_sec)
 
     @contextmanager
     def for_task(self, attachments: Sequence[Path] = (), leaks: LeakGuard | None = None) -> Iterator["TaskTools"]:
@@ -69,7 +77,7 @@ class TaskTools:
         tools = self.toolbox.tools
         tool = tools.get(name) or next((tools[known] for known in tools if known.lower() == name.lower()), None)
         if isinstance(arguments, str):
-            arguments = {next(iter(tool.arguments.model_fields), "input") if tool else "input": arguments}
+            arguments = {next(iter(_argument_names(tool)), "input") if tool else "input": arguments}
         try:
             if tool is None:
                 raise ToolError(f"There is no tool {name}. The tools are: {', '.join(tools)}.")
@@ -88,9 +96,13 @@ class TaskTools:
         )
 
 
+def _argument_names(tool: Tool) -> list[str]:
+    return [about.alias or name for name, about in tool.arguments.model_fields.items()]
+
+
 def _validated(tool: Tool, arguments: dict[str, Any]) -> Any:
     try:
         return tool.arguments.model_validate({name: value for name, value in arguments.items() if value is not None})
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:3])
-        raise ToolError(f"{faults}. {tool.name} takes: {', '.join(tool.arguments.model_fields)}.") from None
+        raise ToolError(f"{faults}. {tool.name} takes: {', '.join(_argument_names(tool))}.") from None

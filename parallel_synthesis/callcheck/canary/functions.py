@@ -1,6 +1,5 @@
 """The typed functions of a user's Python file, as tools."""
 
-import asyncio
 import importlib.util
 import inspect
 import json
@@ -8,37 +7,27 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Any
 
-import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 
 from parallel_synthesis.callcheck.calls import Call, as_json
 from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.tools.function import FunctionTool
 
 DEFAULT_FILE = "sample_tools.py"
 
 
 class Function:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        self._function = function
-        hints, docstring = get_type_hints(function, include_extras=True), docstring_parser.parse(function.__doc__ or "")
-        described = {parameter.arg_name: parameter.description for parameter in docstring.params}
-        fields: dict[str, Any] = {}
-        self.hints: dict[str, Any] = {}
-        for number, (key, parameter) in enumerate(inspect.signature(function).parameters.items()):
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                self.hints[key] = hints.get(key, Any)
-                # By alias, since a parameter may be called `schema` or `json`, which a model's field may not.
-                about = Field(alias=key, description=described.get(key))
-                default = ... if parameter.default is parameter.empty else parameter.default
-                fields[f"field_{number}"] = Annotated[self.hints[key], about], default
-        parameters = create_model(name, **fields).model_json_schema()
+        self._tool = tool = FunctionTool(function, name)
+        self.hints = tool.hints
+        parameters = tool.arguments.model_json_schema()
         for part in (parameters, *parameters["properties"].values()):
             part.pop("title", None)
             if part.get("default", ...) is None:
                 del part["default"]
-        self.schema = {"name": name, "description": docstring.short_description or "", "parameters": parameters}
+        self.schema = {"name": name, "description": tool.description, "parameters": parameters}
 
     async def run(self, call: Call) -> str:
         """The result as JSON text. A failure is a result too, for the model to read."""
@@ -46,8 +35,7 @@ class Function:
             if not isinstance(call.arguments, dict):
                 raise ValueError("the arguments are not a JSON object")
             arguments = {name: coerce(value, self.hints.get(name, Any)) for name, value in call.arguments.items()}
-            result = await asyncio.to_thread(self._function, **arguments)
-            return as_json(await result if inspect.isawaitable(result) else result)
+            return as_json(await self._tool.call(arguments))
         except Exception as error:
             return as_json(f"Error executing {call.name}: {describe(error)}")
 

@@ -52,7 +52,7 @@ class _Trial:
 
 
 async def evaluate(kind: type[Case], settings: HermesSettings) -> Score:
-    options = settings.options
+    options = settings.evaluation
     if kind is not CallsCase and (options.num_fewshot or options.scratch_pad):
         log.warning("JSON mode sends each row's prompt unchanged, so --num_fewshot and --scratch_pad do nothing.")
     plan = EnginePlan(settings.engine, with_spans=False, fallback_template=template_text(options.chat_template))

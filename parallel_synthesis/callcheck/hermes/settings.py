@@ -65,5 +65,5 @@ class HermesOptions:
 class HermesSettings:
     """Score a model on a Hermes dataset: its function calls, or its replies in JSON mode."""
 
-    options: HermesOptions = field(default_factory=HermesOptions)
+    evaluation: HermesOptions = field(default_factory=HermesOptions)
     engine: ModelSettings = field(default_factory=ModelSettings)

@@ -68,7 +68,7 @@ class Scored:
 
 async def evaluate(settings: MatchSettings) -> tuple[list[Scored], Path]:
     """The rows, and the file of results."""
-    options = settings.options
+    options = settings.scoring
     config = read_config(options.config_file, options.overrides)
     rows = [_prepare(number, row, config) for number, row in enumerate(_rows(options.dataset, config))]
     sound = [row for row in rows if row.example]

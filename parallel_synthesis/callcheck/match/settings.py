@@ -48,5 +48,5 @@ class MatchOptions:
 class MatchSettings:
     """Score each row's last reply by exact tool match against its ground truth."""
 
-    options: MatchOptions = field(default_factory=MatchOptions)
+    scoring: MatchOptions = field(default_factory=MatchOptions)
     engine: EngineSettings = field(default_factory=EngineSettings)

@@ -53,6 +53,8 @@ def start_vllm(model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora
         # vLLM keeps one block for itself, and rounds the rest down.
         pool_bytes = (tokens + 2 * _CPU_BLOCK_SIZE) * model.kv_bytes_per_token
         options["kv_cache_memory_bytes"] = pool_bytes // min(settings.tensor_parallel_size, model.kv_shape(1)[2])
+    if settings.tensor_parallel_size > 1:  # inside a Ray actor, vLLM would otherwise ask Ray for GPUs again
+        options["distributed_executor_backend"] = "mp"
     if loras:
         rank = max(lora.config.r for lora in loras)
         supported = next((size for size in _LORA_RANKS if size >= rank), rank)

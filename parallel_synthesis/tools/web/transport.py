@@ -58,11 +58,11 @@ class Pacer:
     """Spaces out requests, whichever worker makes them."""
 
     def __init__(self, interval_sec: float) -> None:
-        self._interval = interval_sec
+        self.interval_sec = interval_sec
         self._turn = asyncio.Lock()
         self._last = -interval_sec
 
     async def wait(self) -> None:
         async with self._turn:
-            await asyncio.sleep(self._last + self._interval - time.monotonic())
+            await asyncio.sleep(self._last + self.interval_sec - time.monotonic())
             self._last = time.monotonic()

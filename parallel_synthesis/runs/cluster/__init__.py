@@ -1,0 +1,1 @@
+"""Several engines, each in a Ray actor."""

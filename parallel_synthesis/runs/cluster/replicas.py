@@ -1,0 +1,121 @@
+"""The driver's side: each question goes to the replica with the most room, and to another if that one dies."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.errors import EngineDead, UserError, describe
+from parallel_synthesis.records import Row
+from parallel_synthesis.runs.answering import Assignment
+from parallel_synthesis.runs.cluster.actors import Blueprint, Pacers, Replica
+from parallel_synthesis.terminal import say
+
+log = logging.getLogger(__name__)
+_TRIES = 3  # so that a question which itself kills engines does not take all of them
+_CLOSING_SEC = 20
+
+
+@dataclass(eq=False)
+class _Slot:
+    number: int
+    actor: Any
+    is_ready: bool = False
+    questions: int = 0
+
+
+class Replicas:
+    def __init__(self, blueprint: Blueprint, count: int, concurrency: int) -> None:
+        """Needs a connection, which it closes. Each replica takes questions as soon as it has loaded."""
+        self.generated_tokens = 0
+        self._concurrency = concurrency
+        self._changed = asyncio.Event()
+        self._last_fault = ""
+        resources = _resources(blueprint.engine, count)
+        # Beside the driver, without which the run ends anyway.
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        pacers = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Pacers)
+        self._pacers = pacers.options(scheduling_strategy=here, max_concurrency=2**16).remote()
+        replica = ray.remote(Replica).options(
+            **resources, scheduling_strategy="SPREAD", max_concurrency=concurrency + 1
+        )
+        self._live = [_Slot(number, replica.remote()) for number in range(1, count + 1)]
+        stored = ray.put(blueprint)
+        self._opening = [asyncio.create_task(self._open(slot, stored)) for slot in self._live]
+
+    async def answer(self, assignment: Assignment) -> Row:
+        for _ in range(_TRIES):
+            slot = await self._take_room()
+            try:
+                attachments = {path.name: path.read_bytes() for path in assignment.task.attachments}
+                outcome = await _outcome(slot.actor.answer.remote(assignment, attachments))
+            except OSError as error:
+                return assignment.failed_row(describe(error))
+            finally:
+                slot.questions -= 1
+                self._changed.set()
+            if isinstance(outcome, Row):
+                self.generated_tokens += sum(agent.output_tokens for agent in assignment.new_agents(outcome))
+                return outcome.model_copy(update={"file_paths": assignment.file_paths})
+            self._lose(slot, outcome)
+        return assignment.failed_row(f"{_TRIES} replicas died while they had this task. {self._last_fault}")
+
+    async def close(self) -> None:
+        for opening in self._opening:
+            opening.cancel()
+        if ready := [slot.actor.close.remote() for slot in self._live if slot.is_ready]:
+            await asyncio.to_thread(ray.wait, ready, num_returns=len(ready), timeout=_CLOSING_SEC)
+        ray.shutdown()
+
+    async def _open(self, slot: _Slot, blueprint: Any) -> None:
+        if fault := await _outcome(slot.actor.open.remote(blueprint, self._pacers)):
+            self._lose(slot, fault)
+        else:
+            slot.is_ready = True
+            self._changed.set()
+            say(f"Replica {slot.number} is ready.")
+
+    async def _take_room(self) -> _Slot:
+        while self._live:
+            if roomy := [slot for slot in self._live if slot.is_ready and slot.questions < self._concurrency]:
+                slot = min(roomy, key=lambda slot: slot.questions)
+                slot.questions += 1
+                return slot
+            self._changed.clear()
+            await self._changed.wait()
+        raise EngineDead(f"No replica is left. {self._last_fault}")
+
+    def _lose(self, slot: _Slot, fault: Exception) -> None:
+        if slot in self._live:
+            self._live.remove(slot)
+            self._last_fault = str(fault)
+            ray.kill(slot.actor)
+            self._changed.set()
+            if self._live:
+                log.warning("Replica %d is lost, and the others take over its questions. %s", slot.number, fault)
+
+
+async def _outcome(call: Any) -> Any:
+    try:
+        return await call
+    except RayError as error:
+        cause = getattr(error, "cause", None)
+        return EngineDead(describe(cause) if isinstance(cause, Exception) else "Its process or its node died.")
+
+
+def _resources(engine: EngineSettings, count: int) -> dict[str, float]:
+    cluster = ray.cluster_resources()
+    if engine.engine == "openai":
+        return {"num_cpus": 0}
+    if engine.device != "cpu" and (gpus := cluster.get("GPU", 0)):
+        if (needed := count * engine.tensor_parallel_size) > gpus:
+            raise UserError(f"--replicas {count} needs {needed} GPUs, and the cluster has {gpus:g}.")
+        return {"num_cpus": 0, "num_gpus": engine.tensor_parallel_size}
+    # Ray gives an actor as many threads as it has CPUs.
+    nodes = [cpus for node in ray.nodes() if node["Alive"] and (cpus := node["Resources"].get("CPU"))]
+    return {"num_cpus": min(nodes) // -(-count // len(nodes)) if nodes else 0}

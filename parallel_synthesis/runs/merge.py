@@ -1,0 +1,96 @@
+"""Joining a run's shards into its folder. The shards stay as they are."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.runs.folder import ARGS_FILE, REPORT_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
+from parallel_synthesis.runs.run_args import differences
+from parallel_synthesis.runs.settings import SHARDS_FOLDER
+from parallel_synthesis.runs.store import lock_folder, write_whole, writing
+from parallel_synthesis.runs.summary import Summary
+
+_MOST_NAMED = 12
+
+
+def merge(folder: Path, *, allow_missing: bool = False, overwrite: bool = False) -> tuple[Summary, list[str]]:
+    """The joined run's summary, and what it lacks."""
+    paths = sorted(path.parent for path in folder.glob(f"{SHARDS_FOLDER}/*/{ROWS_FILE}"))
+    if not paths:
+        raise UserError(
+            f"{folder} has no run under {SHARDS_FOLDER}/. Shards are made with --num_shards and --shard_id."
+        )
+    with ExitStack() as locks:
+        for path in (folder, *paths):
+            locks.enter_context(lock_folder(path))
+        shards = [RunFolder(path) for path in paths]
+        if strangers := [shard.path for shard in shards if "planned_task_ids" not in shard.args]:
+            raise UserError(f"{strangers[0]} is no shard: it was not run with --num_shards.")
+        conflicts, gaps = list(_conflicts(shards)), list(_gaps(shards))
+        if conflicts or (gaps and not allow_missing):
+            advice = "" if conflicts else " Run those shards again, or pass --allow_missing."
+            raise UserError(f"The shards do not make one run: {'; '.join(conflicts + gaps)}.{advice}")
+        if not overwrite:
+            _check_nothing_is_lost(folder)
+        return _write(folder, shards), gaps
+
+
+def _conflicts(shards: Sequence[RunFolder]) -> Iterator[str]:
+    first, *others = shards
+    for shard in others:
+        changes = differences(first.args, shard.args | {"shard_id": first.args["shard_id"]})
+        if shard.args["planned_task_ids"] != first.args["planned_task_ids"]:
+            changes.append("it has another list of tasks")
+        if changes:
+            yield f"{shard.path.name} has other settings than {first.path.name} ({', '.join(changes)})"
+    if doubled := _repeated(shard.args["shard_id"] for shard in shards):
+        yield f"shards that are there twice: {_named(doubled)}"
+    if doubled := _repeated(task_id for shard in shards for task_id in shard.digests):
+        yield f"tasks that are there twice: {_named(doubled)}"
+    planned = set(first.args["planned_task_ids"])
+    if foreign := [task_id for shard in shards for task_id in shard.digests if task_id not in planned]:
+        yield f"tasks that are not of this run: {_named(foreign)}"
+
+
+def _gaps(shards: Sequence[RunFolder]) -> Iterator[str]:
+    args = shards[0].args
+    if missing := sorted(set(range(args["num_shards"])) - {shard.args["shard_id"] for shard in shards}):
+        yield f"missing shards: {_named(missing)}"
+    done = {task_id for shard in shards for task_id in shard.digests}
+    places = enumerate(args["planned_task_ids"])
+    if undone := [f"{task_id} (shard {n % args['num_shards']})" for n, task_id in places if task_id not in done]:
+        yield f"missing tasks: {_named(undone)}"
+
+
+def _check_nothing_is_lost(folder: Path) -> None:
+    """An earlier merge can be replaced. A run, or a merge that was resumed, has rows that no shard has."""
+    if (folder / ROWS_FILE).is_file() and (old := RunFolder(folder)).digests and "merged_shards" not in old.args:
+        raise UserError(f"{folder} holds rows that are not from its shards. --overwrite replaces them.")
+
+
+def _write(folder: Path, shards: Sequence[RunFolder]) -> Summary:
+    args = dict(shards[0].args)
+    planned = args.pop("planned_task_ids")
+    args |= {"num_shards": 1, "shard_id": None, "planned_samples": len(planned), "merged_shards": len(shards)}
+    args["trained_on_tasks"] = sum(shard.args["trained_on_tasks"] for shard in shards)
+    holders = {task_id: shard for shard in shards for task_id in shard.digests}
+    with writing(folder):  # first, so that old rows never stand beside new settings
+        for name in (ROWS_FILE, SUMMARY_FILE, REPORT_FILE):
+            (folder / name).unlink(missing_ok=True)
+    write_whole(folder / ARGS_FILE, [json.dumps(args, indent=2).encode(), b"\n"])
+    write_whole(folder / ROWS_FILE, (holders[key].line(key).rstrip() + b"\n" for key in planned if key in holders))
+    summary = RunFolder(folder).summary
+    write_whole(folder / SUMMARY_FILE, [summary.model_dump_json(indent=2).encode(), b"\n"])
+    return summary
+
+
+def _repeated(items: Iterable[object]) -> list[object]:
+    return [item for item, times in Counter(items).items() if times > 1]
+
+
+def _named(items: Sequence[object]) -> str:
+    more = f" and {len(items) - _MOST_NAMED} more" if len(items) > _MOST_NAMED else ""
+    return ", ".join(map(str, items[:_MOST_NAMED])) + more

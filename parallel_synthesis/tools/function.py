@@ -1,0 +1,42 @@
+"""A user's own Python function as a tool."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, get_type_hints
+
+import docstring_parser
+from pydantic import BaseModel, Field, create_model
+
+from parallel_synthesis.tools.base import Arguments, Caller, Output
+
+
+class FunctionTool:
+    """The model is shown the function's name, its docstring's summary, and a schema from its type hints."""
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+        self._function = function
+        self.name = name or function.__name__
+        hints, docstring = get_type_hints(function, include_extras=True), docstring_parser.parse(function.__doc__ or "")
+        self.description = docstring.short_description or ""
+        described = {parameter.arg_name: parameter.description for parameter in docstring.params}
+        self.hints: dict[str, Any] = {}
+        fields: dict[str, Any] = {}
+        for number, (key, parameter) in enumerate(inspect.signature(function).parameters.items()):
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                self.hints[key] = hints.get(key, Any)
+                # By alias, since a parameter may be called `schema` or `json`, which a model's field may not.
+                about = Field(alias=key, description=described.get(key))
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[f"field_{number}"] = Annotated[self.hints[key], about], default
+        self.arguments: type[BaseModel] = create_model(self.name, __base__=Arguments, **fields)
+
+    async def run(self, arguments: BaseModel, caller: Caller) -> Output:
+        result = await self.call({key: value for key, (_, value) in zip(self.hints, arguments, strict=True)})
+        return Output(result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str))
+
+    async def call(self, arguments: Mapping[str, Any]) -> Any:
+        """On a thread, so that generation goes on meanwhile."""
+        result = await asyncio.to_thread(self._function, **arguments)
+        return await result if inspect.isawaitable(result) else result

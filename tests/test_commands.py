@@ -1,0 +1,31 @@
+"""What holds for every command."""
+
+import subprocess
+import sys
+
+from parallel_synthesis.cli.main import COMMANDS
+from tests.support.commands import run, succeeded
+
+HELP_OF_ALL = """
+import contextlib, sys
+from parallel_synthesis.cli.main import COMMANDS, main
+for name in COMMANDS:
+    sys.argv[1:] = [*name.split(), "--help"]
+    with contextlib.suppress(SystemExit):
+        main()
+assert "torch" not in sys.modules
+"""
+
+
+def test_every_command_has_its_help_without_torch():
+    printed = succeeded(subprocess.run([sys.executable, "-c", HELP_OF_ALL], capture_output=True, text=True))
+    assert all(f"usage: parallel-synthesis {name}" in printed for name in COMMANDS)
+
+
+def test_doctor_names_remedies_and_shows_no_key(tmp_path):
+    (tmp_path / ".env").write_text("SERPER_KEY_ID=not-a-real-key\n")
+    env = {"PATH": str(tmp_path), "HF_HOME": str(tmp_path), "HF_TOKEN": ""}
+    printed = succeeded(run("parallel-synthesis", "doctor", cwd=tmp_path, env=env))
+    for words in ("install bubblewrap", "tesseract-ocr", "install ffmpeg", "hf auth login", "ok  SERPER_KEY_ID"):
+        assert words in printed
+    assert "not-a-real-key" not in printed
