@@ -8,11 +8,14 @@ from typing import Literal, get_args
 
 from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.records import WORKER_ROLE_PREFIX, AgentRecord, Message
-from parallel_synthesis.training.vocabulary import VOCABULARIES, Split
+from parallel_synthesis.training.vocabulary import SYLLABLES, VOCABULARIES, Split
 
 Kind = Literal["find", "combine", "minority", "failed"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 _NO_ANSWER = "unknown"
+_MADE_UP_SHARE = 0.3
+# What a model lacks is telling apart facts at the same positions, so training dwells on the kinds that need it.
+_TURNS: dict[Split, tuple[Kind, ...]] = {"test": KINDS, "train": (*KINDS, "find", "combine", "find", "combine")}
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,8 @@ class Problem:
 
 def generate(split: Split, count: int, seed: int) -> list[Problem]:
     """The kinds take turns. A problem depends on its number, not on how many are asked for."""
-    return [_Draw(split, f"{split}-{seed}-{n}").problem(KINDS[n % len(KINDS)]) for n in range(count)]
+    turns = _TURNS[split]
+    return [_Draw(split, f"{split}-{seed}-{n}").problem(turns[n % len(turns)]) for n in range(count)]
 
 
 class _Draw:
@@ -77,10 +81,26 @@ class _Draw:
         self.boats = [f"the {name}" for name in self.random.sample(self.words.boats, 5)]
         self.values = self.random.sample(self.relation.values, 5)
         self.goods = [f"the {name}" for name in self.random.sample(self.words.goods, 2)]
+        self.facts, self.carried = self.relation.facts, self.words.carried
+        self.look_alikes = (1, 2, 2, 3)
+        if split == "train":
+            self._harden()
+
+    def _harden(self) -> None:
+        """Take away the short cuts that a model would learn in place of reading."""
+        # Among many wordings, the wording alone would tell the right fact from its look-alikes.
+        self.facts = self.random.sample(self.facts, self.random.choice((1, 1, 2)))
+        self.carried = self.random.sample(self.carried, self.random.choice((1, 1, 2)))
+        self.look_alikes = (2, 3, 3, 4)
+        # A closed list of values could be completed from memory; made-up ones must be copied.
+        if self.values[0].isalpha() and self.random.random() < _MADE_UP_SHARE:
+            starts = self.random.sample(SYLLABLES, len(self.values))
+            made_up = [start + self.random.choice(SYLLABLES) for start in starts]
+            self.values = [word.title() for word in made_up] if self.values[0].istitle() else made_up
 
     def problem(self, kind: Kind) -> Problem:
         makers: dict[Kind, Callable[[], list[Finding]]] = {
-            "find": lambda: [self._fact(n) for n in range(1, self.random.choice((2, 3, 3, 4)))],
+            "find": lambda: [self._fact(n) for n in range(1, self.random.choice(self.look_alikes) + 1)],
             "combine": self._links,
             "minority": self._guesses,
             "failed": self._failures,
@@ -98,11 +118,11 @@ class _Draw:
 
     def _fact(self, number: int) -> Finding:
         value = self.values[number]
-        return self._found(self.random.choice(self.relation.facts).format(s=self.boats[number], v=value), value)
+        return self._found(self.random.choice(self.facts).format(s=self.boats[number], v=value), value)
 
     def _links(self) -> list[Finding]:
         links = [
-            self._found(self.random.choice(self.words.carried).format(s=goods, v=boat), _NO_ANSWER)
+            self._found(self.random.choice(self.carried).format(s=goods, v=boat), _NO_ANSWER)
             for goods, boat in zip(self.goods, self.boats, strict=False)
         ]
         return [links[0], self._fact(1), *links[1 : self.random.randint(1, 2)]]

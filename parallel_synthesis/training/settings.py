@@ -53,7 +53,7 @@ class DataSettings:
 class FitSettings:
     """How it is fitted."""
 
-    steps: int = 100
+    steps: int = 300
     """Optimizer steps."""
     batch_size: int = 4
     """Examples in one pass, on each device."""

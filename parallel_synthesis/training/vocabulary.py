@@ -39,7 +39,10 @@ _TRAIN = Vocabulary(
     boats=(
         "Falcon Heron Raven Swan Eagle Sparrow Robin Crane Dove Hawk Otter Badger Fox Wolf Tiger Lion Bear Salmon "
         "Dolphin Shark Comet Star Moon Storm Breeze Thunder Spirit Hope Glory Fortune Liberty Victory Pearl Ruby "
-        "Diamond Emerald Rose Lily Willow Oak Arrow Hammer Crown Anchor Pilgrim Ranger Pioneer Voyager"
+        "Diamond Emerald Rose Lily Willow Oak Arrow Hammer Crown Anchor Pilgrim Ranger Pioneer Voyager "
+        "Albatross Cormorant Kestrel Osprey Puffin Walrus Marlin Mermaid Neptune Aurora Horizon Zephyr Monsoon Cyclone "
+        "Endeavour Resolute Valiant Serenity Patience Amethyst Topaz Opal Juniper Magnolia Thistle Clover Beacon "
+        "Trident"
     ).split(),
     relations={
         "port": Relation(
@@ -60,10 +63,30 @@ _TRAIN = Vocabulary(
             _options("{s} is painted {v}|{s} has a {v} hull|{s} looks {v}|{s} was repainted in {v}"),
             _options("What colour is {s}?|How is {s} painted?|What is the colour of {s}?"),
         ),
+        "flag": Relation(
+            "Norway Panama Malta Greece Chile Kenya Japan Canada Brazil Denmark Cyprus Liberia India Peru".split(),
+            _options("{s} flies the flag of {v}|{s} is registered with {v}|{s} sails for {v}|{s} hails from {v}"),
+            _options("Whose flag does {s} fly?|With which country is {s} registered?|What country claims {s}?"),
+        ),
+        "mast": Relation(
+            "pine spruce iron carbon bamboo teak ash larch fir birch bronze maple".split(),
+            _options("{s} carries {v} masts|{s} got {v} spars last year|{s} is rigged with {v}|{s} shows {v} masts"),
+            _options("What are the masts of {s} made of?|With what is {s} rigged?|Name the mast material of {s}."),
+        ),
+        "crew": Relation(
+            [str(number) for number in range(11, 100) if number % 4],
+            _options("{s} needs {v} sailors|{s} is manned by a crew of {v}|{s} lists a crew of {v}|{s} employs {v}"),
+            _options("How many sail on {s}?|How large is the crew of {s}?|What size of crew does {s} keep?"),
+        ),
     },
     goods="salt timber coal wheat wool rice sugar copper tea coffee cotton steel paper glass rubber oil".split(),
-    carried=_options("{s} is aboard {v}|{s} is carried by {v}|{s} was loaded onto {v}|{s} went on {v}"),
-    carrier=_options("the boat that carries {s}|the boat with {s}|the ship loaded with {s}"),
+    carried=_options(
+        "{s} is aboard {v}|{s} is carried by {v}|{s} was loaded onto {v}|{s} went on {v}|{s} is kept inside {v}"
+    ),
+    carrier=_options(
+        "the boat that carries {s}|the boat with {s}|the ship loaded with {s}|the ship hauling {s}|"
+        "the craft bearing {s}"
+    ),
     guesses=_options(
         "I found no record, so I guess {v}|Nothing came up. Perhaps it is {v}|I have no source, but I think {v}|"
         "The search was empty, so maybe {v}|It is probably {v}, though I could not check"
@@ -104,4 +127,5 @@ _TEST = Vocabulary(
     failures=_options("The lookup broke down|The service gave me no reply"),
     fillers=_options("I consulted the harbour log|One result came back"),
 )
+SYLLABLES = "ka lor mi ven tas ru bel do nik sa fen gar zu ti wen ol pra sk har mun el vo ji bra".split()
 VOCABULARIES: dict[Split, Vocabulary] = {"train": _TRAIN, "test": _TEST}
