@@ -20,7 +20,7 @@ from parallel_synthesis.terminal import printable
 from parallel_synthesis.text_files import read_text
 
 Settings = TypeVar("Settings")
-_STYLE = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff)
+_STYLE = (tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
 
 
 @contextmanager

@@ -65,7 +65,8 @@ def resolve(settings: MethodSettings, engine: EnginePlan) -> Recipe:
     if not checkpoint:
         log.warning(
             "parallel_kv has no checkpoint, and an untrained model mixes up facts from parallel caches. "
-            "Pass --parallel_kv_load_dir; `parallel-synthesis train` makes one for this model."
+            "Pass --parallel_kv_load_dir; `parallel-synthesis train` makes one for %s.",
+            engine.model.name,
         )
     elif layout != own_layout:
         log.warning("The checkpoint was trained in the %s layout, and runs in the %s layout.", own_layout, layout)
