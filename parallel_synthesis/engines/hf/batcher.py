@@ -80,7 +80,7 @@ class Batcher:
         return Usage(self._pool.open_tokens, len(self._spans))
 
     def fail_running(self, error: Exception) -> None:
-        failed = self._running or self._waiting[:1]
+        failed = list(self._running or self._waiting[:1])
         self._retire(failed)
         for job in failed:
             if job.future.set_running_or_notify_cancel():
