@@ -76,10 +76,11 @@ class RunStore:
 
     def carry_on(self) -> None:
         """Once the rows found are known to belong to this run."""
-        if self._is_resumed:
+        if self._is_resumed and not self._is_started:
             self._write_args()
 
     def append(self, row: Row) -> None:
+        self.carry_on()
         if not self._is_started:
             self._start_afresh()  # only now, so that a run that cannot start overwrites nothing
         with writing(self._rows), self._rows.open("ab") as file:
