@@ -17,9 +17,11 @@ from parallel_synthesis.training.problems import KINDS
 def ttft(prog: str, args: Sequence[str]) -> None:
     settings = parse(TtftSettings, prog, args)
     result = asyncio.run(measure_ttft(settings))
-    table = Table("size", "layout", "text", "caches", "floor", "speed-up", "over floor", box=None)
+    table = Table(
+        "size", "layout", "text s", "caches s", "floor s", "speed-up", "over floor", box=None, padding=(0, 1, 0, 0)
+    )
     for point in result.points:
-        times = (f"{arm.seconds.median:.3f} s" for arm in (point.text_mas, point.parallel_kv, point.floor))
+        times = (f"{arm.seconds.median:.3f}" for arm in (point.text_mas, point.parallel_kv, point.floor))
         size = f"{point.workers} x {point.worker_tokens}"
         table.add_row(size, point.kv_layout, *times, f"{point.speedup:.1f}", f"{point.over_floor:.2f}")
     console.print(table)

@@ -8,6 +8,7 @@ import math
 import mmap
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy
 import psutil
@@ -35,7 +36,10 @@ def _take(size: int) -> mmap.mmap:
     for key, block in reversed(_free.copy().items()):
         if len(block) == size and _free.pop(key, None) is block:
             return block
-    return mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    block = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # not every kernel has huge pages, which make the first touch cheap
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return block
 
 
 def _give_back(block: mmap.mmap) -> None:
