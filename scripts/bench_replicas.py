@@ -12,7 +12,7 @@ from scripts.measuring import measure
 from tests.support.commands import argv, read_json, server_flags, write_tasks
 from tests.support.servers import scripted, serve
 
-REPLICAS, CONCURRENCY, TASKS_A_LANE, ROUNDS = (1, 2, 4, 8), 4, 12, 3
+REPLICAS, CONCURRENCY, TASKS_A_LANE, ROUNDS = (1, 2, 4, 8), 4, 12, 2
 
 
 def tasks_a_second(replicas: int) -> tuple[float, float]:

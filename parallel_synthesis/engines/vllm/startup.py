@@ -47,7 +47,8 @@ def start_vllm(model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora
     options: dict[str, Any] = {}
     on_cpu = model.device.type == "cpu"
     if on_cpu:
-        options |= {"enforce_eager": True, "block_size": _CPU_BLOCK_SIZE}
+        # On a CPU, vLLM dies when it splits the prefill of a request that has a seed.
+        options |= {"enforce_eager": True, "block_size": _CPU_BLOCK_SIZE, "enable_chunked_prefill": False}
     if on_cpu or settings.kv_cache_tokens:
         tokens = settings.kv_cache_tokens or max(_CPU_POOL_BYTES // model.kv_bytes_per_token, model.context_length)
         # vLLM keeps one block for itself, and rounds the rest down.
