@@ -20,7 +20,7 @@ def test_against_scipy(first, second):
         assert mcnemar_p(0, 0) == 1
         return
     test = stats.binomtest(first, first + second)
-    assert mcnemar_p(first, second) == pytest.approx(test.pvalue, rel=1e-6, abs=1e-300)
+    assert mcnemar_p(first, second) == pytest.approx(test.pvalue, rel=1e-6, abs=1e-250)  # scipy underflows
     assert wilson(first, first + second) == pytest.approx(tuple(test.proportion_ci(method="wilson")))
 
 
