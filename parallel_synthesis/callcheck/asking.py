@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -17,8 +18,19 @@ def template_text(name: str) -> str:
     return (files(__package__) / "templates" / f"{name}.jinja").read_text("utf-8")
 
 
+@cache
+def _template(name: str) -> Template:
+    return Template(template_text(name), trim_blocks=True)
+
+
 def render(name: str, **values: Any) -> str:
-    return Template(template_text(name), trim_blocks=True).render(values).strip()
+    return _template(name).render(values).strip()
+
+
+def with_system(system: str, turns: Sequence[Message]) -> list[Message]:
+    """The turns' own system messages are joined to ours, since many templates take only one."""
+    joined = "\n\n".join([system, *(turn.content for turn in turns if turn.role == "system")])
+    return [Message(role="system", content=joined), *(turn for turn in turns if turn.role != "system")]
 
 
 async def ask(engine: Engine, messages: Sequence[Message], sampling: Sampling) -> Reply:

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from parallel_synthesis.agent.call_syntax import CallSyntaxError, parse_value
 from parallel_synthesis.agent.reply import read_reply, without_thinking
-from parallel_synthesis.callcheck.asking import render
+from parallel_synthesis.callcheck.asking import render, with_system
 from parallel_synthesis.callcheck.calls import Call, as_json, in_tags
 from parallel_synthesis.callcheck.hermes.schemas import schema_fault
 from parallel_synthesis.callcheck.hermes.settings import HermesOptions
@@ -60,9 +60,7 @@ class CallsCase(BaseModel):
     def messages(self, options: HermesOptions) -> list[Message]:
         examples = _EXAMPLES[: options.num_fewshot or 0]
         system = render("calls", tools=as_json(self.tools), examples=examples, scratch_pad=options.scratch_pad)
-        # Many templates take one system message only.
-        system = "\n\n".join([system, *(turn.content for turn in self.prompt if turn.role == "system")])
-        return [Message(role="system", content=system), *(turn for turn in self.prompt if turn.role != "system")]
+        return with_system(system, self.prompt)
 
     @property
     def right_reply(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from parallel_synthesis.agent.reply import read_reply
-from parallel_synthesis.callcheck.asking import ask, render
+from parallel_synthesis.callcheck.asking import ask, render, with_system
 from parallel_synthesis.callcheck.calls import Call, as_json, in_tags
 from parallel_synthesis.engines.protocol import Engine, Sampling
 from parallel_synthesis.engines.server import ServerEngine
@@ -36,9 +36,7 @@ async def with_new_reply(
             ]
         except (LookupError, TypeError, AttributeError) as error:
             raise GenerationError(f"The server's reply is no chat completion: {engine.hide_key(completion)}") from error
-    turns = list(map(_as_text, history))
-    system = "\n\n".join([render("calls", tools=as_json(tools)), *(t.content for t in turns if t.role == "system")])
-    prompt = [Message(role="system", content=system), *(turn for turn in turns if turn.role != "system")]
+    prompt = with_system(render("calls", tools=as_json(tools)), list(map(_as_text, history)))
     text = (await ask(engine, prompt, sampling)).text
     calls = [Call.of(call).nested() for call in read_reply(text).calls]
     return [*history, {"role": "assistant", "content": text, "tool_calls": calls or None}]

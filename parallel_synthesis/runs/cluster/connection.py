@@ -4,7 +4,6 @@ import importlib.util
 import logging
 import os
 import socket
-from unittest.mock import patch
 
 from parallel_synthesis.errors import UserError, describe
 
@@ -25,6 +24,8 @@ def connect(address: str | None) -> None:
     import ray
 
     if address is None:
+        from unittest.mock import patch  # here, since every run imports this module
+
         # Even with the dashboard and usage reports off, this process would ask clouds' metadata addresses
         # which cloud it is on. Ray has no switch for that, and actors do not need the process.
         with patch("ray._private.node.Node.start_api_server"):
