@@ -17,6 +17,10 @@ class ContextOverflow(GenerationError):
     """The prompt leaves no room for a reply."""
 
 
+class ToolsRefused(UserError):
+    """A server takes no `tools`. Unless the user asked for them, the question starts again in the `tags` format."""
+
+
 class EngineDead(UserError):
     """No further request can succeed, so the run stops."""
 

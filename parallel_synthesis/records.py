@@ -1,12 +1,17 @@
 """What a run saves. docs/runs.md describes each field."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel
 
-FORMAT_VERSION = 1
+from parallel_synthesis.messages import OMIT_IF_EMPTY, Message
+
+FORMAT_VERSION = 2
 
 Method = Literal["baseline", "text_mas", "parallel_kv"]
+ToolFormat = Literal["native", "tags"]
+PromptVersion = Literal[1, 2]
+LATEST_PROMPTS: PromptVersion = 2
 Status = Literal["answered", "no_answer", "error"]
 Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "error"]
 
@@ -15,12 +20,9 @@ SINGLE_AGENT_ROLE = "singleagent"
 WORKER_ROLE_PREFIX = "sub_agent_"
 
 
-class Message(BaseModel):
-    role: str
-    content: str
-
-
 class ToolCallRecord(BaseModel):
+    """How a call went."""
+
     name: str
     arguments: dict[str, Any]
     result: str
@@ -32,6 +34,7 @@ class ToolCallRecord(BaseModel):
     """What served the call: a service for each query or URL, or "cache"."""
     empty_results: int = 0
     leaks_blocked: int = 0
+    call_id: str | None = None
 
 
 class TurnRecord(BaseModel):
@@ -43,6 +46,14 @@ class TurnRecord(BaseModel):
     finish: Literal["stop", "length"] = "stop"
     started_sec: float = 0.0
     seconds: float = 0.0
+    cached_tokens: int | None = None
+    """Prompt tokens that a server says it took from its cache."""
+    reasoning_tokens: int | None = None
+    """Output tokens that a server says went into reasoning."""
+    begun_tokens: Annotated[int, OMIT_IF_EMPTY] = 0
+    """Output tokens that we wrote for the model, to begin its reply."""
+    cut_while_thinking: Annotated[bool, OMIT_IF_EMPTY] = False
+    """The reply reached its limit before it had said anything."""
 
 
 class AgentRecord(BaseModel):

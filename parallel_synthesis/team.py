@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from parallel_synthesis.agent.loop import AgentSettings
-from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
@@ -15,6 +14,7 @@ from parallel_synthesis.runs.answerer import LocalAnswerer, Setup
 from parallel_synthesis.runs.answering import Assignment
 from parallel_synthesis.runs.digest import task_key
 from parallel_synthesis.runs.settings import OutputSettings
+from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.recipe import resolve
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.function import FunctionTool
@@ -37,12 +37,14 @@ class Team:
     ) -> None:
         """`tools` are typed functions, offered beside the built-in four; `built_in_tools=None` leaves those out."""
         method, environment = method or MethodSettings(), Environment.read()
-        self._plan = EnginePlan(engine, with_spans=method.method == "parallel_kv")
+        agent = agent or AgentSettings()
+        self._plan = EnginePlan(engine, with_spans=method.method == "parallel_kv", user_set=agent.set_by_user())
         given = Toolbox.standard(built_in_tools, environment) if built_in_tools else Toolbox([], environment)
         by_name = given.tools | {function.__name__: FunctionTool(function) for function in tools}
         self._toolbox = Toolbox(list(by_name.values()), environment, given.sandbox)
         recipe = resolve(method, self._plan)
-        self._setup = Setup(recipe, Prompts(method.prompts), agent or AgentSettings(), task_timeout)
+        prompting = choose_prompting(self._plan, method.prompts, method.prompt_version, recipe.precedents)
+        self._setup = Setup(recipe, prompting, agent, task_timeout)
         self._answerer: LocalAnswerer | None = None
 
     async def __aenter__(self) -> Self:

@@ -28,7 +28,7 @@ async def test_a_team_uses_a_tool_of_your_own(server):
         "Error: There is no such boat.",
         "Error: boat: Field required. berth_of takes: boat, schema.",
     ]
-    assert "Look up a berth." in served.requests[0].json["messages"][0]["content"]
+    assert served.requests[0].json["tools"][0]["function"]["description"] == "Look up a berth."
 
 
 def test_every_public_name_exists_and_is_documented():

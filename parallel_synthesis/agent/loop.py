@@ -2,50 +2,33 @@
 
 import asyncio
 import hashlib
+import logging
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
-from parallel_synthesis.agent.call_syntax import ToolCall
 from parallel_synthesis.agent.fitting import fit
-from parallel_synthesis.agent.prompts import Prompts
-from parallel_synthesis.agent.reply import Reading, read_reply
+from parallel_synthesis.agent.prompts import Notice, Prompts
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.protocol import Conversation, Engine, Reply, Sampling, Span
-from parallel_synthesis.errors import ContextOverflow, GenerationError, UserError, describe
+from parallel_synthesis.errors import ContextOverflow, GenerationError, describe
+from parallel_synthesis.formats.answers import find_begun_answer
+from parallel_synthesis.formats.reader import Reading
+from parallel_synthesis.messages import Result, ToolSchema
 from parallel_synthesis.records import AgentRecord, Ending, TurnRecord
 from parallel_synthesis.tools.base import CallTool
+
+log = logging.getLogger(__name__)
 
 _LAST_TURN_TOKENS = 192  # always held back: the request for an answer, and a short answer
 _LEAST_REPLY_TOKENS = 64
 _LEAST_OBSERVATION_TOKENS = 128
 _TAG_TOKENS = 24  # the tags around an observation, or around a turn
 _OVERFLOW_RETRIES = 4
+_SECOND_CHANCES = 1  # in a row; a tool call earns them anew
+_BEGUN_REPLY_TOKENS = 128
 _LONGEST_REMINDER_CHARS = 2000
-
-
-@dataclass(frozen=True)
-class AgentSettings:
-    """How each agent generates."""
-
-    max_tool_steps: int = 5
-    """Turns with tool calls before an agent is asked for its answer."""
-    max_new_tokens: int = 4096
-    """The longest reply, reasoning included."""
-    temperature: float = 0.6
-    """0 is greedy."""
-    top_p: float = 0.95
-    """Nucleus sampling."""
-    seed: int = 42
-    """Each turn's seed derives from this, the task, the agent and the turn."""
-
-    def __post_init__(self) -> None:
-        if self.max_tool_steps < 0 or not self.temperature >= 0:
-            raise UserError("--max_tool_steps and --temperature cannot be negative.")
-        if self.max_new_tokens < 1:
-            raise UserError("--max_new_tokens must be at least 1.")
-        if not 0 < self.top_p <= 1:
-            raise UserError("--top_p must be above 0 and at most 1.")
 
 
 @dataclass
@@ -73,9 +56,10 @@ class Agent:
     role: str
     task_id: str
     question: str
-    """Repeated after each observation, which can be long enough to make a model lose the thread."""
+    """For notices to repeat, since a long result can make a small model lose the thread."""
     engine: Engine
     conversation: Conversation
+    schemas: Sequence[ToolSchema]
     call_tool: CallTool
     prompts: Prompts
     settings: AgentSettings
@@ -85,10 +69,14 @@ class Agent:
     def __post_init__(self) -> None:
         self._record = AgentRecord(name=self.name, role=self.role, input=self.conversation.messages[-1].content)
         self._outcome = Outcome(self._record)
-        self._observations: list[str] = []
+        self._observations: list[Result] = []
         self._observation_tokens = 0
         # Set once the next reply is the last, to the reason for that.
         self._last_turn: Ending | None = None
+        self._steps = 0
+        self._stumbles = 0
+        self._was_asked_outright = False
+        self._reply_start = ""
 
     async def run(self) -> Outcome:
         """A failed request ends this agent only, with `error` in its record."""
@@ -106,19 +94,57 @@ class Agent:
     async def _loop(self) -> None:
         while True:
             reading = await self._reply()
-            if reading.answer is not None or self._last_turn:
-                self._record.final_answer = reading.answer
-                self._record.ending = self._ending(reading)
-                return
-            steps_left = self.settings.max_tool_steps - len(self._record.turns)
-            if not reading.calls and not reading.format_errors:
-                self._last_turn = "no_answer"
-                self._observations = []
-                self.conversation.tell(self.prompts.notice("no_answer"))
-            elif steps_left < 0:
-                self._observe([""], steps_left)
-            else:
-                self._observe(await self._run_calls(reading.calls, reading.format_errors), steps_left)
+            if reading.answer is not None or not await self._follow_up(reading):
+                break
+        if reading.answer is None and self._record.turns[-1].cut_while_thinking:
+            raise GenerationError(_cut_while_thinking(self.settings.max_new_tokens))
+        self._record.final_answer, self._record.ending = reading.answer, self._ending(reading)
+
+    async def _follow_up(self, reading: Reading) -> bool:
+        """Respond to a reply that has no answer. Returns False if the agent gets no further turn."""
+        if self._last_turn:
+            can_begin = self.engine.can_begin_replies and self.prompts.nudge("reply_start")
+            return bool(can_begin) and not self._was_asked_outright and self._ask_outright()
+        # A model that takes its second chance to repeat an old call has nothing more to look up.
+        if reading.tries_to_call and not (self._stumbles and self._only_repeats(reading)):
+            self._steps, self._stumbles = self._steps + 1, 0
+            self._observe(await self._run_calls(reading))
+            return True
+        self._observations = []
+        self._stumbles += 1
+        second_chance = self.prompts.nudge("second_chance")
+        if second_chance and self._stumbles <= _SECOND_CHANCES and self._has_steps_left and self._has_room_to_work:
+            self.conversation.tell(second_chance)
+            return True
+        self._last_turn = "no_answer"
+        return self._ask_outright()
+
+    def _only_repeats(self, reading: Reading) -> bool:
+        made = [(record.name, record.arguments) for record in self._record.tool_calls if record.ok]
+        return not reading.format_errors and all((call.name, call.arguments) in made for call in reading.calls)
+
+    def _ask_outright(self) -> bool:
+        """Repeat the question, and begin the reply for the model. Returns False if there is no room for that."""
+        room = self.conversation.room() - 2 * _TAG_TOKENS
+        notice = self._notice("no_answer", room - _LEAST_REPLY_TOKENS)
+        if self.conversation.count(notice) >= room:
+            return False
+        self._observations, self._was_asked_outright = [], True
+        self._reply_start = self.prompts.nudge("reply_start") if self.engine.can_begin_replies else ""
+        self.conversation.tell(notice, self._reply_start)
+        return True
+
+    @property
+    def _has_steps_left(self) -> bool:
+        return self._steps < self.settings.max_tool_steps
+
+    @property
+    def _free_tokens(self) -> int:
+        return self.conversation.room() - reply_reserve(self.settings, self.engine.context_length) - _TAG_TOKENS
+
+    @property
+    def _has_room_to_work(self) -> bool:
+        return self._free_tokens >= 2 * _LEAST_OBSERVATION_TOKENS
 
     def _ending(self, reading: Reading) -> Ending:
         """An answer given once steps or context had run out still says so."""
@@ -134,7 +160,12 @@ class Agent:
         record.output_tokens += reply.output_tokens
         if reply.prefilled_tokens is not None:
             record.prefilled_tokens = (record.prefilled_tokens or 0) + reply.prefilled_tokens
-        reading = read_reply(reply.text, complete=reply.finish == "stop")
+        reading = reply.reading
+        if self._reply_start and reply.text.startswith(self._reply_start):
+            reading.answer = find_begun_answer(self._reply_start, reply.text, reply.finish == "stop")
+        cut_while_thinking = reply.finish == "length" and not reading.text and not reading.tries_to_call
+        if cut_while_thinking:
+            _warn_once(_cut_while_thinking(self.settings.max_new_tokens))
         if reading.invented_from is not None and not self._last_turn:
             self.conversation.cut_reply(reply, reading.invented_from)
         if not record.turns:
@@ -148,6 +179,10 @@ class Agent:
                 finish=reply.finish,
                 started_sec=started - self.began,
                 seconds=time.perf_counter() - started,
+                cached_tokens=reply.cached_tokens,
+                reasoning_tokens=reply.reasoning_tokens,
+                begun_tokens=reply.begun_tokens,
+                cut_while_thinking=cut_while_thinking,
             )
         )
         return reading
@@ -155,54 +190,74 @@ class Agent:
     async def _generate(self) -> Reply:
         for _ in range(_OVERFLOW_RETRIES):
             try:
-                return await self.conversation.reply(self._sampling())
+                return await self._request()
             except ContextOverflow:
                 # A server's count can be above our estimate.
                 if not self._observations:
                     raise
                 self._last_turn = self._last_turn or "out_of_context"
                 self._tell_observations(self._observation_tokens // 3)
-        return await self.conversation.reply(self._sampling())
+        return await self._request()
 
-    def _sampling(self) -> Sampling:
+    async def _request(self) -> Reply:
         room = self.conversation.room()
         if room - _LAST_TURN_TOKENS < _LEAST_REPLY_TOKENS:
             self._last_turn = self._last_turn or "out_of_context"
         longest = room if self._last_turn else room - _LAST_TURN_TOKENS
+        if self._reply_start:
+            longest = min(longest, _BEGUN_REPLY_TOKENS)
         settings = self.settings
         seed = turn_seed(settings.seed, self.task_id, self.role, len(self._record.turns))
-        return Sampling(max(min(settings.max_new_tokens, longest), 1), settings.temperature, settings.top_p, seed)
+        sampling = Sampling(max(min(settings.max_new_tokens, longest), 1), settings.temperature, settings.top_p, seed)
+        return await self.conversation.reply(sampling, self.schemas, last=self._last_turn is not None)
 
-    async def _run_calls(self, calls: Sequence[ToolCall], format_errors: Sequence[str]) -> list[str]:
+    async def _run_calls(self, reading: Reading) -> list[Result]:
+        if self._steps > self.settings.max_tool_steps:
+            return [Result()]
         started = time.perf_counter() - self.began
-        records = await asyncio.gather(*(self.call_tool(call.name, call.arguments) for call in calls))
-        for record in records:
-            record.turn, record.started_sec = len(self._record.turns) - 1, started
+        records = await asyncio.gather(*(self.call_tool(call.name, call.arguments) for call in reading.calls))
+        results = []
+        for call, record in zip(reading.calls, records, strict=True):
+            record.turn, record.started_sec, record.call_id = len(self._record.turns) - 1, started, call.id
+            results.append(Result(self.engine.plain(record.result), call.id, call.name))
         self._record.tool_calls += records
-        results = [self.engine.plain(record.result) for record in records]
-        return results + [self.prompts.notice("bad_call", error) for error in dict.fromkeys(format_errors)]
+        errors = dict.fromkeys(map(self.engine.plain, reading.format_errors))
+        return results + [Result(self.prompts.notice("bad_call", error)) for error in errors]
 
-    def _observe(self, observations: list[str], steps_left: int) -> None:
-        free = self.conversation.room() - reply_reserve(self.settings, self.engine.context_length) - _TAG_TOKENS
-        if steps_left <= 0:
+    def _observe(self, observations: list[Result]) -> None:
+        if not self._has_steps_left:
             self._last_turn = "out_of_steps"
-        elif free < 2 * _LEAST_OBSERVATION_TOKENS:
+        elif not self._has_room_to_work:
             self._last_turn = "out_of_context"
         self._observations = observations
         # While steps remain, half of the room is kept for what they will find.
-        self._tell_observations(free if self._last_turn else free // 2)
+        self._tell_observations(self._free_tokens if self._last_turn else self._free_tokens // 2)
 
     def _tell_observations(self, budget: int) -> None:
         count, cut_note = self.conversation.count, partial(self.prompts.notice, "cut")
-        observations = self._observations
-        if budget < len(observations) * _LEAST_OBSERVATION_TOKENS:
-            observations = ["\n\n".join(observations)]  # too little room for tags and a note around each
-        question = self.question if len(self.question) <= _LONGEST_REMINDER_CHARS else ""
-        notice = self.prompts.notice("last_turn" if self._last_turn else "next_turn", question)
-        if count(notice) > budget // 2:
-            notice = self.prompts.notice("last_turn" if self._last_turn else "next_turn")
-        texts = fit(observations, budget - len(observations) * _TAG_TOKENS - count(notice), count, cut_note)
+        results = self._observations
+        if len(results) > 1 and budget < len(results) * _LEAST_OBSERVATION_TOKENS:
+            results = [Result("\n\n".join(result.text for result in results))]  # no room for tags around each
+        notice = self._notice("last_turn" if self._last_turn else "next_turn", budget // 2)
+        room = budget - len(results) * _TAG_TOKENS - count(notice)
+        texts = fit([result.text for result in results], room, count, cut_note)
         self._observation_tokens = min(budget, sum(map(len, texts)))
-        # Inside the tags, because Qwen3's template erases earlier reasoning at any other user turn.
+        # Inside the result: Qwen3's template erases earlier reasoning at a user turn, and Mistral refuses one here.
         texts[-1] = "\n\n".join(filter(None, [texts[-1], notice]))
-        self.conversation.tell("\n".join(f"<tool_response>\n{text}\n</tool_response>" for text in texts))
+        self.conversation.observe([replace(result, text=text) for result, text in zip(results, texts, strict=True)])
+
+    def _notice(self, kind: Notice, budget: int) -> str:
+        """With the question repeated, if that is short and fits."""
+        notice = self.prompts.notice(kind, self.question if len(self.question) <= _LONGEST_REMINDER_CHARS else "")
+        return notice if self.conversation.count(notice) <= budget else self.prompts.notice(kind)
+
+
+def _cut_while_thinking(limit: int) -> str:
+    return (
+        f"A reply was cut off before it had said anything, its reasoning unfinished. Raise --max_new_tokens ({limit})."
+    )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)

@@ -1,5 +1,7 @@
-"""Prompts, from template files. A user's folder replaces the ones that it has."""
+"""The prompts, from template files. A user's folder replaces the ones that it has."""
 
+import copy
+import datetime
 import hashlib
 import json
 from collections.abc import Sequence
@@ -12,10 +14,12 @@ from jinja2 import DictLoader, StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
 from parallel_synthesis.errors import UserError, describe
-from parallel_synthesis.records import Message
+from parallel_synthesis.messages import Message, ToolSchema
+from parallel_synthesis.records import LATEST_PROMPTS, PromptVersion, ToolFormat
 from parallel_synthesis.text_files import read_text
 
 Notice = Literal["bad_call", "cut", "next_turn", "last_turn", "no_answer"]
+Nudge = Literal["second_chance", "reply_start"]
 _BUILT_IN = Path(__file__).parent / "templates"
 
 
@@ -31,17 +35,26 @@ class Report:
 
 
 class Prompts:
-    def __init__(self, folder: Path | None = None) -> None:
-        sources = {path.name: read_text(path) for path in _BUILT_IN.glob("*.jinja")}
+    def __init__(
+        self,
+        folder: Path | None = None,
+        version: PromptVersion = LATEST_PROMPTS,
+        tool_format: ToolFormat = "tags",
+        date: datetime.date | None = None,
+    ) -> None:
+        sources = {path.name: read_text(path) for path in (_BUILT_IN / f"v{version}").glob("*.jinja")}
         if folder is not None:
             sources |= _own_templates(folder, sorted(sources))
         self.digest = hashlib.sha256(json.dumps(sources, sort_keys=True).encode()).hexdigest()[:16]
+        self.version = version
+        self.tool_format = tool_format
+        self.date = date or datetime.date.today()
         self._sources = sources
         self._try_all()
 
     def __getstate__(self) -> dict[str, object]:
         """Compiled templates cannot travel to a replica."""
-        return {"digest": self.digest, "_sources": self._sources}
+        return {name: value for name, value in vars(self).items() if name != "_templates"}
 
     @cached_property
     def _templates(self) -> SandboxedEnvironment:
@@ -49,14 +62,27 @@ class Prompts:
             loader=DictLoader(self._sources), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
 
-    def opening(self, schemas: Sequence[dict[str, Any]], question: str, files: Sequence[str]) -> list[Message]:
+    @property
+    def is_for_tags_only(self) -> bool:
+        """A system prompt that never looks at the tool format describes `tags`, whichever is in use."""
+        return "tool_format" not in self._sources["system.jinja"]
+
+    def in_tags(self) -> "Prompts":
+        prompts = copy.copy(self)
+        prompts.tool_format = "tags"
+        return prompts
+
+    def opening(self, schemas: Sequence[ToolSchema], question: str, files: Sequence[str]) -> list[Message]:
         """The prompt that all workers share."""
         return [
-            Message(role="system", content=self.system(schemas)),
+            Message(role="system", content=self.system(schemas), tools=self.native_tools(schemas)),
             Message(role="user", content=self.task(question, files)),
         ]
 
-    def system(self, schemas: Sequence[dict[str, Any]]) -> str:
+    def native_tools(self, schemas: Sequence[ToolSchema]) -> list[ToolSchema]:
+        return list(schemas) if self.tool_format == "native" else []
+
+    def system(self, schemas: Sequence[ToolSchema]) -> str:
         tools = [json.dumps(schema, ensure_ascii=False) for schema in schemas]
         return self._render("system", tools=tools, tool_names=[schema["name"] for schema in schemas])
 
@@ -70,7 +96,12 @@ class Prompts:
     def notice(self, kind: Notice, detail: object = "") -> str:
         return self._render("notices", kind=kind, detail=detail)
 
+    def nudge(self, kind: Nudge) -> str:
+        """Help for a model that stumbles. An empty text switches that help off, and version 1 has none."""
+        return self._render("nudges", kind=kind) if "nudges.jinja" in self._sources else ""
+
     def _render(self, name: str, **values: Any) -> str:
+        values |= {"tool_format": self.tool_format, "date": self.date.isoformat()}
         try:
             return self._templates.get_template(f"{name}.jinja").render(values).strip()
         except TemplateError as error:
@@ -81,6 +112,7 @@ class Prompts:
         self.system([{"name": "tool"}])
         self.synthesizer(self.task("question", ["file"]), [Report(1, "text"), Report(2, None, "answer")])
         self.notice("cut", 1)
+        self.nudge("second_chance")
 
 
 def _own_templates(folder: Path, known: list[str]) -> dict[str, str]:

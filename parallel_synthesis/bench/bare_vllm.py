@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Sequence
 
-from parallel_synthesis.agent.loop import AgentSettings
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.bench.workload import new_prompt_tokens
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.vllm.startup import start_vllm

@@ -7,19 +7,20 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from parallel_synthesis.agent.loop import AgentSettings
-from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.bench.conditions import MAJORITY, Condition, conditions_for
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Span
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.records import PromptVersion
 from parallel_synthesis.runs.digest import is_right, majority
 from parallel_synthesis.runs.schedule import for_each
 from parallel_synthesis.runs.summary import Score
 from parallel_synthesis.synthesis.briefing import Branch
+from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.rebuild import rebuild
-from parallel_synthesis.synthesis.recipe import Recipe
+from parallel_synthesis.synthesis.recipe import Recipe, precedent_of
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.terminal import counting
 from parallel_synthesis.tools.toolbox import TaskTools
@@ -48,6 +49,8 @@ class QualityOptions:
     """List all four tools in the prompt, as with train --all_tools."""
     prompts: Path | None = None
     """Templates that replace the built-in prompts."""
+    prompt_version: PromptVersion | None = None
+    """The built-in prompts: by default the checkpoint's, else the newest."""
     json: bool = False
     """Also print one JSON object, as the last line."""
 
@@ -88,9 +91,10 @@ class _Prepared:
 async def measure_quality(settings: QualitySettings) -> Quality:
     options = settings.quality
     agent = AgentSettings(max_tool_steps=0, max_new_tokens=options.max_new_tokens, temperature=0)
-    prompts = Prompts(options.prompts)
     plan = EnginePlan(replace(settings.engine, span_memory_gb=_UNLIMITED_GB), with_spans=True)
-    conditions = conditions_for([plan.load_checkpoint(name) for name in options.parallel_kv_load_dir], options.only)
+    checkpoints = [plan.load_checkpoint(name) for name in options.parallel_kv_load_dir]
+    conditions = conditions_for(checkpoints, options.only)
+    prompts = choose_prompting(plan, options.prompts, options.prompt_version, [*map(precedent_of, checkpoints)]).prompts
     # In pairs, which lend each other their caches for the control; an odd count gets one more as a lender.
     problems = generate("test", options.problems + options.problems % 2, options.seed)
     predictions: dict[str, dict[int, str | None]] = {condition.name: {} for condition in conditions}

@@ -9,19 +9,21 @@ from typing import Any
 from parallel_synthesis.engines.backend import Backend, TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.local import LocalConversation, LocalEngine
 from parallel_synthesis.engines.protocol import Reply, Sampling
-from parallel_synthesis.records import Message
+from parallel_synthesis.formats.reader import Reading
+from parallel_synthesis.messages import Call, Message, ToolSchema
 
-_CALL = '<tool_call>{"name": "search", "arguments": {"query": "tides"}}</tool_call>'
-_ANSWER = "<answer>7</answer>"
+_CALL = Call("search", {"query": "tides"}, id="call00001")
 
 
 class _ScriptedConversation(LocalConversation):
     calls_left = 0
 
-    async def reply(self, sampling: Sampling) -> Reply:
+    async def reply(self, sampling: Sampling, schemas: Sequence[ToolSchema] = (), *, last: bool = False) -> Reply:
         reply = await super().reply(replace(sampling, ignore_eos=True))
         self.calls_left -= 1
-        return replace(reply, text=_CALL if self.calls_left >= 0 else _ANSWER, finish="stop")
+        return replace(
+            reply, reading=Reading(calls=[_CALL]) if self.calls_left >= 0 else Reading(answer="7"), finish="stop"
+        )
 
 
 class ScriptedEngine(LocalEngine):

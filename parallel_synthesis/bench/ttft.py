@@ -15,6 +15,8 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.records import PromptVersion
+from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.synthesis.settings import MAX_WORKERS
 from parallel_synthesis.terminal import counting, say
@@ -32,6 +34,8 @@ class TtftOptions:
     """Both layouts can be timed against the same text."""
     parallel_kv_load_dir: str | None = None
     """A checkpoint, whose mapper and LoRA are then part of the time."""
+    prompt_version: PromptVersion | None = None
+    """The built-in prompts: by default the checkpoint's, else the newest."""
     rounds: int = 3
     """Timed rounds, after a warm-up."""
     random_weights: bool = False
@@ -98,11 +102,12 @@ async def measure_ttft(settings: TtftSettings) -> Ttft:
         recipe = Recipe("parallel_kv")
         if name := options.parallel_kv_load_dir:
             checkpoint = plan.load_checkpoint(name)
-            recipe = replace(recipe, mapper=checkpoint.mapper, lora=checkpoint.lora)
-        sizes = _that_fit(options, plan, Trials.room(plan.model, tools))
+            recipe = replace(recipe, mapper=checkpoint.mapper, lora=checkpoint.lora, checkpoint=checkpoint)
+        prompts = choose_prompting(plan, None, options.prompt_version, recipe.precedents).prompts
+        sizes = _that_fit(options, plan, Trials.room(plan.model, prompts, tools))
         engine = await plan.open_local(recipe.loras)
         try:
-            trials = Trials(engine, recipe, tools)
+            trials = Trials(engine, recipe, prompts, tools)
             points: list[Point] = []
             with counting("size", len(sizes)) as advance:
                 for worker_tokens, workers in sizes:

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from parallel_synthesis.agent.loop import AgentSettings, reply_reserve
+from parallel_synthesis.agent.loop import reply_reserve
 from parallel_synthesis.agent.prompts import Prompts, Report
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.bench.filler import filler
 from parallel_synthesis.engines.protocol import Sampling, Span
 from parallel_synthesis.errors import UserError
@@ -42,9 +43,9 @@ class Trials:
     LABEL_TOKENS = 12
     """What text_mas puts around a worker's output, at most."""
 
-    def __init__(self, engine: LocalEngine, recipe: Recipe, tools: TaskTools) -> None:
+    def __init__(self, engine: LocalEngine, recipe: Recipe, prompts: Prompts, tools: TaskTools) -> None:
         self._engine = engine
-        self._solver = Solver(engine, recipe, Prompts(), _ONE_TOKEN)
+        self._solver = Solver(engine, recipe, prompts, _ONE_TOKEN)
         self._question = Question("bench", _QUESTION, [], tools)
         self._opening = self._solver.opening(self._question)
         self._prompt_ids = engine.chat.first_prompt(self._opening)
@@ -54,9 +55,8 @@ class Trials:
         self._text_ids: list[int] = []
 
     @staticmethod
-    def room(model: ModelFiles, tools: TaskTools) -> int:
+    def room(model: ModelFiles, prompts: Prompts, tools: TaskTools) -> int:
         """Tokens of workers' output that the synthesizer is given uncut."""
-        prompts = Prompts()
         prompt = model.chat.first_prompt(prompts.opening(tools.schemas, _QUESTION, []))
         instruction = model.chat.next_turn(prompts.synthesizer(None, [Report(1)]))
         reserve = 2 * reply_reserve(_ONE_TOKEN, model.context_length)

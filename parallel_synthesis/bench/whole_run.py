@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from parallel_synthesis.agent.loop import AgentSettings
 from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.bench.filler import filler
 from parallel_synthesis.bench.peak_memory import PeakMemory
 from parallel_synthesis.bench.random_model import plan_for
@@ -22,8 +22,9 @@ from parallel_synthesis.bench.workload import SlowSearch, bench_toolbox, least_p
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.records import AgentRecord
+from parallel_synthesis.records import AgentRecord, PromptVersion
 from parallel_synthesis.runs.schedule import for_each
+from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.terminal import counting
@@ -54,6 +55,8 @@ class Workload:
     """Questions that the baseline does in a round. Nothing in it overlaps, so its time is scaled to the rest."""
     concurrency: int | None = None
     """Questions at once; by default as in a run."""
+    prompt_version: PromptVersion | None = None
+    """The built-in prompts: by default the newest."""
     rounds: int = 3
     """Timed rounds, after a warm-up."""
     skip_bare: bool = False
@@ -107,7 +110,8 @@ class _Lap:
 
 
 class _Track:
-    def __init__(self, engine: LocalEngine, workload: Workload, concurrency: int) -> None:
+    def __init__(self, engine: LocalEngine, prompts: Prompts, workload: Workload, concurrency: int) -> None:
+        self._prompts = prompts
         self._engine = engine
         self._workload = workload
         self._serial = count()
@@ -123,7 +127,7 @@ class _Track:
             backend = OneAtATime(backend, engine.model.config.vocab_size)
             search.turn = backend.lock
         recipe = Recipe("parallel_kv", workload.workers, "anchored")
-        solver = Solver(ScriptedEngine(engine, backend, workload.turns), recipe, Prompts(), self.agent)
+        solver = Solver(ScriptedEngine(engine, backend, workload.turns), recipe, self._prompts, self.agent)
         toolbox, solved = bench_toolbox(search), []
 
         async def solve(number: int) -> None:
@@ -146,9 +150,10 @@ async def measure_run(settings: WholeRunSettings) -> WholeRun:
         with_bare = plan.name == "vllm" and not workload.skip_bare
         if with_bare:  # two engines share the GPU
             plan.settings = replace(plan.settings, gpu_memory_utilization=plan.settings.gpu_memory_utilization / 2)
+        prompts = choose_prompting(plan, None, workload.prompt_version).prompts
         engine = await plan.open_local()
         try:
-            track = _Track(engine, workload, workload.concurrency or plan.default_concurrency)
+            track = _Track(engine, prompts, workload, workload.concurrency or plan.default_concurrency)
             return await _race(track, plan, workload, with_bare=with_bare)
         finally:
             await engine.close()

@@ -58,6 +58,10 @@ def parse(kind: Callable[..., Settings], prog: str, args: Sequence[str] | None =
         return tyro.cli(kind, prog=prog, args=args, use_underscores=True, config=_STYLE)
 
 
+def given_flags(args: Sequence[str]) -> set[str]:
+    return {word[2:].partition("=")[0].replace("-", "_") for word in args if word.startswith("--")}
+
+
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, since a live progress bar takes over the stream.

@@ -1,6 +1,8 @@
 """parallel-synthesis-gaia"""
 
-from parallel_synthesis.cli.common import command, parse
+import sys
+
+from parallel_synthesis.cli.common import command, given_flags, parse
 from parallel_synthesis.cli.running import run_resumably
 from parallel_synthesis.runs.gaia_run import run_gaia
 from parallel_synthesis.runs.settings import RunSettings
@@ -8,4 +10,4 @@ from parallel_synthesis.runs.settings import RunSettings
 
 def main() -> None:
     with command():
-        run_resumably(run_gaia(parse(RunSettings, "parallel-synthesis-gaia")))
+        run_resumably(run_gaia(parse(RunSettings, "parallel-synthesis-gaia"), given_flags(sys.argv[1:])))

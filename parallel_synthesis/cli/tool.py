@@ -9,10 +9,11 @@ from typing import Literal
 
 from tyro.conf import Positional, UseAppendAction
 
-from parallel_synthesis.agent.call_syntax import CallSyntaxError, parse_value
 from parallel_synthesis.cli.common import parse
-from parallel_synthesis.engines.control_tokens import ControlTokens
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.formats.control_tokens import ControlTokens
+from parallel_synthesis.formats.family import CallSyntaxError
+from parallel_synthesis.formats.values import parse_value
 from parallel_synthesis.records import SINGLE_AGENT_ROLE
 from parallel_synthesis.terminal import printable
 from parallel_synthesis.tools.settings import Environment, ToolSettings

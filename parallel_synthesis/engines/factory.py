@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,16 @@ if TYPE_CHECKING:
 class EnginePlan:
     """An engine that is checked but not loaded, so that mistakes show before the weights are read."""
 
-    def __init__(self, settings: EngineSettings, *, with_spans: bool, fallback_template: str | None = None) -> None:
+    def __init__(
+        self,
+        settings: EngineSettings,
+        *,
+        with_spans: bool,
+        fallback_template: str | None = None,
+        user_set: Collection[str] = (),
+    ) -> None:
+        """`user_set` names the sampling settings that the user chose, which a server may not drop."""
+        self.user_set = frozenset(user_set)
         self._fallback_template = fallback_template
         self.settings = settings
         self.with_spans = with_spans
@@ -41,6 +50,8 @@ class EnginePlan:
             raise UserError("--engine openai needs --base_url, such as http://localhost:8000/v1.")
         if self.name != "openai" and settings.base_url:
             raise UserError("--base_url needs --engine openai.")
+        if self.name != "openai" and settings.extra_body:
+            raise UserError("--extra_body needs --engine openai.")
 
     @cached_property
     def model(self) -> ModelFiles:
@@ -85,7 +96,9 @@ class EnginePlan:
         if self.name == "openai":
             from parallel_synthesis.engines.server import ServerEngine
 
-            return ServerEngine(self.settings)
+            engine = ServerEngine(self.settings, self.user_set)
+            await engine.ask_about_model()
+            return engine
         return await self.open_local(loras)
 
     async def open_local(self, loras: Sequence[Lora] = ()) -> LocalEngine:

@@ -12,18 +12,23 @@ from parallel_synthesis.engines.backend import Backend, Piece, TokenRequest
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.protocol import Memory, Reply, Sampling, Span
 from parallel_synthesis.errors import ContextOverflow
+from parallel_synthesis.formats.turns import reply_message, result_messages, up_to_last_reply
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.kv.lora import Lora
 from parallel_synthesis.kv.splice import plan_moves
-from parallel_synthesis.records import Message
+from parallel_synthesis.messages import Message, Result, ToolSchema
 
 
 class LocalEngine:
+    can_begin_replies = True
+    sent = None
+
     def __init__(self, model: ModelFiles, backend: Backend, span_budget_tokens: int) -> None:
         self.model = model
         self.backend = backend
         self.chat = model.chat
         self.context_length = model.context_length
+        self.takes_tools = model.chat.takes_tools
         self.generated_tokens = 0
         self.span_budget_tokens = span_budget_tokens
         self._reserved = 0
@@ -90,6 +95,7 @@ class LocalConversation:
     def __post_init__(self) -> None:
         self._session = uuid.uuid4().hex
         self._end_of_reply = len(self.token_ids)
+        self._begun_tokens = 0
 
     def room(self) -> int:
         # One slot goes to the token that is sampled past the output.
@@ -98,7 +104,7 @@ class LocalConversation:
     def count(self, text: str) -> int:
         return len(self.engine.chat.encode(text))
 
-    async def reply(self, sampling: Sampling) -> Reply:
+    async def reply(self, sampling: Sampling, schemas: Sequence[ToolSchema] = (), *, last: bool = False) -> Reply:
         if sampling.max_new_tokens > self.room():
             raise ContextOverflow(
                 f"A prompt of {self._memory_tokens + len(self.token_ids)} tokens leaves no room "
@@ -107,29 +113,37 @@ class LocalConversation:
         began = time.perf_counter()
         pieces = pieces_of(self.memory, self.engine.model.config.num_hidden_layers)
         planning_sec = time.perf_counter() - began if pieces else 0.0
-        prompt_tokens = len(self.token_ids)
+        # Words that were written for the model count as its reply, so that a span holds the whole sentence.
+        begun = self._begun_tokens
+        prompt_tokens = len(self.token_ids) - begun
         start = self._memory_tokens + prompt_tokens
-        keep = (range(start, start + sampling.max_new_tokens),) if self.capture else ()
+        keep = (range(start, start + begun + sampling.max_new_tokens),) if self.capture else ()
         result = await self.engine.backend.generate(
             TokenRequest(self._session, tuple(self.token_ids), sampling, pieces, keep, self.lora, self.urgent)
         )
-        *output, last = result.sampled_ids
-        text = self.engine.chat.decode(output)
-        self.token_ids += output
-        self._end_of_reply = len(self.token_ids)
-        self.messages.append(Message(role="assistant", content=text))
-        self.engine.generated_tokens += len(output)
-        shape = SpanShape.between(start, start + len(output))
+        *sampled, final = result.sampled_ids
+        self.token_ids += sampled
+        self._end_of_reply, self._begun_tokens = len(self.token_ids), 0
+        self.engine.generated_tokens += len(sampled)
+        chat, output = self.engine.chat, self.token_ids[prompt_tokens:]
+        text = chat.decode(output)
+        stopped = final in self.engine.model.stop_ids and not sampling.ignore_eos
+        reading = chat.read(self.token_ids[:prompt_tokens], text, schemas, complete=stopped)
+        self.messages.append(reply_message(text, reading, self.messages))
         return Reply(
             text=text,
-            finish="stop" if last in self.engine.model.stop_ids and not sampling.ignore_eos else "length",
+            finish="stop" if stopped else "length",
             prompt_tokens=prompt_tokens,
             output_tokens=len(output),
             prefilled_tokens=result.prefilled_tokens,
             first_token_at=result.first_token_at,
             prepare_sec=planning_sec + result.prepare_sec,
-            span=Span(result.handle, shape) if self.capture and output else None,
-            logprobs=result.logprobs[: len(output)],
+            span=Span(result.handle, SpanShape.between(start, start + len(output)))
+            if self.capture and output
+            else None,
+            logprobs=result.logprobs[: len(sampled)],
+            reading=reading,
+            begun_tokens=begun,
         )
 
     def cut_reply(self, reply: Reply, num_chars: int) -> None:
@@ -139,13 +153,23 @@ class LocalConversation:
         self._end_of_reply = reply.prompt_tokens + kept
         del self.token_ids[self._end_of_reply :]
         reply.text, reply.output_tokens, reply.span = decode(output[:kept]), kept, None
-        self.messages[-1] = Message(role="assistant", content=reply.text)
+        self.messages[-1].content = reply.text
 
-    def tell(self, text: str) -> None:
-        if self.messages[-1].role == "user":
-            self.messages.pop()
-        self.messages.append(Message(role="user", content=text))
-        self.token_ids[self._end_of_reply :] = self.engine.chat.next_turn(text)
+    def tell(self, text: str, reply_start: str = "") -> None:
+        chat = self.engine.chat
+        begun = chat.encode(reply_start)
+        self._follow_reply([Message(role="user", content=text)], chat.next_turn(text, begun=bool(begun)) + begun)
+        self._begun_tokens = len(begun)
+
+    def observe(self, results: Sequence[Result]) -> None:
+        tools = self.messages[0].tools
+        messages = result_messages(results, native=bool(tools))
+        self._follow_reply(messages, self.engine.chat.continuation(messages, tools))
+
+    def _follow_reply(self, messages: Sequence[Message], token_ids: Sequence[int]) -> None:
+        self.messages = [*up_to_last_reply(self.messages), *messages]
+        self.token_ids[self._end_of_reply :] = token_ids
+        self._begun_tokens = 0
 
     def close(self) -> None:
         self.memory = None

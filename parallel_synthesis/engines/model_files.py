@@ -43,13 +43,19 @@ class ModelFiles:
             config = AutoConfig.from_pretrained(folder).get_text_config()
             tokenizer = AutoTokenizer.from_pretrained(folder)
             tokenizer.chat_template = tokenizer.chat_template or fallback_template
-            chat = ChatFormat(tokenizer, thinking=not settings.disable_thinking)
+            chat = ChatFormat(
+                tokenizer,
+                thinking=not settings.disable_thinking,
+                reasoning_effort=settings.reasoning_effort,
+                date=settings.day,
+            )
         except (OSError, ValueError) as error:
             raise UserError(f"{name} is not a model that transformers reads: {describe(error)[:200]}") from error
         has_defaults = (folder / "generation_config.json").exists()
         defaults = GenerationConfig.from_pretrained(folder) if has_defaults else GenerationConfig()
         eos = defaults.eos_token_id if isinstance(defaults.eos_token_id, list) else [defaults.eos_token_id]
-        stop_ids = frozenset(n for n in (*eos, chat.tokenizer.eos_token_id, chat.end_of_turn) if n is not None)
+        stops = (*eos, chat.tokenizer.eos_token_id, chat.end_of_turn, chat.end_of_calls)
+        stop_ids = frozenset(token for token in stops if token is not None)
         longest = getattr(config, "max_position_embeddings", None) or settings.max_model_len or 32768
         if (settings.max_model_len or 0) > longest:
             raise UserError(f"--max_model_len is above the {longest} positions of {name}.")

@@ -7,8 +7,9 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
+from parallel_synthesis.formats.reader import Reading
 from parallel_synthesis.kv.layout import SpanShape
-from parallel_synthesis.records import Message
+from parallel_synthesis.messages import Message, Result, ToolSchema
 
 if TYPE_CHECKING:
     from parallel_synthesis.engines.chat import ChatFormat
@@ -70,10 +71,24 @@ class Reply:
     prepare_sec: float = 0.0
     span: Span | None = None
     logprobs: list[float] = field(default_factory=list)
+    reading: Reading = field(default_factory=Reading)
+    begun_tokens: int = 0
+    """The part of `output_tokens` that was written for the model."""
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class SentFields:
+    """The fields of a run's requests, once the server has had its say."""
+
+    accepted: list[str]
+    renamed: dict[str, str]
+    dropped: list[str]
 
 
 class Conversation(Protocol):
-    """One agent's history. Replies and user turns alternate."""
+    """One agent's history. Its first message has the tools if they are offered natively."""
 
     messages: list[Message]
     token_ids: list[int]
@@ -84,14 +99,20 @@ class Conversation(Protocol):
     def count(self, text: str) -> int:
         """Tokens that the text would take."""
 
-    async def reply(self, sampling: Sampling) -> Reply:
-        """Generate the next assistant turn, and add it to the history."""
+    async def reply(self, sampling: Sampling, schemas: Sequence[ToolSchema] = (), *, last: bool = False) -> Reply:
+        """Generate and read the next reply, and add it to the history.
+
+        `schemas` are the tools that it may call. With `last`, a server is told that no call is wanted.
+        """
 
     def cut_reply(self, reply: Reply, num_chars: int) -> None:
         """Keep only the start of the latest reply, in the history and in `reply`."""
 
-    def tell(self, text: str) -> None:
-        """Add a user turn, or replace the latest one if it has had no reply."""
+    def tell(self, text: str, reply_start: str = "") -> None:
+        """Add a user turn, in place of any that has had no reply. The next reply begins with `reply_start`."""
+
+    def observe(self, results: Sequence[Result]) -> None:
+        """Like `tell`, for the results of the latest reply's calls."""
 
     def close(self) -> None:
         """Let the engine drop this history's cache."""
@@ -100,6 +121,18 @@ class Conversation(Protocol):
 class Engine(Protocol):
     context_length: int
     generated_tokens: int
+
+    @property
+    def takes_tools(self) -> bool:
+        """Whether tools can be offered natively. A server is believed to take them until it refuses."""
+
+    @property
+    def can_begin_replies(self) -> bool:
+        """If not, `reply_start` is left out."""
+
+    @property
+    def sent(self) -> SentFields | None:
+        """What a server's requests really held; None for a local engine."""
 
     def plain(self, text: str, keep: Collection[str] = ()) -> str:
         """Outside text, made safe to put into a message: nothing in it acts as a control token.

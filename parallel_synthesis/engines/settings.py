@@ -1,11 +1,16 @@
 """Which model runs, and on what."""
 
+import datetime
+import json
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from parallel_synthesis.errors import UserError
 
 EngineName = Literal["vllm", "transformers", "openai"]
+SERVER_CONTEXT = 32768
+# The agent builds these itself, and reads one whole reply.
+_NOT_IN_EXTRA_BODY = ("model", "messages", "tools", "stream", "n")
 
 
 @dataclass(frozen=True)
@@ -31,13 +36,21 @@ class EngineSettings:
     gpu_memory_utilization: float = 0.85
     """Share of GPU memory for weights and the KV pool."""
     max_model_len: int | None = None
-    """Context length; by default the model's own, or 32768 for a server."""
+    """Context length; by default the model's own, or what the server says, or else 32768."""
     kv_cache_tokens: int | None = None
     """Size of the KV pool; by default set from free memory."""
     span_memory_gb: float | None = None
     """Budget for workers' caches that wait for a synthesizer; by default a third of free RAM."""
     disable_thinking: bool = False
     """Ask a hybrid reasoning model, such as Qwen3, not to think."""
+    tool_format: Literal["auto", "native", "tags"] = "auto"
+    """native gives the tools to the template or the server; tags lists them in our prompt. auto prefers native."""
+    reasoning_effort: str | None = None
+    """Such as low, medium or high, for a server or a chat template that takes it."""
+    extra_body: str | None = None
+    """A JSON object of further fields for each request to a server. A null leaves a field out."""
+    date: str | None = None
+    """The day that the model is told it is, as YYYY-MM-DD; by default the day on which the run began."""
 
     def __post_init__(self) -> None:
         if self.use_vllm and self.engine not in ("auto", "vllm"):
@@ -47,3 +60,23 @@ class EngineSettings:
         for flag in ("tensor_parallel_size", "max_model_len", "kv_cache_tokens", "span_memory_gb"):
             if (value := getattr(self, flag)) is not None and value <= 0:
                 raise UserError(f"--{flag} must be above 0.")
+        _ = self.extra_fields, self.day  # both refuse a faulty value
+
+    @property
+    def extra_fields(self) -> dict[str, Any]:
+        try:
+            fields = json.loads(self.extra_body or "{}")
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"--extra_body is not JSON ({error}). Quote it, as in '{{\"top_k\": 20}}'.") from None
+        if not isinstance(fields, dict):
+            raise UserError("--extra_body must be a JSON object, as in '{\"top_k\": 20}'.")
+        if taken := [name for name in _NOT_IN_EXTRA_BODY if name in fields]:
+            raise UserError(f"--extra_body cannot set {taken[0]}.")
+        return fields
+
+    @property
+    def day(self) -> datetime.date:
+        try:
+            return datetime.date.fromisoformat(str(self.date).strip()) if self.date else datetime.date.today()
+        except ValueError:
+            raise UserError(f"--date {self.date} is not a day written as YYYY-MM-DD.") from None

@@ -16,6 +16,7 @@ from parallel_synthesis.hub import fetch_folder, revision_of
 from parallel_synthesis.kv.layout import Layout
 from parallel_synthesis.kv.lora import Lora
 from parallel_synthesis.kv.mapper import CacheMapper, MetadataFeatures
+from parallel_synthesis.records import PromptVersion, ToolFormat
 
 MAPPER_FILE = "cache_mapper.pt"
 MAPPER_CONFIG_FILE = "cache_mapper_config.json"
@@ -39,11 +40,16 @@ class TrainedOn(BaseModel):
 class Card(BaseModel):
     """What a checkpoint says about itself. The published one has no card."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1
     layout: Layout | Literal["text"] = "paper"
     """"text" is a LoRA for text_mas."""
     base_model: str | None = None
     trained_on: TrainedOn = TrainedOn()
+    # The defaults are what every checkpoint that does not say was trained with.
+    prompt_version: PromptVersion = 1
+    prompts_digest: str | None = None
+    tool_format: ToolFormat = "tags"
+    memory_mode: str = "final_output"
 
     @classmethod
     def fetch(cls, name: str) -> "Card":

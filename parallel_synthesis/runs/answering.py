@@ -4,7 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass
 
-from parallel_synthesis.errors import EngineDead, describe
+from parallel_synthesis.errors import EngineDead, ToolsRefused, describe
 from parallel_synthesis.gaia.dataset import Task
 from parallel_synthesis.records import AgentRecord, Row
 from parallel_synthesis.runs.digest import is_right
@@ -37,7 +37,7 @@ class Assignment:
             with toolbox.for_task(task.attachments, LeakGuard(task.task_id, task.question)) as tools:
                 async with asyncio.timeout(timeout_sec):
                     _fill(row, await self.solve(solver, Question(task.task_id, task.question, task.files, tools)))
-        except EngineDead:
+        except (EngineDead, ToolsRefused):
             raise
         except TimeoutError:
             row.error = f"The task timed out after {timeout_sec:g} s (--task_timeout)."

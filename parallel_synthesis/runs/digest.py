@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pydantic import BaseModel
@@ -54,6 +54,9 @@ class Digest:
     input_tokens: int
     output_tokens: int
     prefilled_tokens: int | None
+    cached_tokens: int | None
+    reasoning_tokens: int | None
+    replies_cut_while_thinking: int
     tools: dict[str, ToolUse]
 
     @classmethod
@@ -63,7 +66,7 @@ class Digest:
         for agent in row.agents:
             for call in agent.tool_calls:
                 tools[call.name] = tools.get(call.name, ToolUse()) + ToolUse.of(call)
-        prefilled = [agent.prefilled_tokens for agent in row.agents if agent.prefilled_tokens is not None]
+        turns = [turn for agent in row.agents for turn in agent.turns]
         return cls(
             task_id=row.task_id,
             task_key=task_key(row.question, row.files),
@@ -80,9 +83,18 @@ class Digest:
             worker_errors=sum(worker.ending == "error" for worker in row.workers),
             input_tokens=sum(agent.input_tokens for agent in row.agents),
             output_tokens=sum(agent.output_tokens for agent in row.agents),
-            prefilled_tokens=sum(prefilled) if prefilled else None,
+            prefilled_tokens=total(agent.prefilled_tokens for agent in row.agents),
+            cached_tokens=total(turn.cached_tokens for turn in turns),
+            reasoning_tokens=total(turn.reasoning_tokens for turn in turns),
+            replies_cut_while_thinking=sum(turn.cut_while_thinking for turn in turns),
             tools=tools,
         )
+
+
+def total(counts: Iterable[int | None]) -> int | None:
+    """None if no engine gave such a count."""
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
 
 
 def task_key(question: str, files: Sequence[str]) -> str:

@@ -108,7 +108,10 @@ def print_summary(summary: Summary, out: Console = console) -> None:
         )
     if summary.avg_rebuild_sec is not None:
         add("Mean rebuild", f"{summary.avg_rebuild_sec:.2f} s, not part of TTFT")
-    add("Tokens", f"{summary.tokens.input:,} in, {summary.tokens.output:,} out")
+    tokens = summary.tokens
+    cached = f" ({tokens.cached:,} cached)" if tokens.cached else ""
+    reasoning = f" ({tokens.reasoning:,} reasoning)" if tokens.reasoning else ""
+    add("Tokens", f"{tokens.input:,} in{cached}, {tokens.output:,} out{reasoning}")
     for name, use in summary.tools.items():
         counts = {"failed": use.failures, "empty": use.empty_results, "leaks blocked": use.leaks_blocked}
         add(name[:40], ", ".join([f"{use.calls} calls", *(f"{n} {what}" for what, n in counts.items() if n)]))

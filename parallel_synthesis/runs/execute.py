@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from parallel_synthesis.engines.factory import EnginePlan
@@ -17,7 +17,7 @@ from parallel_synthesis.runs.digest import task_key
 from parallel_synthesis.runs.display import print_summary, show_progress
 from parallel_synthesis.runs.run_args import RunArgs
 from parallel_synthesis.runs.schedule import for_each
-from parallel_synthesis.runs.settings import SHARDS_FOLDER, OutputSettings, ScaleSettings
+from parallel_synthesis.runs.settings import OutputSettings, ScaleSettings
 from parallel_synthesis.runs.store import RunStore
 from parallel_synthesis.runs.summary import RunLabel, Summary
 from parallel_synthesis.terminal import say
@@ -47,7 +47,7 @@ class Execution:
             return await self._run(folder, args | {"shard_id": None})
         shard = replace(self, tasks=self.tasks[scale.shard_id :: scale.num_shards])
         planned = {"planned_task_ids": [task.task_id for task in self.tasks]}  # so that merge can name what is missing
-        return await shard._run(folder / SHARDS_FOLDER / f"shard_{scale.shard_id}", args | planned)
+        return await shard._run(scale.own_folder(folder), args | planned)
 
     async def _run(self, folder: Path, args: RunArgs) -> Summary:
         trained_on = self.setup.recipe.count_trained_on(task.question for task in self.tasks)
@@ -58,6 +58,7 @@ class Execution:
         with closing(store):
             pending = self._pending(store)
             store.carry_on()
+            say(str(self.setup.prompting))
             if store.digests:
                 say(f"Resuming: {len(self.tasks) - len(pending)} tasks are done, {len(pending)} to go.")
             try:
@@ -98,6 +99,8 @@ class Execution:
             nonlocal errors_in_a_row
             is_retry = task.task_id in store.digests
             row = await answerer.answer(self.assign(task))
+            if answerer.facts:
+                store.update_args(asdict(answerer.facts))
             store.append(row)
             report(row)
             errors_in_a_row = errors_in_a_row + (not is_retry) if row.status == "error" else 0
@@ -120,5 +123,7 @@ class Execution:
 
         plan = self.plan
         engine = replace(plan.settings, engine=plan.name)
-        blueprint = Blueprint(engine, plan.model_identity, self.setup, self.tools, self.toolbox.environment)
+        blueprint = Blueprint(
+            engine, plan.model_identity, plan.user_set, self.setup, self.tools, self.toolbox.environment
+        )
         return Replicas(blueprint, self.scale.replicas or 1, concurrency)

@@ -31,7 +31,7 @@ class RunFolder:
         self.path = path.parent if path.name == ROWS_FILE else path
         if not (self.path / ROWS_FILE).is_file():
             raise UserError(f"{path} is not a run folder: it has no {ROWS_FILE}.")
-        self.args = self._read_object(ARGS_FILE)
+        self.args = read_args(self.path)
         version = self.args.get("format_version", FORMAT_VERSION)
         if not isinstance(version, int) or version > FORMAT_VERSION:
             raise UserError(f"{path} has format version {version}. Upgrade parallel-synthesis to open it.")
@@ -54,7 +54,7 @@ class RunFolder:
     @cached_property
     def summary(self) -> Summary:
         """From the rows, since summary.json lags behind a run that is going or was killed."""
-        labels = (self.args or self._read_object(SUMMARY_FILE)).items()
+        labels = (self.args or _read_object(self.path / SUMMARY_FILE)).items()
         try:
             label = RunLabel.model_validate({name: value for name, value in labels if value is not None})
         except ValidationError as error:
@@ -95,10 +95,15 @@ class RunFolder:
             return from_paper(fields, self.args)
         return Row.model_validate(fields)
 
-    def _read_object(self, name: str) -> dict[str, Any]:
-        if not (self.path / name).exists():
-            return {}
-        try:
-            return dict(json.loads(read_text(self.path / name)))
-        except (TypeError, ValueError, RecursionError) as error:
-            raise UserError(f"{self.path / name} is damaged: it is no JSON object.") from error
+
+def read_args(folder: Path) -> dict[str, Any]:
+    return _read_object(folder / ARGS_FILE)
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    try:
+        return dict(json.loads(read_text(path)))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: it is no JSON object.") from error

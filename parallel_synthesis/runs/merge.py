@@ -40,8 +40,10 @@ def merge(folder: Path, *, allow_missing: bool = False, overwrite: bool = False)
 
 def _conflicts(shards: Sequence[RunFolder]) -> Iterator[str]:
     first, *others = shards
+    # Shards that start side by side at midnight can have two dates.
+    own = {name: first.args.get(name) for name in ("shard_id", "date")}
     for shard in others:
-        changes = differences(first.args, shard.args | {"shard_id": first.args["shard_id"]})
+        changes = differences(first.args, shard.args | own)
         if shard.args["planned_task_ids"] != first.args["planned_task_ids"]:
             changes.append("it has another list of tasks")
         if changes:

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from parallel_synthesis.agent.reply import read_reply
+from parallel_synthesis.formats.reader import read_tags
+from parallel_synthesis.formats.tags import read_results
 from parallel_synthesis.records import SYNTHESIZER_ROLE, AgentRecord, Message, Row, ToolCallRecord
 from parallel_synthesis.runs.digest import task_key
 
 ID_PREFIX = "paper-"
-_RESPONSE = re.compile(r"<tool_response>\n?(.*?)\n?(?:</tool_response>|\Z)", re.DOTALL)
 _PATH = re.compile(r"\S+\.\w+|(?:/|\./|~).*|.+/.+\.\w+")
 _LEVEL = re.compile(r"(?:level|^)([1-3])$")
 
@@ -97,9 +97,9 @@ def _agent(agent: _Agent) -> AgentRecord:
     replies = [message.content for message in messages if message.role == "assistant"]
     if not replies and agent.output:
         messages.append(Message(role="assistant", content=agent.output))
-    answer = agent.final_answer or read_reply(agent.output or "").answer
+    answer = agent.final_answer or read_tags(agent.output or "").answer
     # Their code hands on the last tool result when a worker runs out of steps.
-    ran_out = bool(replies) and messages[-1].role != "assistant" and bool(read_reply(replies[-1]).calls)
+    ran_out = bool(replies) and messages[-1].role != "assistant" and bool(read_tags(replies[-1]).calls)
     if replies and not ran_out and messages[-1].role != "assistant" and agent.output:
         messages.append(Message(role="assistant", content=agent.output))
     return AgentRecord(
@@ -120,7 +120,7 @@ def _calls(calls: list[_Call], messages: list[Message]) -> list[ToolCallRecord]:
     for message in messages:
         turn += message.role == "assistant"
         if message.role != "assistant" and turn >= 0:
-            results += [(turn, text) for text in _RESPONSE.findall(message.content) or [message.content]]
+            results += [(turn, text) for text in read_results(message.content) or [message.content]]
     records: list[ToolCallRecord] = []
     for call in calls:
         preview = (call.result_preview or "").strip().removesuffix("...")

@@ -3,10 +3,9 @@
 import logging
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import GenerationError, UserError
 from parallel_synthesis.gaia.dataset import Task
@@ -16,9 +15,11 @@ from parallel_synthesis.runs.answering import Assignment
 from parallel_synthesis.runs.execute import Execution
 from parallel_synthesis.runs.folder import RunFolder
 from parallel_synthesis.runs.replay_settings import ReplaySettings
+from parallel_synthesis.runs.resuming import EarlierRun, precedents_in
 from parallel_synthesis.runs.run_args import RunArgs, describe_run
 from parallel_synthesis.runs.summary import Summary
 from parallel_synthesis.synthesis.memory_modes import MemoryMode
+from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.rebuild import rebuild
 from parallel_synthesis.synthesis.recipe import resolve
 from parallel_synthesis.synthesis.solver import Question, Solution, Solver
@@ -40,19 +41,27 @@ async def run_replay(settings: ReplaySettings, given: Collection[str] = ()) -> S
         raise UserError("A replay reruns the synthesis, which baseline has none of. Use text_mas or parallel_kv.")
     if settings.folder.resolve().is_relative_to(source.path.resolve()):
         raise UserError("--output_dir must lie outside the source run, which is never written to.")
-    plan = EnginePlan(settings.engine, with_spans=settings.method.method == "parallel_kv")
-    prompts = Prompts(settings.method.prompts)
+    earlier = EarlierRun.find(settings.folder, settings.output, settings.scale)
+    settings = replace(settings, engine=earlier.engine_settings(settings.engine))
+    with_spans = settings.method.method == "parallel_kv"
+    plan = EnginePlan(settings.engine, with_spans=with_spans, user_set=settings.agent.set_by_user(given))
     toolbox = Toolbox.standard(settings.tools, Environment.read())
     recipe = resolve(settings.method, plan)
     tasks = _tasks(source, settings.source.max_samples)
-    args = describe_run(settings, plan, recipe, prompts, toolbox) | _from_source(source)
+    is_like_source = settings.is_like(source.args)
+    if is_like_source and source.args.get("extra_body") and not settings.engine.extra_body:
+        log.warning("The source run had an --extra_body. A replay sends one only if you pass it.")
+    precedents = earlier.precedents + recipe.precedents
+    precedents += precedents_in(source.args, "the source run", same_model=is_like_source)
+    prompting = choose_prompting(plan, settings.method.prompts, settings.method.prompt_version, precedents)
+    args = describe_run(settings, plan, recipe, prompting.prompts, toolbox) | _from_source(source)
     same_model = (args["worker_model_name"], args["worker_model_revision"]) == (args["model_name"], plan.model_revision)
 
     def assign(task: Task) -> Assignment:
         mode, live_web = settings.source.source_worker_memory_mode, settings.source.live_web
         return Resynthesis(task, source.row(task.task_id), mode, same_model, live_web)
 
-    setup = Setup(recipe, prompts, settings.agent, settings.output.task_timeout)
+    setup = Setup(recipe, prompting, settings.agent, settings.output.task_timeout)
     execution = Execution(tasks, assign, plan, toolbox, setup, settings.tools, settings.output, settings.scale)
     return await execution.run(settings.folder, args)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from parallel_synthesis.agent.loop import AgentSettings
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.gaia.dataset import check_max_samples
@@ -16,7 +16,7 @@ from parallel_synthesis.synthesis.memory_modes import MemoryMode
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings
 
-_ALWAYS = ["model_name", "method", "prompts", "disable_web", "disable_python_interpreter", "disable_thinking"]
+_ALWAYS = ["model_name", "method", "prompts", "disable_web", "disable_python_interpreter", "disable_thinking", "date"]
 _ALWAYS += [setting.name for setting in fields(AgentSettings)]
 _WITH_MODEL = ["max_model_len"]
 _WITH_MODEL_AND_METHOD = ["parallel_kv_load_dir", "same_base_model"]
@@ -61,6 +61,13 @@ class ReplaySettings:
         parts = source.source_run_dir.resolve().name, "replay", self.method.method, source.source_worker_memory_mode
         return self.output.output_dir or default_folder(*parts)
 
+    def is_like(self, source_args: Mapping[str, Any]) -> bool:
+        """Whether the source's model runs here in the same way, so that its tool format will work."""
+        return self.engine.model_name == source_args.get("model_name") and self._is_on_same_kind_of_engine(source_args)
+
+    def _is_on_same_kind_of_engine(self, source_args: Mapping[str, Any]) -> bool:
+        return (self.engine.engine == "openai") == (source_args.get("engine") == "openai")
+
     def following(self, source_args: Mapping[str, Any], given: Collection[str]) -> "ReplaySettings":
         """With the source's value for each flag that is not in `given`.
 
@@ -71,6 +78,8 @@ class ReplaySettings:
         names = _ALWAYS + (_WITH_MODEL if same_model else [])
         if same_model and same_method:
             names += _WITH_MODEL_AND_METHOD + ([] if "parallel_kv_load_dir" in given else _WITH_CHECKPOINT)
+        if same_model and self._is_on_same_kind_of_engine(source_args):
+            names += ["reasoning_effort"]
         if "format_version" not in source_args:
             names = [name for name in names if name != "prompts"]
         values = {name: source_args[name] for name in names if name not in given and source_args.get(name) is not None}

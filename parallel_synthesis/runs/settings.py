@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from parallel_synthesis.agent.loop import AgentSettings
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.gaia.dataset import TaskSettings
@@ -54,6 +54,9 @@ class ScaleSettings:
             raise UserError("--replicas and --num_shards must be at least 1.")
         if (self.shard_id is None and self.num_shards > 1) or not 0 <= (self.shard_id or 0) < self.num_shards:
             raise UserError(f"With --num_shards {self.num_shards}, give --shard_id from 0 to {self.num_shards - 1}.")
+
+    def own_folder(self, run_folder: Path) -> Path:
+        return run_folder / SHARDS_FOLDER / f"shard_{self.shard_id}" if self.num_shards > 1 else run_folder
 
     @property
     def uses_ray(self) -> bool:

@@ -13,7 +13,7 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import Row
 from parallel_synthesis.runs.digest import Digest
 from parallel_synthesis.runs.folder import ARGS_FILE, REPORT_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
-from parallel_synthesis.runs.run_args import RunArgs, check_same_run
+from parallel_synthesis.runs.run_args import LEARNT, RunArgs, check_same_run
 from parallel_synthesis.runs.summary import RunLabel, Summary, summarize
 
 log = logging.getLogger(__name__)
@@ -79,6 +79,12 @@ class RunStore:
         if self._is_resumed and not self._is_started:
             self._write_args()
 
+    def update_args(self, learnt: RunArgs) -> None:
+        if self._args | learnt != self._args:
+            self._args = self._args | learnt
+            if self._is_started:
+                self._write_args()
+
     def append(self, row: Row) -> None:
         self.carry_on()
         if not self._is_started:
@@ -113,6 +119,7 @@ class RunStore:
     def _resume(self, run: RunFolder) -> None:
         if run.digests:
             check_same_run(run.args, self._args, self.folder)
+            self._args = self._args | {name: run.args[name] for name in LEARNT if name in run.args}
         self.digests, self._is_resumed = run.digests, True
         self._has_stale_rows = run.num_lines > len(run.digests)
         with writing(self._rows), self._rows.open("r+b") as file:

@@ -8,7 +8,7 @@ from typing import get_args
 from pydantic import BaseModel
 
 from parallel_synthesis.records import Status
-from parallel_synthesis.runs.digest import Digest, ToolUse
+from parallel_synthesis.runs.digest import Digest, ToolUse, total
 from parallel_synthesis.runs.stats import Interval, wilson
 
 
@@ -49,6 +49,8 @@ class Tokens(BaseModel):
     input: int
     output: int
     prefilled: int | None
+    cached: int | None = None
+    reasoning: int | None = None
 
 
 class RunLabel(BaseModel):
@@ -82,6 +84,7 @@ class Summary(Score, RunLabel):
     tools: dict[str, ToolUse]
     empty_searches: int
     leaks_blocked: int
+    replies_cut_while_thinking: int = 0
 
     @property
     def warnings(self) -> list[str]:
@@ -94,6 +97,8 @@ class Summary(Score, RunLabel):
             notes.append(f"{fruitless} of {queries} searches failed or found nothing. Search may have been throttled.")
         if self.worker_errors:
             notes.append(f"{self.worker_errors} workers ended in an engine error, and were left out of the synthesis.")
+        if cut := self.replies_cut_while_thinking:
+            notes.append(f"{cut} replies were cut off before they had said anything. Raise --max_new_tokens.")
         return notes
 
 
@@ -106,7 +111,6 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
         for name, use in digest.tools.items():
             tools[name] = tools.get(name, ToolUse()) + use
     statuses = Counter(digest.status for digest in digests)
-    prefilled = [digest.prefilled_tokens for digest in digests if digest.prefilled_tokens is not None]
     return Summary(
         **dict(label),
         **dict(Score.of(digest.correct for digest in digests)),
@@ -125,11 +129,14 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
         tokens=Tokens(
             input=sum(digest.input_tokens for digest in digests),
             output=sum(digest.output_tokens for digest in digests),
-            prefilled=sum(prefilled) if prefilled else None,
+            prefilled=total(digest.prefilled_tokens for digest in digests),
+            cached=total(digest.cached_tokens for digest in digests),
+            reasoning=total(digest.reasoning_tokens for digest in digests),
         ),
         tools=dict(sorted(tools.items())),
         empty_searches=sum(use.empty_results for use in tools.values()),
         leaks_blocked=sum(use.leaks_blocked for use in tools.values()),
+        replies_cut_while_thinking=sum(digest.replies_cut_while_thinking for digest in digests),
     )
 
 

@@ -6,10 +6,10 @@ from functools import partial
 
 from parallel_synthesis.agent.fitting import fair_shares, fit
 from parallel_synthesis.agent.prompts import Prompts, Report
-from parallel_synthesis.engines.control_tokens import REPLY_TAGS
 from parallel_synthesis.engines.protocol import Conversation, Engine, Memory, Span
 from parallel_synthesis.errors import ContextOverflow
-from parallel_synthesis.records import Message
+from parallel_synthesis.formats.control_tokens import REPLY_TAGS
+from parallel_synthesis.messages import Message
 from parallel_synthesis.synthesis.recipe import Recipe
 
 _LONGEST_REPEATED_ANSWER = 200
@@ -65,7 +65,7 @@ class Briefer:
     def _from_caches(self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None) -> Briefing:
         reports = [Report(number, answer=self._repeated(branch)) for number, branch in enumerate(branches, 1)]
         if anchor:
-            messages = [Message(role="user", content=self.prompts.synthesizer(None, reports))]
+            messages = [Message(role="user", content=self.prompts.synthesizer(None, reports), tools=opening[0].tools)]
         else:
             messages = self._messages(opening, reports)
         budget = self.engine.start(messages, memory=Memory([], anchor)).room() - self.reserve

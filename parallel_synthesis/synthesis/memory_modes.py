@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from parallel_synthesis.formats.turns import portable_text, up_to_last_reply
 from parallel_synthesis.kv.layout import SpanShape
-from parallel_synthesis.records import Message
+from parallel_synthesis.records import AgentRecord, Message
 
 MemoryMode = Literal["final_output", "each_turn_output", "full_prompt_output", "full_prompt_output_no_system"]
 
@@ -33,14 +34,13 @@ class Transcript:
         return shape if shape.num_tokens else None
 
 
-def up_to_last_reply(messages: Sequence[Message]) -> list[Message]:
-    last = max((index for index, message in enumerate(messages) if message.role == "assistant"), default=-1)
-    return list(messages[: last + 1])
+def last_reply(worker: AgentRecord) -> str:
+    return "" if worker.error else as_text(worker.messages, "final_output")
 
 
 def as_text(messages: Sequence[Message], mode: MemoryMode) -> str:
-    replies = [message.content for message in messages if message.role == "assistant"]
+    replies = [message for message in messages if message.role == "assistant"]
     if mode in ("final_output", "each_turn_output"):
-        return "\n\n".join(replies[-1:] if mode == "final_output" else replies)
+        return "\n\n".join(map(portable_text, replies[-1:] if mode == "final_output" else replies))
     kept = [m for m in up_to_last_reply(messages) if mode == "full_prompt_output" or m.role != "system"]
-    return "\n\n".join(f"[{message.role}]\n{message.content}" for message in kept)
+    return "\n\n".join(f"[{message.role}]\n{portable_text(message)}" for message in kept)

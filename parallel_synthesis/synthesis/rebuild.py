@@ -4,13 +4,16 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
+from itertools import dropwhile
 
 from parallel_synthesis.engines.chat import ChatFormat
-from parallel_synthesis.engines.control_tokens import PROTOCOL_TAGS
 from parallel_synthesis.engines.protocol import KVEngine, Sampling, Span
+from parallel_synthesis.formats.control_tokens import PROTOCOL_TAGS
+from parallel_synthesis.formats.turns import portable_text, result_messages, up_to_last_reply
+from parallel_synthesis.messages import Result, ToolSchema
 from parallel_synthesis.records import AgentRecord, Message
 from parallel_synthesis.synthesis.briefing import Branch
-from parallel_synthesis.synthesis.memory_modes import MemoryMode, Transcript, as_text, up_to_last_reply
+from parallel_synthesis.synthesis.memory_modes import MemoryMode, Transcript, as_text
 from parallel_synthesis.synthesis.solver import Solver
 
 
@@ -28,6 +31,7 @@ async def rebuild(
         yield branches, None
         return
     engine = solver.kv_engine
+    workers = [_in_format_of(opening, worker) for worker in workers]
     transcripts = [transcript_of(worker, engine.chat, use_tokens=use_tokens) for worker in workers]
 
     async def with_span(branch: Branch, transcript: Transcript) -> Branch:
@@ -45,6 +49,14 @@ def text_branches(workers: Sequence[AgentRecord], mode: MemoryMode) -> list[Bran
 
 def _that_spoke(workers: Sequence[AgentRecord], mode: MemoryMode) -> list[AgentRecord]:
     return [worker for worker in workers if not worker.error and as_text(worker.messages, mode).strip()]
+
+
+def _in_format_of(opening: Sequence[Message], worker: AgentRecord) -> AgentRecord:
+    """A worker that was offered its tools in another format gets this prompt, or its cache would contradict ours."""
+    if bool(worker.messages[0].tools) == bool(opening[0].tools):
+        return worker
+    messages = [*opening, *dropwhile(lambda message: message.role != "assistant", worker.messages)]
+    return worker.model_copy(update={"messages": messages, "token_ids": []})
 
 
 def transcript_of(worker: AgentRecord, chat: ChatFormat, *, use_tokens: bool) -> Transcript:
@@ -65,13 +77,20 @@ def tokenise(messages: Sequence[Message], chat: ChatFormat) -> tuple[list[int], 
     waiting: list[Message] = []
     for message in messages:
         # What was plain text to the model that wrote it may be a control token to this one.
-        text = chat.control_tokens.defuse(message.content, keep=PROTOCOL_TAGS)
+        text = chat.control_tokens.defuse(portable_text(message), keep=PROTOCOL_TAGS)
         if message.role != "assistant":
-            waiting.append(Message(role=message.role, content=text))
+            waiting.append(message.model_copy(update={"content": text}))
             continue
-        token_ids += chat.next_turn("\n".join(m.content for m in waiting)) if outputs else chat.first_prompt(waiting)
+        token_ids += between_replies(waiting, messages[0].tools, chat) if outputs else chat.first_prompt(waiting)
         start = len(token_ids)
         token_ids += chat.encode(text)
         outputs.append(range(start, len(token_ids)))
         waiting = []
     return token_ids, outputs
+
+
+def between_replies(messages: Sequence[Message], tools: Sequence[ToolSchema], chat: ChatFormat) -> list[int]:
+    """Results that were returned natively go into tags for a conversation that has no native tools."""
+    if not tools and any(message.result for message in messages):
+        messages = result_messages([Result(message.content) for message in messages], native=False)
+    return chat.continuation(messages, tools)

@@ -11,6 +11,7 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.layout import Layout
 from parallel_synthesis.records import Method
+from parallel_synthesis.synthesis.prompting import Precedent
 from parallel_synthesis.synthesis.settings import MethodSettings
 
 if TYPE_CHECKING:
@@ -36,6 +37,11 @@ class Recipe:
     @property
     def loras(self) -> list[Lora]:
         return [self.lora] if self.lora else []
+
+    @property
+    def precedents(self) -> list[Precedent]:
+        """What the checkpoint was trained with. Ablations keep to it too, so that they differ in weights alone."""
+        return [precedent_of(self.checkpoint)] if self.checkpoint else []
 
     def count_trained_on(self, questions: Iterable[str]) -> int:
         """How many of the questions the weights in use have seen."""
@@ -72,6 +78,10 @@ def resolve(settings: MethodSettings, engine: EnginePlan) -> Recipe:
         log.warning("The checkpoint was trained in the %s layout, and runs in the %s layout.", own_layout, layout)
     repeat_answers = checkpoint is None and layout == "anchored"
     return Recipe(method, num_workers, layout, mapper, lora, repeat_answers, checkpoint)
+
+
+def precedent_of(checkpoint: Checkpoint) -> Precedent:
+    return Precedent(f"the checkpoint {checkpoint.name}", checkpoint.card.prompt_version, checkpoint.card.tool_format)
 
 
 def _is_for_text(name: str, engine: EnginePlan) -> bool:

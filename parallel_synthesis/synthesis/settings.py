@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.records import Method
+from parallel_synthesis.records import Method, PromptVersion
 
 MAX_WORKERS = 64
 
@@ -28,6 +28,8 @@ class MethodSettings:
     """auto is the checkpoint's layout, or anchored with no checkpoint."""
     prompts: Path | None = None
     """A folder of templates that replace the built-in prompts."""
+    prompt_version: PromptVersion | None = None
+    """The built-in prompts: by default those of the checkpoint or of the run that is resumed, else the newest."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.parallel_kv_num_parallel_agents <= MAX_WORKERS:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-from parallel_synthesis.agent.loop import Agent, AgentSettings, Outcome, reply_reserve
+from parallel_synthesis.agent.loop import Agent, Outcome, reply_reserve
 from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.protocol import Conversation, Engine, KVEngine, Span
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.records import (
@@ -18,6 +19,7 @@ from parallel_synthesis.records import (
     Message,
 )
 from parallel_synthesis.synthesis.briefing import Branch, Briefer, Briefing
+from parallel_synthesis.synthesis.memory_modes import last_reply
 from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.tools.toolbox import TaskTools
 
@@ -61,7 +63,9 @@ class Solver:
             # Computed before the workers start, who then find it in the prefix cache.
             anchor = await self.anchor(prompt_ids)
             workers = await self._run_workers(question, opening)
-            branches = [Branch(w.record.output, w.record.final_answer, w.span) for w in workers]
+            branches = [Branch(last_reply(w.record), w.record.final_answer, w.span) for w in workers]
+            if all(worker.record.error for worker in workers):  # a synthesizer could only guess
+                return Solution([worker.record for worker in workers])
             solution = await self.synthesize(question, opening, branches, anchor)
         if anchor:  # with no anchor, the first worker would have computed the shared prompt
             first = workers[0].record
@@ -131,6 +135,7 @@ class Solver:
             question=self.engine.plain(question.text),
             engine=self.engine,
             conversation=conversation,
+            schemas=question.tools.schemas,
             call_tool=question.tools.for_agent(role),
             prompts=self.prompts,
             settings=self.settings,

@@ -2,10 +2,12 @@
 
 import hashlib
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from parallel_synthesis.kv.checkpoint import TrainedOn, question_key
+from parallel_synthesis.messages import Message
 from parallel_synthesis.training.examples import Example, ExampleMaker
 from parallel_synthesis.training.problems import generate
 from parallel_synthesis.training.settings import DataSettings
@@ -47,8 +49,14 @@ class Dataset:
     def digest(self) -> str:
         digest = hashlib.sha256()
         for example in self.train:
-            digest.update(repr((example.opening, [w.messages for w in example.workers], example.turns)).encode())
+            workers = ", ".join(_written(worker.messages) for worker in example.workers)
+            digest.update(f"({_written(example.opening)}, [{workers}], {_written(example.turns)})".encode())
         return digest.hexdigest()[:16]
+
+
+def _written(messages: Sequence[Message]) -> str:
+    """This spelling is part of a training folder's format: with another, no unfinished training would resume."""
+    return f"[{', '.join(f'Message(role={message.role!r}, content={message.content!r})' for message in messages)}]"
 
 
 @lru_cache(maxsize=2)

@@ -7,12 +7,13 @@ from pathlib import Path
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from parallel_synthesis.agent.prompts import Prompts
-from parallel_synthesis.agent.reply import read_reply
-from parallel_synthesis.engines.control_tokens import PROTOCOL_TAGS, ControlTokens
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.formats.answers import write_answer
+from parallel_synthesis.formats.control_tokens import PROTOCOL_TAGS, ControlTokens
+from parallel_synthesis.formats.reader import read_reply
+from parallel_synthesis.formats.turns import portable_text, up_to_last_reply
 from parallel_synthesis.records import SYNTHESIZER_ROLE, WORKER_ROLE_PREFIX, AgentRecord, Message
 from parallel_synthesis.runs.folder import RunFolder
-from parallel_synthesis.synthesis.memory_modes import up_to_last_reply
 from parallel_synthesis.text_files import json_records
 from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -74,7 +75,7 @@ class ExampleMaker:
             workers = [_worker(number, opening, text) for number, text in enumerate(row.branches, 1)]
             reading = read_reply(row.target)
             # A bare answer would teach the synthesizer a reply that the loop cannot read.
-            target = row.target if reading.answer or reading.calls else f"<answer>{row.target}</answer>"
+            target = row.target if reading.answer or reading.calls else write_answer(row.target)
             reply = Message(role="assistant", content=self._defuse(target, PROTOCOL_TAGS))
             yield Example(row.question, opening, workers, [reply])
 
@@ -87,13 +88,18 @@ class ExampleMaker:
                 continue
             messages = up_to_last_reply(row.agents[-1].messages)
             first = next(n for n, message in enumerate(messages) if message.role == "assistant")
-            turns = [Message(role=m.role, content=self._defuse(m.content, PROTOCOL_TAGS)) for m in messages[first:]]
+            turns = [self._defused(message) for message in messages[first:]]
             # Tokens and tool records are not needed, and are most of a row.
             slim = [worker.model_copy(update={"token_ids": [], "tool_calls": []}) for worker in workers]
             yield Example(row.question, self._opening_of(workers[0], row.question, row.files), slim, turns)
 
+    def _defused(self, message: Message) -> Message:
+        parts = [message.result] if message.result else []
+        return Message(role=message.role, content=self._defuse(portable_text(message), PROTOCOL_TAGS), parts=[*parts])
+
     def _opening_of(self, worker: AgentRecord, question: str, files: list[str]) -> list[Message]:
-        if [message.role for message in worker.messages[:2]] == ["system", "user"]:
+        has_opening = [message.role for message in worker.messages[:2]] == ["system", "user"]
+        if has_opening and bool(worker.messages[0].tools) == (self._prompts.tool_format == "native"):
             return worker.messages[:2]
         return self._prompts.opening(problem_toolbox(all_tools=True).schemas, self._defuse(question), files)
 

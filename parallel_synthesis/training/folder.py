@@ -13,6 +13,7 @@ from parallel_synthesis.runs.store import write_whole, writing
 from parallel_synthesis.training.student import Student
 
 STATE_FILE, LOG_FILE, PLOT_FILE = "training_state.pt", "training_log.json", "loss.png"
+_VERSION_1 = {"prompt_version": 1, "tool_format": "tags"}
 
 
 class Log(BaseModel):
@@ -21,6 +22,16 @@ class Log(BaseModel):
     """One for each step done."""
     held_out_losses: dict[int, float] = {}
     seconds: float = 0.0
+
+
+def settings_in(path: Path) -> dict[str, Any]:
+    """Those of the training that the folder holds, if any."""
+    if (path / STATE_FILE).exists():
+        state = torch.load(path / STATE_FILE, map_location="cpu", weights_only=True, mmap=True)
+        return _VERSION_1 | Log.model_validate_json(state["log"]).settings
+    if (path / LOG_FILE).exists():
+        return _VERSION_1 | Log.model_validate_json((path / LOG_FILE).read_bytes()).settings
+    return {}
 
 
 class TrainingFolder:
@@ -38,7 +49,7 @@ class TrainingFolder:
             self.log, self.is_finished = Log.model_validate_json((path / LOG_FILE).read_bytes()), True
         elif any((path / name).exists() for name in (CARD_FILE, MAPPER_FILE, LORA_FOLDER)):
             raise UserError(f"{path} holds a checkpoint. Pass another --output_dir, or --overwrite.")
-        old = self.log.settings
+        old = _VERSION_1 | self.log.settings
         if changes := [
             f"{name} was {old[name]}, now {new}" for name, new in settings.items() if old.get(name, new) != new
         ]:

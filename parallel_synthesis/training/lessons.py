@@ -4,15 +4,16 @@ import asyncio
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
-from parallel_synthesis.agent.loop import AgentSettings
 from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.hf.batcher import KeptSpan
 from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.protocol import Memory, Span
 from parallel_synthesis.errors import ContextOverflow, UserError
 from parallel_synthesis.synthesis.briefing import Branch
-from parallel_synthesis.synthesis.rebuild import rebuild, text_branches
+from parallel_synthesis.synthesis.rebuild import between_replies, rebuild, text_branches
 from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.training.examples import Example
@@ -74,12 +75,12 @@ class LessonMaker:
         chat, token_ids = self._engine.chat, list(conversation.token_ids)
         targets: list[int] = []
         longest = len(token_ids) + conversation.room()
-        for turn in example.turns:
-            if turn.role == "assistant":
-                reply = chat.encode(turn.content)
+        for is_reply, turns in groupby(example.turns, key=lambda turn: turn.role == "assistant"):
+            if is_reply:
+                reply = chat.encode("".join(turn.content for turn in turns))
                 targets += range(len(token_ids), len(token_ids) + len(reply) + 1)
                 token_ids += reply
             else:
-                token_ids += chat.next_turn(turn.content)
+                token_ids += between_replies(list(turns), example.opening[0].tools, chat)
         token_ids.append(chat.end_of_turn or chat.tokenizer.eos_token_id)
         return Lesson(briefing.memory, token_ids[:longest], [index for index in targets if index < longest])

@@ -1,12 +1,15 @@
 """A seeded generator of synthesis problems that cannot be solved from the workers' short answers."""
 
-import json
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.formats.answers import write_answer
+from parallel_synthesis.formats.tags import write_calls
+from parallel_synthesis.formats.turns import result_messages
+from parallel_synthesis.messages import Call, Result
 from parallel_synthesis.records import WORKER_ROLE_PREFIX, AgentRecord, Message
 from parallel_synthesis.training.vocabulary import SYLLABLES, VOCABULARIES, Split
 
@@ -39,7 +42,7 @@ class Problem:
 
     def workers(self, opening: list[Message], prompts: Prompts) -> list[AgentRecord]:
         """As a run would store them: a tool turn, then the final output."""
-        call = f"<tool_call>{json.dumps({'name': 'search', 'arguments': {'query': self.query}})}</tool_call>"
+        call = Call("search", {"query": self.query}, id="call00001")
         notice = prompts.notice("next_turn", self.question)
         workers = []
         for number, finding in enumerate(self.findings, 1):
@@ -48,13 +51,14 @@ class Problem:
                 worker.ending, worker.error = "error", finding.result
             else:
                 worker.output, worker.final_answer = (
-                    f"{finding.report} <answer>{finding.answer}</answer>",
+                    f"{finding.report} {write_answer(finding.answer)}",
                     finding.answer,
                 )
+                result = Result("\n\n".join(filter(None, [finding.result, notice])), call.id, call.name)
                 worker.messages = [
                     *opening,
-                    Message(role="assistant", content=call),
-                    Message(role="user", content=f"<tool_response>\n{finding.result}\n\n{notice}\n</tool_response>"),
+                    Message(role="assistant", content=write_calls([call], padding="")),
+                    *result_messages([result], native=bool(opening[0].tools)),
                     Message(role="assistant", content=worker.output),
                 ]
             workers.append(worker)
@@ -113,7 +117,7 @@ class _Draw:
         findings = [right, *others]
         self.random.shuffle(findings)
         question = self.random.choice(self.relation.questions).format(s=subject)
-        target = f"{' '.join(finding.result for finding in evidence)} <answer>{self.values[0]}</answer>"
+        target = f"{' '.join(finding.result for finding in evidence)} {write_answer(self.values[0])}"
         return Problem(kind, question, query, findings, self.values[0], target)
 
     def _fact(self, number: int) -> Finding:

@@ -7,6 +7,7 @@ from typing import Literal
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.records import PromptVersion
 from parallel_synthesis.runs.settings import default_folder
 
 
@@ -28,6 +29,10 @@ class TargetSettings:
     """Templates that replace the built-in prompts; run with the same ones."""
     disable_thinking: bool = False
     """As the runs will have it."""
+    prompt_version: PromptVersion | None = None
+    """The built-in prompts: by default those of the runs in --data, else the newest. Runs then use the same."""
+    tool_format: Literal["auto", "native", "tags"] = "auto"
+    """auto is that of the runs in --data, else native where the model's template takes tools."""
 
     @property
     def folder(self) -> Path:

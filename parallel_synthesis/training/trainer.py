@@ -7,12 +7,12 @@ import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
+from pathlib import Path
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed
 
-from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.hf.batcher import Batcher
 from parallel_synthesis.engines.hf.inline import InlineBackend
@@ -21,12 +21,15 @@ from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.checkpoint import Card
+from parallel_synthesis.runs.folder import read_args
+from parallel_synthesis.runs.resuming import precedents_in
 from parallel_synthesis.runs.store import lock_folder
+from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.terminal import counting, say
 from parallel_synthesis.training.dataset import Dataset
 from parallel_synthesis.training.examples import Example, ExampleMaker
-from parallel_synthesis.training.folder import PLOT_FILE, Log, TrainingFolder
+from parallel_synthesis.training.folder import PLOT_FILE, Log, TrainingFolder, settings_in
 from parallel_synthesis.training.lessons import Lesson, LessonMaker
 from parallel_synthesis.training.settings import TargetSettings, TrainSettings
 from parallel_synthesis.training.student import Student
@@ -66,16 +69,24 @@ class Trainer:
         target, fit = settings.target, settings.fit
         self.accelerator = Accelerator(cpu=settings.pace.device == "cpu")
         device = self.accelerator.device
+        earlier = {} if settings.pace.overwrite else settings_in(target.folder)
         engine = EngineSettings(
             target.model_name,
             "transformers",
             device=str(device),
             dtype="bfloat16" if device.type == "cuda" else "float32",
             disable_thinking=target.disable_thinking,
+            tool_format=target.tool_format,
+            date=earlier.get("date"),
         )
         self.layout = target.kv_layout if target.method == "parallel_kv" else None
-        self.prompts = Prompts(target.prompts)
-        self.model = EnginePlan(engine, with_spans=self.layout is not None).model
+        plan = EnginePlan(engine, with_spans=self.layout is not None)
+        self.model = plan.model
+        precedents = precedents_in(earlier, "the training that is resumed", same_model=True)
+        for path in filter(Path.is_dir, settings.data.data):
+            args = read_args(path)
+            precedents += precedents_in(args, f"the run {path}", same_model=args.get("model_name") == target.model_name)
+        self.prompts = choose_prompting(plan, target.prompts, target.prompt_version, precedents).prompts
         self.examples_a_step = fit.batch_size * fit.gradient_accumulation_steps * self.accelerator.num_processes
         maker = ExampleMaker(self.prompts, self.model.chat.control_tokens)
         self.dataset = Dataset.gather(settings.data, maker, fit.steps * self.examples_a_step, fit.seed)
@@ -85,6 +96,8 @@ class Trainer:
         """What must not change on resuming."""
         facts = asdict(self.settings.target) | asdict(self.settings.fit) | {"examples_a_step": self.examples_a_step}
         facts |= {"prompts": self.prompts.digest, "data": self.dataset.digest}
+        facts |= {"prompt_version": self.prompts.version, "tool_format": self.prompts.tool_format}
+        facts |= {"date": self.prompts.date.isoformat()}
         del facts["output_dir"]
         return json.loads(json.dumps(facts))
 
@@ -126,7 +139,15 @@ class Trainer:
                 held_out = "".join(f", held out {loss:.3f}" for loss in list(log.held_out_losses.values())[-1:])
                 advance(f"loss {log.losses[-1]:.3f}{held_out}")
         if is_main:
-            card = Card(layout=self.layout or "text", base_model=self.model.name, trained_on=self.dataset.trained_on)
+            card = Card(
+                format_version=2,
+                layout=self.layout or "text",
+                base_model=self.model.name,
+                trained_on=self.dataset.trained_on,
+                prompt_version=self.prompts.version,
+                prompts_digest=self.prompts.digest,
+                tool_format=self.prompts.tool_format,
+            )
             folder.finish(self.student, card)
 
     def _step(self, step: int, optimizer: torch.optim.Optimizer) -> float:

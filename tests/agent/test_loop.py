@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parallel_synthesis.agent.fitting import fit
-from parallel_synthesis.agent.loop import AgentSettings
 from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.server import ServerEngine, estimate_tokens
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, UserError
@@ -25,7 +25,7 @@ ANSWER = "<answer>7</answer>"
 
 @pytest.fixture
 def solve(server, tmp_path):
-    async def run(script, *, method="baseline", text="7", toolbox=None, context=None, **settings):
+    async def run(script, *, method="baseline", text="7", toolbox=None, context=None, prompts=None, **settings):
         replies = script if callable(script) else lambda body: script[min(turn_of(body), len(script) - 1)]
         chat = server(scripted(replies))
         engine = ServerEngine(EngineSettings("m", "openai", base_url=chat.url, max_model_len=context))
@@ -33,7 +33,7 @@ def solve(server, tmp_path):
         toolbox = toolbox or Toolbox.standard(ToolSettings(python_sandbox="none"), Environment())
         try:
             with toolbox.for_task([tmp_path / "a.txt"]) as tools:
-                solver = Solver(engine, Recipe(method), Prompts(), AgentSettings(**settings))
+                solver = Solver(engine, Recipe(method), prompts or Prompts(), AgentSettings(**settings))
                 solution = await solver.solve(Question("t", "How many?", ["a.txt"], tools))
         finally:
             await engine.close()
@@ -92,9 +92,23 @@ async def test_a_tool_result_is_never_handed_on_as_the_answer(solve, steps):
     assert (len(agent.tool_calls), agent.final_answer) == (steps, None)
 
 
-async def test_a_reply_with_no_answer_is_asked_for_one_once(solve):
-    (agent,), requests = await solve(["I wonder."])
-    assert (len(requests), agent.ending) == (2, "no_answer")
+@pytest.mark.parametrize(("version", "replies"), [(1, 2), (2, 3)])
+async def test_a_model_that_never_answers_is_asked_only_so_often(solve, version, replies):
+    (agent,), requests = await solve(["I wonder."], prompts=Prompts(version=version))
+    assert (len(requests), agent.ending) == (replies, "no_answer")
+
+
+async def test_a_stumble_costs_neither_the_tools_nor_a_step(solve):
+    script = ["I wonder.", call("parse_file", files=["a.txt"]), "Hm.", call("PythonInterpreter", code="7"), ANSWER]
+    (agent,), _ = await solve(script, max_tool_steps=3)
+    assert ([record.ok for record in agent.tool_calls], agent.ending) == ([True, True], "answered")
+
+
+async def test_an_old_call_after_a_second_chance_leads_to_the_last_turn(solve):
+    read = call("parse_file", files=["a.txt"])
+    (agent,), requests = await solve([read, "It is about a number.", read, ANSWER])
+    assert (len(agent.tool_calls), agent.final_answer) == (1, "7")
+    assert "How many?" in last_told(requests[-1])
 
 
 async def test_an_invented_result_leaves_the_history(solve):

@@ -8,7 +8,7 @@ from parallel_synthesis.callcheck.hermes.cases import CallsCase, JsonCase
 from parallel_synthesis.callcheck.hermes.evaluate import evaluate
 from parallel_synthesis.callcheck.hermes.settings import HermesOptions, HermesSettings, ModelSettings
 from parallel_synthesis.engines.factory import EnginePlan
-from parallel_synthesis.records import Message
+from parallel_synthesis.messages import Message
 from tests.support.commands import EXAMPLES, read_json, run, succeeded
 from tests.support.servers import call, scripted
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parallel_synthesis.callcheck.calls import Call
 from parallel_synthesis.callcheck.canary.functions import coerce
 from parallel_synthesis.callcheck.matcher import ANY_ORDER, EXACT, HERMES, SAME_VALUES, calls_difference
+from parallel_synthesis.messages import Call
 from parallel_synthesis.text_files import json_entries
 
 VALUES = st.recursive(

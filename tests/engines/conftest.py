@@ -8,6 +8,7 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
 from tests.support.models import SMALL, TINY, save_checkpoint, save_tiny
 from tests.support.oracle import Oracle
+from tests.support.templates import real_template
 
 
 @dataclass
@@ -39,7 +40,7 @@ async def rigs(tmp_path_factory):
             engine, model, options = RIGS[name]
             folder = tmp_path_factory.mktemp(name)
             if model != SMALL:
-                model = save_tiny(folder / model, TINY[model][0], **TINY[model][1])
+                model = save_tiny(folder / model, TINY[model][0], real_template("qwen3"), **TINY[model][1])
             settings = EngineSettings(model, engine, dtype="float32", **options)
             plan = EnginePlan(settings, with_spans=True)
             checkpoint = plan.load_checkpoint(save_checkpoint(folder, model))

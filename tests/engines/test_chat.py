@@ -4,7 +4,7 @@ from transformers import AutoTokenizer
 
 from parallel_synthesis.engines.chat import ChatFormat
 from parallel_synthesis.hub import fetch_folder
-from parallel_synthesis.records import Message
+from parallel_synthesis.messages import Message
 from tests.support.models import small_folder
 
 OPENING = [Message(role="system", content="Be brief."), Message(role="user", content="Hello")]

@@ -8,7 +8,7 @@ from parallel_synthesis.engines.protocol import Sampling
 from parallel_synthesis.engines.server import ServerEngine
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import ContextOverflow
-from parallel_synthesis.records import Message
+from parallel_synthesis.messages import Message, Text
 from tests.engines.conftest import marked
 from tests.support.models import SMALL
 from tests.support.servers import Response, completion
@@ -56,7 +56,7 @@ async def test_a_reply_ends_at_the_stop_token_and_leaves_it_out(ask):
     conversation = ask("What is the capital of France? Answer in one sentence.")
     reply = await conversation.reply(Sampling(40))
     assert (reply.text, reply.finish) == ("The capital of France is Paris.", "stop")
-    assert conversation.messages[-1] == Message(role="assistant", content=reply.text)
+    assert conversation.messages[-1] == Message(role="assistant", content=reply.text, parts=[Text(reply.text)])
 
 
 async def test_the_length_limit_is_exact(engine, ask):

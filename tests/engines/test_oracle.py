@@ -7,7 +7,7 @@ import pytest
 
 from parallel_synthesis.engines.protocol import Memory, Sampling
 from parallel_synthesis.kv.layout import SpanShape
-from parallel_synthesis.records import Message
+from parallel_synthesis.messages import Message, Result
 from tests.engines.conftest import marked
 from tests.support.oracle import gap
 
@@ -19,39 +19,54 @@ OPENING = [
     Message(role="system", content="Be brief."),
     Message(role="user", content="Where does the ferry go?"),
 ]
+TIMETABLE = {"name": "timetable", "description": "Read it.", "parameters": {"type": "object", "properties": {}}}
 INSTRUCTION = Message(role="user", content="Merge the reports.")
 
 
-async def work(engine, seed, length, tool_turn):
+def opening_with(tools):
+    return [OPENING[0].model_copy(update={"tools": tools}), OPENING[1]]
+
+
+async def work(engine, seed, length, tool_turn, tools=(), reply_start=""):
     """Returns the span that the worker left as it generated, and the same span for the oracle."""
-    conversation = engine.start(OPENING, capture=True)
+    conversation = engine.start(opening_with(tools), capture=True)
     if tool_turn:
         await conversation.reply(Sampling(5, 1.0, seed=seed, ignore_eos=True))
-        conversation.tell("<tool_response>\nThe ferry goes to Tessel.\n</tool_response>")
+        conversation.observe([Result("The ferry goes to Tessel.", "call00001", "timetable")])
+    if reply_start:
+        conversation.tell("Answer now.", reply_start)
     reply = await conversation.reply(Sampling(length, 1.0, seed=seed, ignore_eos=True))
     conversation.close()
     ids = conversation.token_ids
-    assert reply.span.shape.num_tokens == length  # the last token's cache too, although the limit ended the turn
+    # The last token's cache too, although the limit ended the turn.
+    assert reply.span.shape.num_tokens == len(engine.chat.encode(reply_start)) + length
     return reply.span, (ids, list(range(reply.prompt_tokens, len(ids))), reply.prompt_tokens)
 
 
-async def anchor_of(engine):
-    ids = engine.chat.first_prompt(OPENING)
+async def anchor_of(engine, tools=()):
+    ids = engine.chat.first_prompt(opening_with(tools))
     return await engine.prefill(ids, SpanShape.between(0, len(ids))), ids
 
 
+@pytest.mark.parametrize("tools", [[], [TIMETABLE]], ids=["tags", "native"])
 @pytest.mark.parametrize("layout", ["paper", "anchored"])
-async def test_two_synthesizer_turns_match_while_a_worker_runs_without_the_lora(rig, layout):
+async def test_two_synthesizer_turns_match_while_a_worker_runs_without_the_lora(rig, layout, tools):
     engine = rig.engine
-    workers = await asyncio.gather(work(engine, 1, 19, False), work(engine, 2, 37, True), work(engine, 3, 11, True))
+    if tools and not engine.takes_tools:
+        pytest.skip("SmolLM2's template takes no tools")
+    workers = await asyncio.gather(
+        work(engine, 1, 19, False, tools),
+        work(engine, 2, 37, True, tools),
+        work(engine, 3, 11, True, tools, "It is **"),
+    )
     spans, definitions = zip(*workers, strict=True)
-    anchor, shared = await anchor_of(engine) if layout == "anchored" else (None, [])
-    messages = [INSTRUCTION] if anchor else [OPENING[0], INSTRUCTION]
+    anchor, shared = await anchor_of(engine, tools) if layout == "anchored" else (None, [])
+    messages = [INSTRUCTION.model_copy(update={"tools": tools})] if anchor else [opening_with(tools)[0], INSTRUCTION]
     synthesizer = engine.start(messages, memory=Memory(spans, anchor, rig.checkpoint.mapper), lora=rig.checkpoint.lora)
     bystander = engine.start(OPENING)
 
     first, beside = await asyncio.gather(synthesizer.reply(GREEDY), bystander.reply(GREEDY))
-    synthesizer.tell("<tool_response>\nIt leaves at noon.\n</tool_response>")
+    synthesizer.observe([Result("It leaves at noon.", "call00001", "timetable")])
     second = await synthesizer.reply(GREEDY)
     synthesizer.close()
     bystander.close()

@@ -5,8 +5,8 @@ import gc
 
 import pytest
 
-from parallel_synthesis.agent.loop import AgentSettings
 from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.backend import Usage
 from parallel_synthesis.engines.protocol import Memory, Sampling
 from parallel_synthesis.synthesis.recipe import Recipe

@@ -3,7 +3,7 @@ from typing import get_args
 
 import pytest
 
-from parallel_synthesis.agent.loop import AgentSettings
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.gaia.dataset import TaskSettings
 from parallel_synthesis.runs.folder import RunFolder

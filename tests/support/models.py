@@ -7,6 +7,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from parallel_synthesis.hub import fetch_folder
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE = "ibm-granite/granite-4.0-350m"
 YARN = {"rope_type": "yarn", "rope_theta": 10000.0, "factor": 4.0, "original_max_position_embeddings": 1024}
 TINY = {
     "qwen3": ("qwen3", {"head_dim": 32}),
@@ -27,10 +28,12 @@ def tiny_config(model_type, **options):
     return AutoConfig.for_model(model_type, initializer_range=0.15, **(sizes | tokens | options))
 
 
-def save_tiny(folder, model_type, **options):
+def save_tiny(folder, model_type, template=None, **options):
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(tiny_config(model_type, **options)).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(small_folder()).save_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(small_folder())
+    tokenizer.chat_template = template or tokenizer.chat_template
+    tokenizer.save_pretrained(folder)
     return str(folder)
 
 

@@ -31,8 +31,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self):
         body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
         request = Request(self.command, self.path, self.headers, body)
-        self.server.requests.append(request)
-        response = self.server.respond(request)
+        if self.path in ("/models", "/v1/models"):  # asked once by every run, and of no interest to most tests
+            response = {"data": getattr(self.server.respond, "models", [])}
+        else:
+            self.server.requests.append(request)
+            response = self.server.respond(request)
         response = response if isinstance(response, Response) else Response(response)
         body, headers = response.body, {"Content-Type": "text/plain; charset=utf-8"}
         if isinstance(body, dict | list):
@@ -76,13 +79,14 @@ def completion(content, finish="stop", **message):
     return {"choices": [{"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish}]}
 
 
-def scripted(script):
+def scripted(script, models=()):
     """A chat server whose replies come from `script(request body)`: text, or a whole response."""
 
     def respond(request):
         reply = script(request.json)
         return completion(reply) if isinstance(reply, str) else reply
 
+    respond.models = list(models)
     return respond
 
 

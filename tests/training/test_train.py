@@ -12,7 +12,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from parallel_synthesis.agent.loop import AgentSettings
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.bench.quality import QualityOptions, QualitySettings, measure_quality
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError

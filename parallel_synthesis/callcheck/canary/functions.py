@@ -11,8 +11,8 @@ from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 
-from parallel_synthesis.callcheck.calls import Call, as_json
 from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.messages import Call, as_json
 from parallel_synthesis.tools.function import FunctionTool
 
 DEFAULT_FILE = "sample_tools.py"

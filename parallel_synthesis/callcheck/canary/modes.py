@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from parallel_synthesis.agent.call_syntax import CallSyntaxError, parse_value, to_call
-from parallel_synthesis.agent.reply import read_reply, without_thinking
 from parallel_synthesis.callcheck.asking import render
-from parallel_synthesis.callcheck.calls import Call, as_json
+from parallel_synthesis.formats.family import CallSyntaxError
+from parallel_synthesis.formats.reader import read_tags
+from parallel_synthesis.formats.tags import without_thinking
+from parallel_synthesis.formats.values import parse_value, to_call
+from parallel_synthesis.messages import Call, as_function, as_json
 
 Mode = Literal["chat_tools", "responses", "system_prompt"]
 Json = dict[str, Any]
@@ -26,7 +28,7 @@ class Dialogue(ABC):
 
     @property
     def tools(self) -> list[Json]:
-        return [{"type": "function", "function": schema} for schema in self.schemas]
+        return list(map(as_function, self.schemas))
 
     @abstractmethod
     def body(self) -> Json: ...
@@ -104,8 +106,8 @@ DIALOGUES: dict[Mode, type[Dialogue]] = {"chat_tools": ChatTools, "responses": R
 
 def calls_in_text(text: str) -> list[Call]:
     """Calls in tags, or as JSON that is the whole reply, a fenced block, or the array among its words."""
-    if tagged := read_reply(text).calls:
-        return [Call.of(call) for call in tagged]
+    if tagged := read_tags(text).calls:
+        return tagged
     text = without_thinking(text)
     for source in (text, *_FENCED.findall(text)[:1], text[text.find("[") : text.rfind("]") + 1]):
         with suppress(CallSyntaxError):
@@ -113,5 +115,5 @@ def calls_in_text(text: str) -> list[Call]:
             entries = value if isinstance(value, list) else [value]
             # An answer may be JSON with a "name" too.
             if all(isinstance(e, dict) and e.keys() & {"arguments", "parameters", "function"} for e in entries):
-                return [Call.of(to_call(entry)) for entry in entries]
+                return [to_call(entry) for entry in entries]
     return []

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from parallel_synthesis.callcheck.calls import Call
 from parallel_synthesis.callcheck.canary.functions import DEFAULT_FILE, coerce, load_functions
 from parallel_synthesis.callcheck.canary.log import Log, LogLine
 from parallel_synthesis.callcheck.canary.settings import ScoreSettings
 from parallel_synthesis.callcheck.matcher import ANY_ORDER, SAME_VALUES, calls_difference
 from parallel_synthesis.callcheck.rows import ROW_FAULTS, fault_of
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.messages import Call
 
 Status = Literal["match", "diff", "typediff", "missing1", "missing2", "file1_only", "file2_only"]
 LEGEND: dict[Status, str] = {

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import TYPE_CHECKING
 
-from parallel_synthesis.callcheck.calls import Call, as_json
 from parallel_synthesis.callcheck.canary.conversations import Conversation
 from parallel_synthesis.callcheck.canary.functions import Function
 from parallel_synthesis.callcheck.canary.log import LogLine
 from parallel_synthesis.callcheck.canary.modes import DIALOGUES, Dialogue, Json
 from parallel_synthesis.callcheck.canary.settings import GenerateSettings
 from parallel_synthesis.errors import GenerationError
+from parallel_synthesis.messages import Call, as_json
 from parallel_synthesis.terminal import say
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Talk:
 
     async def _run(self, call: Call) -> str:
         function = self.functions.get(str(call.name))
-        return self.server.without_key(
+        return self.server.client.without_key(
             await function.run(call) if function else as_json(f"Unknown function {call.name}")
         )
 
@@ -83,8 +83,10 @@ class Talk:
             text, calls = dialogue.read(response)
             return None if text is None else text.encode("utf-8", "replace").decode(), calls
         except (LookupError, TypeError, AttributeError, ValueError) as error:
-            raise GenerationError(f"The reply is not in the API's form: {self.server.hide_key(response)}") from error
+            raise GenerationError(
+                f"The reply is not in the API's form: {self.server.client.hide_key(response)}"
+            ) from error
 
     def _debug(self, label: str, value: object) -> None:
         if self.settings.debug:
-            say(self.server.without_key(f"{label} {as_json(value)}"), "dim")
+            say(self.server.client.without_key(f"{label} {as_json(value)}"), "dim")

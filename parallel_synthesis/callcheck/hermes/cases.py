@@ -5,21 +5,22 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from parallel_synthesis.agent.call_syntax import CallSyntaxError, parse_value
-from parallel_synthesis.agent.reply import read_reply, without_thinking
 from parallel_synthesis.callcheck.asking import render, with_system
-from parallel_synthesis.callcheck.calls import Call, as_json, in_tags
 from parallel_synthesis.callcheck.hermes.schemas import schema_fault
 from parallel_synthesis.callcheck.hermes.settings import HermesOptions
 from parallel_synthesis.callcheck.matcher import HERMES, SAME_VALUES, calls_difference, value_difference
 from parallel_synthesis.callcheck.rows import decoded
-from parallel_synthesis.records import Message
+from parallel_synthesis.formats.family import CallSyntaxError
+from parallel_synthesis.formats.reader import read_tags
+from parallel_synthesis.formats.tags import without_thinking, write_calls
+from parallel_synthesis.formats.values import parse_value
+from parallel_synthesis.messages import Call, Message, as_json
 
 _EXAMPLES = [
-    {"request": "When is high tide at Oban?", "reply": in_tags([Call("high_tide", {"port": "Oban"})])},
+    {"request": "When is high tide at Oban?", "reply": write_calls([Call("high_tide", {"port": "Oban"})])},
     {
         "request": "Set timers for 3 and for 10 minutes.",
-        "reply": in_tags([Call("set_timer", {"minutes": 3}), Call("set_timer", {"minutes": 10})]),
+        "reply": write_calls([Call("set_timer", {"minutes": 3}), Call("set_timer", {"minutes": 10})]),
     },
 ]
 
@@ -64,13 +65,13 @@ class CallsCase(BaseModel):
 
     @property
     def right_reply(self) -> str:
-        return in_tags(map(Call.read, self.completion)) or "None of the functions is needed for this."
+        return write_calls(map(Call.read, self.completion)) or "None of the functions is needed for this."
 
     def judge(self, reply: str) -> Verdict:
-        reading = read_reply(reply.rpartition("</scratch_pad>")[2])
+        reading = read_tags(reply.rpartition("</scratch_pad>")[2])
         if reading.format_errors:
             return Verdict(fault=f"a call is malformed: {reading.format_errors[0]}")
-        calls = [Call.of(call) for call in reading.calls]
+        calls = reading.calls
         fault = next(filter(None, map(self._invalidity, calls)), None)
         fault = fault or calls_difference([Call.read(entry) for entry in self.completion], calls, HERMES)
         return Verdict([call.bare() for call in calls], fault)

@@ -15,7 +15,7 @@ from parallel_synthesis.callcheck.rows import ROW_FAULTS, DataRow, fault_of, rea
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Engine, Sampling
 from parallel_synthesis.errors import GenerationError, UserError
-from parallel_synthesis.records import Message
+from parallel_synthesis.messages import Message
 from parallel_synthesis.runs.schedule import for_each
 from parallel_synthesis.runs.store import write_whole, writing
 from parallel_synthesis.runs.summary import Score

@@ -67,3 +67,7 @@ class HermesSettings:
 
     evaluation: HermesOptions = field(default_factory=HermesOptions)
     engine: ModelSettings = field(default_factory=ModelSettings)
+
+    def __post_init__(self) -> None:
+        if self.engine.tool_format == "native":
+            raise UserError("--tool_format native: the Hermes evaluations are defined in the tags format.")

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from parallel_synthesis.agent.reply import read_reply
 from parallel_synthesis.callcheck.asking import ask, render, with_system
-from parallel_synthesis.callcheck.calls import Call, as_json, in_tags
 from parallel_synthesis.engines.protocol import Engine, Sampling
 from parallel_synthesis.engines.server import ServerEngine
 from parallel_synthesis.errors import GenerationError
-from parallel_synthesis.records import Message
+from parallel_synthesis.formats.reader import read_tags
+from parallel_synthesis.formats.tags import write_calls, write_results
+from parallel_synthesis.messages import Call, Message, as_function, as_json
 
 Json = dict[str, Any]
 _JSON_TYPES = {
@@ -27,7 +27,7 @@ async def with_new_reply(
     if not history:
         raise ValueError("no message asks anything")
     if isinstance(engine, ServerEngine):
-        completion = await engine.post("/chat/completions", engine.chat_body(history, sampling, tools))
+        completion = await engine.chat(history, sampling, tools)
         try:
             said = completion["choices"][0]["message"]
             return [
@@ -35,18 +35,20 @@ async def with_new_reply(
                 {"role": "assistant", "content": said.get("content"), "tool_calls": said.get("tool_calls")},
             ]
         except (LookupError, TypeError, AttributeError) as error:
-            raise GenerationError(f"The server's reply is no chat completion: {engine.hide_key(completion)}") from error
+            raise GenerationError(
+                f"The server's reply is no chat completion: {engine.client.hide_key(completion)}"
+            ) from error
     prompt = with_system(render("calls", tools=as_json(tools)), list(map(_as_text, history)))
     text = (await ask(engine, prompt, sampling)).text
-    calls = [Call.of(call).nested() for call in read_reply(text).calls]
+    calls = [call.nested() for call in read_tags(text).calls]
     return [*history, {"role": "assistant", "content": text, "tool_calls": calls or None}]
 
 
 def _as_text(message: Json) -> Message:
     content = str(message.get("content") or "")
     if message.get("role") == "tool":
-        return Message(role="user", content=f"<tool_response>\n{content}\n</tool_response>")
-    return Message(role=message["role"], content=content + in_tags(map(Call.read, message.get("tool_calls") or ())))
+        return Message(role="user", content=write_results([content]))
+    return Message(role=message["role"], content=content + write_calls(map(Call.read, message.get("tool_calls") or ())))
 
 
 def _with_json_schema(tool: Json) -> Json:
@@ -61,4 +63,4 @@ def _with_json_schema(tool: Json) -> Json:
             )
             properties[name] = {"description": about.get("description", "")} | ({"type": kind} if kind else {})
         parameters = {"type": "object", "properties": properties}
-    return {"type": "function", "function": function | {"parameters": parameters}}
+    return as_function(function | {"parameters": parameters})

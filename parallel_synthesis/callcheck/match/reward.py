@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from parallel_synthesis.agent.call_syntax import CALL_CLOSE, CALL_OPEN
-from parallel_synthesis.callcheck.calls import Call
 from parallel_synthesis.callcheck.matcher import ANY_ORDER, EXACT, calls_difference
+from parallel_synthesis.formats.tags import CALL_CLOSE, CALL_OPEN
+from parallel_synthesis.messages import Call
 
 PolicyName = Literal["exact", "any_order"]
 _POLICIES = {"exact": EXACT, "any_order": ANY_ORDER}
@@ -94,7 +94,7 @@ def _in_tags(content: Any, caveats: list[str]) -> list[Any]:
         elif isinstance(value, dict) and {"name", "arguments"} <= value.keys():
             entries.append({"function": {"name": value["name"], "arguments": value["arguments"]}})
         else:
-            caveats.append("the reply has a broken or unclosed <tool_call>, which is dropped")
+            caveats.append(f"the reply has a broken or unclosed {CALL_OPEN}, which is dropped")
     return entries
 
 

@@ -50,3 +50,7 @@ class MatchSettings:
 
     scoring: MatchOptions = field(default_factory=MatchOptions)
     engine: EngineSettings = field(default_factory=EngineSettings)
+
+    def __post_init__(self) -> None:
+        if self.engine.tool_format != "auto":
+            raise UserError("--tool_format: match gives a server its tools natively, and a local model gets tags.")

@@ -10,7 +10,7 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, UserError
 from parallel_synthesis.records import Row
-from parallel_synthesis.runs.answerer import LocalAnswerer, Setup
+from parallel_synthesis.runs.answerer import EngineFacts, LocalAnswerer, Setup
 from parallel_synthesis.runs.answering import Assignment
 from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -29,6 +29,7 @@ class Blueprint:
 
     engine: EngineSettings
     model_identity: str | None
+    user_set: frozenset[str]
     setup: Setup
     tools: ToolSettings
     environment: Environment
@@ -61,7 +62,9 @@ class Replica:
         try:
             toolbox = Toolbox.standard(blueprint.tools, blueprint.environment)
             toolbox.pace_searches(lambda service, interval_sec: SharedPacer(pacers, service, interval_sec))
-            plan = EnginePlan(blueprint.engine, with_spans=blueprint.setup.recipe.layout is not None)
+            plan = EnginePlan(
+                blueprint.engine, with_spans=bool(blueprint.setup.recipe.layout), user_set=blueprint.user_set
+            )
             if plan.model_identity != blueprint.model_identity:
                 raise UserError(
                     f"A replica has the model as {plan.model_identity}, and the run records it as "
@@ -72,11 +75,13 @@ class Replica:
             return error
         return None
 
-    async def answer(self, assignment: Assignment, attachments: dict[str, bytes]) -> Row | EngineDead:
+    async def answer(
+        self, assignment: Assignment, attachments: dict[str, bytes]
+    ) -> tuple[Row, EngineFacts] | EngineDead:
         with tempfile.TemporaryDirectory(prefix="parallel-synthesis-") as folder:
             task = replace(assignment.task, attachments=_unpack(attachments, Path(folder)))
             try:
-                return await self._answerer.answer(replace(assignment, task=task))
+                return await self._answerer.answer(replace(assignment, task=task)), self._answerer.facts
             except EngineDead as error:
                 return error
 

@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, UserError, describe
 from parallel_synthesis.records import Row
+from parallel_synthesis.runs.answerer import EngineFacts
 from parallel_synthesis.runs.answering import Assignment
 from parallel_synthesis.runs.cluster.actors import Blueprint, Pacers, Replica
 from parallel_synthesis.terminal import say
@@ -33,6 +34,7 @@ class Replicas:
     def __init__(self, blueprint: Blueprint, count: int, concurrency: int) -> None:
         """Needs a connection, which it closes. Each replica takes questions as soon as it has loaded."""
         self.generated_tokens = 0
+        self.facts: EngineFacts | None = None
         self._concurrency = concurrency
         self._changed = asyncio.Event()
         self._last_fault = ""
@@ -59,9 +61,10 @@ class Replicas:
             finally:
                 slot.questions -= 1
                 self._changed.set()
-            if isinstance(outcome, Row):
-                self.generated_tokens += sum(agent.output_tokens for agent in assignment.new_agents(outcome))
-                return outcome.model_copy(update={"file_paths": assignment.file_paths})
+            if isinstance(outcome, tuple):
+                row, self.facts = outcome
+                self.generated_tokens += sum(agent.output_tokens for agent in assignment.new_agents(row))
+                return row.model_copy(update={"file_paths": assignment.file_paths})
             self._lose(slot, outcome)
         return assignment.failed_row(f"{_TRIES} replicas died while they had this task. {self._last_fault}")
 

@@ -1,0 +1,143 @@
+"""Our messages in the Chat Completions API's shape, and its replies in ours."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
+from typing import Any
+
+from parallel_synthesis.engines.server.fields import ECHOED_FIELDS, Json
+from parallel_synthesis.formats import tags
+from parallel_synthesis.formats.family import CallSyntaxError
+from parallel_synthesis.formats.reader import READER, Reading
+from parallel_synthesis.formats.values import named_call, whole_value
+from parallel_synthesis.messages import Call, Message, ToolSchema
+
+_CALL_EXTRAS = "call_extras"
+_NOTHING = "(no reply)"  # several providers refuse an empty message
+
+
+@dataclass(frozen=True)
+class Completion:
+    """One reply, as the server has taken it apart."""
+
+    content: str
+    reasoning: str
+    calls: list[Call]
+    finish_reason: str | None
+    echo: Json
+    """Fields that must go back with this reply, such as a signature of its reasoning."""
+    prompt_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    reasoning_tokens: int | None
+    is_begun: bool = False
+    """We wrote its first words."""
+
+    @classmethod
+    def of(cls, response: Any) -> "Completion":
+        """Raises LookupError, TypeError, AttributeError or ValueError for anything but a chat completion."""
+        choice, usage = response["choices"][0], response.get("usage") or {}
+        message = choice["message"]
+        content, thinking = _split_content(message.get("content") or message.get("refusal") or "")
+        entries = message.get("tool_calls") or []
+        echo = {name: message[name] for name in ECHOED_FIELDS if message.get(name)}
+        if any("extra_content" in entry for entry in entries):  # Gemini signs its calls
+            echo[_CALL_EXTRAS] = [entry.get("extra_content") for entry in entries]
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", usage.get("prompt_cache_hit_tokens"))
+        reasoning = (usage.get("completion_tokens_details") or {}).get(
+            "reasoning_tokens", usage.get("reasoning_tokens")
+        )
+        return cls(
+            content=_storable(content),
+            reasoning=_storable(message.get("reasoning_content") or message.get("reasoning") or thinking),
+            calls=[Call.read(entry) for entry in entries],
+            finish_reason=choice.get("finish_reason"),
+            echo=echo,
+            prompt_tokens=usage.get("prompt_tokens"),
+            output_tokens=usage.get("completion_tokens"),
+            cached_tokens=cached,
+            reasoning_tokens=reasoning,
+        )
+
+    @property
+    def is_cut(self) -> bool:
+        return self.finish_reason in ("length", "model_length")
+
+    def read(self, schemas: Sequence[ToolSchema], *, opened: str) -> tuple[str, Reading]:
+        """The reply as the model might have written it, and its reading.
+
+        `opened` is the tag of a thought that the server's template is taken to have opened.
+        """
+        if not self.content.strip() and not self.calls and not self.is_cut:
+            # A reasoning parser puts the whole reply here when the model never closes its thought.
+            reading = READER.read_end(self.reasoning, schemas)
+            return tags.write_reply(reading.reasoning, reading.text, reading.calls), reading
+        reading = READER.read(self.content, schemas, complete=not self.is_cut, opened=opened)
+        reading.reasoning = "\n".join(filter(None, [self.reasoning.strip(), reading.reasoning]))
+        text = tags.write_reply(self.reasoning, self.content)
+        if reading.invented_from is not None:
+            reading.invented_from += len(text) - len(self.content)
+        if self.calls:
+            reading.calls, reading.format_errors, reading.invented_from = [], [], None
+            for call in self.calls:
+                try:
+                    reading.calls.append(_checked(call))
+                    written = tags.write_calls(reading.calls[-1:], padding="")
+                except CallSyntaxError as error:
+                    reading.format_errors.append(str(error))
+                    written = _storable(tags.write_calls([call], padding=""))
+                    reading.text += f"\n{written}"
+                text += f"\n{written}"
+        return text, reading.finish(schemas, not self.is_cut)
+
+
+def api_messages(messages: Sequence[Message], echoes: Mapping[int, Json]) -> list[Json]:
+    """`echoes` has each reply's `Completion.echo`, by its place in `messages`."""
+    native = bool(messages[0].tools)
+    turns: list[Json] = []
+    for place, message in enumerate(messages):
+        turn: Json = {"role": message.role, "content": message.content}
+        if result := message.result:
+            turn["tool_call_id"] = result.call_id
+        elif message.role == "assistant":
+            if native:
+                has_results = place + 1 < len(messages) and messages[place + 1].result is not None
+                turn |= _native_reply(message, echoes.get(place, {}), has_results=has_results)
+            if "tool_calls" not in turn and not turn["content"].strip():
+                turn["content"] = _NOTHING
+        turns.append(turn)
+    return turns
+
+
+def _native_reply(message: Message, echo: Json, *, has_results: bool) -> Json:
+    """Providers refuse a call with no result, so one that was never run goes back as text."""
+    fields = {name: value for name, value in echo.items() if name in ECHOED_FIELDS}
+    text = message.text if message.parts else ""
+    content = tags.write_reply("" if fields else message.reasoning, text, () if has_results else message.calls)
+    if not has_results:
+        return fields | {"content": content}
+    calls = []
+    for call, extra in zip(message.calls, chain(echo.get(_CALL_EXTRAS, ()), repeat(None)), strict=False):
+        arguments = call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
+        calls.append(replace(call, arguments=arguments).nested() | ({"extra_content": extra} if extra else {}))
+    return fields | {"content": content or None, "tool_calls": calls}
+
+
+def _checked(call: Call) -> Call:
+    """Servers pass on whatever the model wrote as arguments."""
+    if not isinstance(call.name, str) or not call.name.strip():
+        raise CallSyntaxError('a call needs a "name"')
+    arguments = whole_value(call.arguments_text) if call.arguments_text.strip() else {}
+    return replace(named_call(_storable(call.name), arguments), id=call.id and _storable(str(call.id)))
+
+
+def _split_content(content: Any) -> tuple[str, str]:
+    """Its text and its reasoning. Mistral sends both as a list of chunks."""
+    if isinstance(content, str):
+        return content, ""
+    thinking = (_split_content(chunk.get("thinking") or "")[0] for chunk in content)
+    return "".join(chunk.get("text", "") for chunk in content), "".join(thinking)
+
+
+def _storable(text: str) -> str:
+    return text.encode("utf-8", "replace").decode()

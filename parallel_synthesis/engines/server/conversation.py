@@ -1,0 +1,97 @@
+"""One agent's history with a server, which is sent whole with every request."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from parallel_synthesis.engines.protocol import Reply, Sampling
+from parallel_synthesis.engines.server.completions import Completion, api_messages
+from parallel_synthesis.engines.server.fields import Json
+from parallel_synthesis.errors import GenerationError
+from parallel_synthesis.formats.turns import reply_message, result_messages, up_to_last_reply
+from parallel_synthesis.messages import Message, Result, ToolSchema, as_function, as_json
+
+if TYPE_CHECKING:
+    from parallel_synthesis.engines.server.engine import ServerEngine
+
+_BYTES_A_TOKEN = 3  # on the safe side for prose; the server's own count corrects it after each reply
+_SMALLEST_CONTEXT = 512  # a lower count is no limit that was reached, but a placeholder, or leaves out cached tokens
+# No tokenizer in use joins two of these into one token.
+_WORD = re.compile(r"[^\W\d_]+|\d{1,3}")
+_LEAST_TOKENS_A_WORD = 0.9
+
+
+class ServerConversation:
+    def __init__(self, engine: ServerEngine, messages: list[Message]) -> None:
+        self._engine = engine
+        self.messages = messages
+        self.token_ids: list[int] = []
+        self._echoes: dict[int, Json] = {}
+        self._reply_start = ""
+        self._counted_messages = 0
+        self._counted_tokens = 0
+
+    def room(self) -> int:
+        return self._engine.context_length - self._counted_tokens - _estimate(self.messages[self._counted_messages :])
+
+    def count(self, text: str) -> int:
+        return estimate_tokens(text)
+
+    async def reply(self, sampling: Sampling, schemas: Sequence[ToolSchema] = (), *, last: bool = False) -> Reply:
+        tools = list(map(as_function, self.messages[0].tools))
+        turns = api_messages(self.messages, self._echoes)
+        completion = await self._engine.complete(turns, sampling, tools, last=last, reply_start=self._reply_start)
+        self._check_whole(completion)
+        text, reading = self._engine.read(completion, schemas)
+        reply = Reply(
+            text=text,
+            finish="length" if completion.is_cut else "stop",
+            prompt_tokens=completion.prompt_tokens or _estimate(self.messages),
+            output_tokens=completion.output_tokens or estimate_tokens(text),
+            reading=reading,
+            cached_tokens=completion.cached_tokens,
+            reasoning_tokens=completion.reasoning_tokens,
+        )
+        self._engine.generated_tokens += reply.output_tokens
+        self._echoes[len(self.messages)] = completion.echo
+        self.messages.append(reply_message(text, reading, self.messages))
+        self._counted_messages, self._counted_tokens = len(self.messages), reply.prompt_tokens + reply.output_tokens
+        return reply
+
+    def cut_reply(self, reply: Reply, num_chars: int) -> None:
+        reply.text = self.messages[-1].content = reply.text[:num_chars]
+
+    def tell(self, text: str, reply_start: str = "") -> None:
+        self.messages = [*up_to_last_reply(self.messages), Message(role="user", content=text)]
+        self._reply_start = reply_start
+
+    def observe(self, results: Sequence[Result]) -> None:
+        told = result_messages(results, native=bool(self.messages[0].tools))
+        self.messages, self._reply_start = [*up_to_last_reply(self.messages), *told], ""
+
+    def close(self) -> None:
+        """The server holds nothing for us."""
+
+    def _check_whole(self, completion: Completion) -> None:
+        """Ollama cuts a long prompt without a word. It shows as fewer tokens than the prompt has words."""
+        counted, cached = completion.prompt_tokens or 0, completion.cached_tokens or 0
+        if counted < max(_SMALLEST_CONTEXT, cached):
+            return
+        # Reasoning is left out, since templates drop it from the history.
+        words = sum(len(_WORD.findall(message.text)) for message in self.messages)
+        if counted < words * _LEAST_TOKENS_A_WORD:
+            raise GenerationError(
+                f"The server cut a prompt silently: it read {counted} tokens of {words} words. Raise its "
+                "context length (OLLAMA_CONTEXT_LENGTH for Ollama), or pass the true one as --max_model_len."
+            )
+
+
+def estimate_tokens(text: str) -> int:
+    return math.ceil(len(text.encode()) / _BYTES_A_TOKEN)
+
+
+def _estimate(messages: Sequence[Message]) -> int:
+    return sum(estimate_tokens(m.content + (as_json(m.tools) if m.tools else "")) for m in messages)

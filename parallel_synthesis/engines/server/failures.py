@@ -1,0 +1,85 @@
+"""What a server's refusal means. Providers share status codes loosely, so the message decides too."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+_TOO_LONG = re.compile(
+    r"context.(length|size|window)|maximum.{0,20}length|too (long|many tokens)|input token count.{0,40}exceeds", re.I
+)
+_NO_CREDIT = re.compile(r"insufficient.(quota|balance|credit)|credit balance", re.I)
+_ABOUT_THE_KEY = re.compile(r"api.?key|\bkey\b|credential|authenticat|unauthori[sz]ed", re.I)
+_BAD_KEY = re.compile(r"api.?key.(not.valid|invalid|expired)|valid api.?key", re.I)
+_MODERATED = re.compile(r"moderat|flagged|content.(policy|filter)", re.I)
+# Validators and moderators quote the request back, and its words must not be taken for theirs.
+_QUOTED_KEYS = ("input", "flagged_input")
+_QUOTED_INPUT = re.compile(r"""['"]input['"]: .*""", re.DOTALL)
+_FAILED_FINISHES = ("abort", "error", "insufficient_system_resource")
+
+
+@dataclass
+class Refusal(Exception):
+    """A request that a server answered with an error, whatever its HTTP status."""
+
+    status: int
+    body: Any
+    retry_after_sec: float | None = None
+
+    @classmethod
+    def inside(cls, response: Any) -> "Refusal | None":
+        """The failure that an HTTP 200 carries, if it does."""
+        if not isinstance(response, dict):
+            return None
+        choices = response.get("choices")
+        choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
+        if error := response.get("error") or choice.get("error"):
+            code = str(error.get("code")) if isinstance(error, dict) else ""
+            # Only these are sure to fail again.
+            return cls(int(code) if code in ("401", "402", "403") else 200, error)
+        if (finish := choice.get("finish_reason")) in _FAILED_FINISHES:
+            return cls(200, f"the reply ended with finish_reason {finish}")
+        return None
+
+    @property
+    def words(self) -> str:
+        """All that the server says itself."""
+        return " ".join(_strings(self.body))
+
+    @property
+    def param(self) -> str | None:
+        """The field at fault, where the server names it apart from the message."""
+        error = self.body.get("error", self.body) if isinstance(self.body, dict) else None
+        return error.get("param") if isinstance(error, dict) and isinstance(error.get("param"), str) else None
+
+    @property
+    def is_out_of_credit(self) -> bool:
+        return self.status == 402 or (self.status in (400, 403, 429) and bool(_NO_CREDIT.search(self.words)))
+
+    @property
+    def is_bad_key(self) -> bool:
+        if self.status == 403:
+            return bool(_ABOUT_THE_KEY.search(self.words)) and not _MODERATED.search(self.words)
+        return self.status == 401 or (self.status == 400 and bool(_BAD_KEY.search(self.words)))
+
+    @property
+    def is_overflow(self) -> bool:
+        return self.status == 413 or (self.status in (200, 400, 422) and bool(_TOO_LONG.search(self.words)))
+
+    @property
+    def is_passing(self) -> bool:
+        """The same request may well succeed later."""
+        passing = self.status in (200, 408, 409, 429) or (self.status >= 500 and self.status != 501)
+        # llama.cpp answers 500 to tools unless it was started with that flag.
+        return passing and not (self.is_out_of_credit or self.is_overflow or "--jinja" in self.words)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from () if key in _QUOTED_KEYS else _strings(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(item)
+    elif isinstance(value, str):
+        yield _QUOTED_INPUT.sub("", value)

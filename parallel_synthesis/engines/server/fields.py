@@ -1,0 +1,104 @@
+"""Fits requests to a provider: a field of ours that it refuses is renamed or dropped, once for the whole run."""
+
+import logging
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from parallel_synthesis.engines.protocol import SentFields
+from parallel_synthesis.engines.server.failures import Refusal
+from parallel_synthesis.errors import EngineDead
+
+log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+ECHOED_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+"""What providers put into a reply, and want back with it."""
+BEGIN_REPLY_FIELDS = {"continue_final_message": True, "add_generation_prompt": False}
+# Where a refusal names several fields, the first of these goes.
+_EXPENDABLE = ("top_p", "temperature", "seed", "max_tokens", *BEGIN_REPLY_FIELDS, *ECHOED_FIELDS, "tool_choice")
+_ABOUT_TOOLS = re.compile(r"\btools\b|\btool[ _-](use|call|choice)|function.calling", re.I)
+_FLAGS = {"max_tokens": "--max_new_tokens", "chat_template_kwargs": "--disable_thinking"}
+
+
+class RequestFields:
+    def __init__(self, user_set: Collection[str], extra: Mapping[str, Any]) -> None:
+        """`user_set` names the fields whose values the user chose, and `extra` is --extra_body."""
+        self._user_set = {*user_set, *extra}
+        self._extra = extra
+        self._accepted: set[str] = set()
+        self._renamed: dict[str, str] = {}
+        self._dropped: set[str] = set()
+        self.num_changes = 0
+        self.tools_refusal = ""
+
+    @property
+    def sent(self) -> SentFields:
+        return SentFields(sorted(self._accepted), dict(self._renamed), sorted(self._dropped))
+
+    def allows(self, name: str) -> bool:
+        return name not in self._dropped
+
+    def fit(self, wanted: Json) -> Json:
+        """The body to send."""
+        body = {self._renamed.get(name, name): value for name, value in wanted.items() if self.allows(name)}
+        if "max_completion_tokens" in self._extra:  # no server takes both
+            body.pop("max_tokens", None)
+        if self._dropped.intersection(ECHOED_FIELDS):
+            body["messages"] = [{k: v for k, v in turn.items() if self.allows(k)} for turn in wanted["messages"]]
+        for name, value in self._extra.items():
+            both_objects = isinstance(value, dict) and isinstance(body.get(name), dict)
+            body[name] = body[name] | value if both_objects else value
+        return {name: value for name, value in body.items() if value is not None}
+
+    def accept(self, body: Json) -> None:
+        self._accepted |= _names(body)
+
+    def learn(self, refusal: Refusal, body: Json, said: str) -> bool:
+        """Change what the refusal blames, and return whether to try again. `said` is the refusal, for the user."""
+        if refusal.is_passing or refusal.is_overflow or refusal.is_bad_key or refusal.is_out_of_credit:
+            return False
+        blamed = self._blamed(refusal, body) if refusal.status in (400, 422) else []
+        for name in _EXPENDABLE:
+            if self._renamed.get(name, name) in blamed and self._give_way(name, refusal, said):
+                self.num_changes += 1
+                return True
+        tools_are_new = "tools" in body and "tools" not in self._accepted
+        if tools_are_new and refusal.status != 403 and _ABOUT_TOOLS.search(refusal.words):
+            self._dropped.add("tools")
+            self.tools_refusal = f"The server takes no tools ({said})."
+            self.num_changes += 1
+            return True
+        for name in blamed:
+            own_name = next((old for old, new in self._renamed.items() if new == name), name)
+            if own_name in self._user_set:
+                flag = "--extra_body" if name in self._extra else _FLAGS.get(own_name, f"--{own_name}")
+                raise EngineDead(f"The server refuses {name}, which you set with {flag} ({said}).")
+        return False
+
+    def _blamed(self, refusal: Refusal, body: Json) -> list[str]:
+        """A field that has been accepted before is not the cause, even if the message has its name."""
+        untried = sorted(_names(body) - self._accepted)
+        if refusal.param in untried:
+            return [refusal.param]
+        return [name for name in untried if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", refusal.words)]
+
+    def _give_way(self, name: str, refusal: Refusal, said: str) -> bool:
+        if name in self._extra:
+            return False
+        # A 422 is Mistral's way to refuse a field, and it has a seed under another name.
+        new_name = {"max_tokens": "max_completion_tokens", "seed": "random_seed" * (refusal.status == 422)}.get(name)
+        if new_name and name not in self._renamed:
+            self._renamed[name] = new_name
+            log.warning("The server refuses %s, so it is sent as %s from now on (%s).", name, new_name, said)
+            return True
+        if name in self._user_set:
+            return False
+        self._renamed.pop(name, None)
+        self._dropped.update(BEGIN_REPLY_FIELDS if name in BEGIN_REPLY_FIELDS else [name])
+        log.warning("The server refuses %s, so it is left out from now on (%s).", name, said)
+        return True
+
+
+def _names(body: Json) -> set[str]:
+    return {*body, *(name for turn in body["messages"] for name in turn if name in ECHOED_FIELDS)}

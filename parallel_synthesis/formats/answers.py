@@ -1,0 +1,71 @@
+"""The short final answer in a reply. The prompts ask every model to mark it in the same way."""
+
+import re
+
+ANSWER_OPEN, ANSWER_CLOSE = "<answer>", "</answer>"
+_ANSWER_TAG = re.compile(r"</?answer>", re.IGNORECASE)
+_MARKER = re.compile(r"FINAL ANSWER\**:|\*\*FINAL ANSWER:\*\*", re.IGNORECASE)
+_WRAPPERS = (
+    ("**", "**"), ("__", "__"), ("`", "`"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]"),
+    ("\\boxed{", "}"), ("\\text{", "}"),
+)  # fmt: skip
+_DEEPEST_WRAPPING = 8
+_CLOSING_STOP = re.compile(r"(?<=[\d*}])\.$")
+
+
+def write_answer(answer: object) -> str:
+    return f"{ANSWER_OPEN}{answer}{ANSWER_CLOSE}"
+
+
+def start_of_closing_answer(text: str) -> int | None:
+    """Where the answer begins, if the text ends with one."""
+    if text.rstrip(" \n.*").endswith(ANSWER_CLOSE) and ANSWER_OPEN in text:
+        return text.rindex(ANSWER_OPEN)
+    last_line = text.rstrip().rfind("\n") + 1
+    return last_line if _MARKER.search(text, last_line) else None
+
+
+def find_answer(prose: str, complete: bool = True) -> str | None:
+    """`complete` is False for a reply cut at the length limit, whose last words cannot be trusted."""
+    closed, start = None, None
+    for tag in _ANSWER_TAG.finditer(prose):
+        if tag[0][1] != "/":
+            start = tag.end()
+        elif start is not None:
+            closed, start = prose[start : tag.start()], None
+    if closed is not None:
+        return _undecorate(_MARKER.split(closed)[-1])
+    if start is None:
+        start = max((marker.end() for marker in _MARKER.finditer(prose)), default=None)
+    if start is None:
+        return None
+    line, line_end, _ = prose[start:].lstrip().partition("\n")
+    if prose.count("**", prose.rfind("\n", 0, start) + 1, start) % 2:  # bold that opened before the marker
+        line = line.replace("**", "", 1)
+    return _undecorate(line) if complete or line_end else None
+
+
+def find_begun_answer(start: str, reply: str, complete: bool) -> str | None:
+    """The answer in a reply that we began with `start`: what follows, as far as the mark that `start` opened."""
+    if (answer := find_answer(reply, complete)) is not None:
+        return answer
+    rest = reply.removeprefix(start).lstrip()
+    closing = next((right for left, right in _WRAPPERS if start.endswith(left)), "\n")
+    end = re.search(f"{re.escape(closing)}|\n", rest)
+    if end is None and not complete:
+        return None
+    return _undecorate(rest[: end.start()] if end else rest)
+
+
+def _undecorate(answer: str) -> str | None:
+    """Markdown, LaTeX and a full stop after a number all make GAIA's scorer reject a right answer."""
+    for _ in range(_DEEPEST_WRAPPING):
+        answer = _CLOSING_STOP.sub("", answer.strip())
+        for left, right in _WRAPPERS:
+            inner = answer[len(left) : -len(right)]
+            if inner and answer == left + inner + right and (left not in inner or not inner.strip(left)):
+                answer = inner
+                break
+        else:
+            break
+    return answer.strip() or None
