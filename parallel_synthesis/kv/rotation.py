@@ -7,7 +7,11 @@ from typing import Any
 
 import torch
 
-from parallel_synthesis.errors import UserError
+from parallel_synthesis.errors import UserError, describe
+
+_NOT_PLAIN_ROPE = "a position encoding other than plain RoPE"
+# Nothing in their configs shows it. The norm's weights differ by dimension, so it does not commute with a turn.
+_KEY_NORM_AFTER_ROPE = ("hunyuan_v1_dense", "hunyuan_v1_moe")
 
 
 @dataclass(frozen=True)
@@ -21,14 +25,25 @@ class Rotary:
     @classmethod
     def of(cls, config: Any) -> "Rotary":
         """Read from the model's own rotary module. Refuses models whose keys cannot be moved."""
+        try:
+            return cls._read(config)
+        except UserError:
+            raise
+        except Exception as error:  # each architecture brings code of its own, which can fail in any way
+            raise _refusal(config, f"a position encoding that we cannot read ({describe(error)[:120]})") from error
+
+    @classmethod
+    def _read(cls, config: Any) -> "Rotary":
         from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 
         if obstacle := _obstacle(config):
             raise _refusal(config, obstacle)
+        if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+            raise _refusal(config, "an architecture that transformers does not load as a causal language model")
         modeling = importlib.import_module(MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].__module__)
         classes = [value for name, value in vars(modeling).items() if name.endswith("RotaryEmbedding")]
         if len(classes) != 1 or not hasattr(modeling, "apply_rotary_pos_emb"):
-            raise _refusal(config, "a position encoding other than plain RoPE")
+            raise _refusal(config, _NOT_PLAIN_ROPE)
         module = classes[0](config)
         # Despite its name, `no_rope_layers` holds 1 for a layer that has RoPE.
         flags = getattr(config, "no_rope_layers", None) or [1] * config.num_hidden_layers
@@ -93,9 +108,28 @@ def _obstacle(config: Any) -> str | None:
     kinds = getattr(config, "layer_types", None)
     if "sliding_attention" in kinds if kinds else getattr(config, "sliding_window", None):
         return "sliding-window attention"
-    rope_type = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
-    if rope_type in ("dynamic", "longrope"):
+    return _position_obstacle(config)
+
+
+def _position_obstacle(config: Any) -> str | None:
+    """What keeps attention from being the same after every key is turned by one amount."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if (rope_type := rope.get("rope_type")) in ("dynamic", "longrope"):
         return f"dynamic RoPE scaling ({rope_type})"
+    if "mrope_section" in rope:
+        return "multimodal RoPE (M-RoPE)"
+    if any(isinstance(value, dict) for value in rope.values()):
+        return "a RoPE for each kind of layer"
+    # The synthesizer sits further on than the method defines (see layout.py), so its queries would be scaled more.
+    if rope.get("llama_4_scaling_beta"):
+        return "queries that are scaled by their absolute position"
+    if config.model_type in _KEY_NORM_AFTER_ROPE:
+        return "a norm on its keys after RoPE"
+    # These two have a rotary module, which a switch leaves unused.
+    if getattr(config, "alibi", False):
+        return "ALiBi"
+    if config.model_type == "granitemoehybrid" and config.position_embedding_type != "rope":
+        return "no position encoding (NoPE)"
     return None
 
 
