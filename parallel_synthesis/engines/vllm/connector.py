@@ -56,7 +56,9 @@ class LoadTimes(KVConnectorWorkerMetadata):
 class SpanConnector(KVConnectorBase_V1):
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
-        self._block_size = kv_cache_config.kv_cache_groups[0].kv_cache_spec.block_size
+        group = kv_cache_config.kv_cache_groups[0]
+        # Until 0.34 the block size is in the group's spec; from 0.35, in the group itself.
+        self._block_size = getattr(group, "kv_cache_spec", group).block_size
         # The scheduler's side.
         self._transfers: dict[str, Transfer] = {}
         self._prepare_sec: dict[str, float] = {}
