@@ -164,13 +164,13 @@ class SpanConnector(KVConnectorBase_V1):
         if not all(piece.span_id in self.store for piece in load.pieces):
             self._failed_blocks.update(load.block_ids[load.first_slot // self._block_size :])
             return
+        _wait_for_gpu()  # under async scheduling the last forward pass is still running, and is not ours to time
         began = time.perf_counter()
         for piece in load.pieces:
             place = piece.placement
             if missing := range(max(place.slot, load.first_slot), place.slot + place.num_tokens):
                 self.store.load(piece.span_id, piece.move, slots_of(load.block_ids, self._block_size, [missing]))
-        if torch.cuda.is_initialized():
-            torch.cuda.current_stream().synchronize()
+        _wait_for_gpu()
         self._load_seconds[load.request_id] = time.perf_counter() - began
 
     def get_finished(self, finished_req_ids: set[str]) -> tuple[set[str], None]:
@@ -192,6 +192,11 @@ class SpanConnector(KVConnectorBase_V1):
     def save_kv_layer(self, layer_name: str, kv_layer: Any, attn_metadata: Any, **_: Any) -> None: ...
 
     def wait_for_save(self) -> None: ...
+
+
+def _wait_for_gpu() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.current_stream().synchronize()
 
 
 def _write(layer: Any, cache: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, slots: torch.Tensor) -> None:
