@@ -15,7 +15,7 @@ from parallel_synthesis.engines.backend import TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.protocol import Sampling
 from parallel_synthesis.engines.settings import EngineSettings
-from parallel_synthesis.engines.vllm.startup import start_vllm
+from parallel_synthesis.engines.vllm.startup import fitted_context, start_vllm
 from parallel_synthesis.engines.vllm.transfer import PieceOrder, Receipt, Transfer
 from parallel_synthesis.errors import EngineDead, GenerationError, UserError, describe
 from parallel_synthesis.kv.lora import Lora
@@ -34,6 +34,7 @@ class VllmBackend:
     def __init__(self, model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora], with_spans: bool) -> None:
         self._model = model
         self._llm = start_vllm(model, settings, loras, with_spans)
+        self.context_length = fitted_context(self._llm, model)
         self._folder = tempfile.TemporaryDirectory(prefix="parallel-synthesis-lora-")
         self._lora_requests = {lora: self._register(lora, number) for number, lora in enumerate(loras, 1)}
         self._loop = asyncio.get_running_loop()

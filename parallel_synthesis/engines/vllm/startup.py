@@ -1,5 +1,6 @@
 """Starting vLLM's async engine in this process."""
 
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,10 @@ _CONNECTOR_MODULE = "parallel_synthesis.engines.vllm.connector"
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _CPU_BLOCK_SIZE = 32
 _CPU_POOL_BYTES = 3 * 2**30
+_FIT_TO_POOL = -1
+_ALLOCATOR_VARIABLE, _EXPANDABLE = "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"
+
+logger = logging.getLogger(__name__)
 
 
 def prepare_environment(model: ModelFiles, settings: EngineSettings) -> None:
@@ -25,6 +30,8 @@ def prepare_environment(model: ModelFiles, settings: EngineSettings) -> None:
         "VLLM_LOGGING_LEVEL": "ERROR",
         "VLLM_LOGGING_STREAM": "ext://sys.stderr",
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+        # That sampler is compiled at warm-up, which needs nvcc. Seeded requests never reach it.
+        "VLLM_USE_FLASHINFER_SAMPLER": "0",
     }
     if model.device.type == "cpu":
         cores = max(len(os.sched_getaffinity(0)) // settings.tensor_parallel_size, 1)
@@ -38,11 +45,54 @@ def prepare_environment(model: ModelFiles, settings: EngineSettings) -> None:
         os.environ.setdefault(name, value)
 
 
+def drop_expandable_segments() -> None:
+    """Takes out the one allocator option under which vLLM refuses every KV connector."""
+    options = os.environ.get(_ALLOCATOR_VARIABLE, "").split(",")
+    kept = [option for option in options if _EXPANDABLE not in option]
+    if kept == options:
+        return
+    del os.environ[_ALLOCATOR_VARIABLE]
+    if any(kept):
+        os.environ[_ALLOCATOR_VARIABLE] = ",".join(kept).strip()
+    logger.warning(
+        f"Took {_EXPANDABLE} out of {_ALLOCATOR_VARIABLE} for this run, since vLLM refuses parallel_kv with it."
+    )
+
+
 def start_vllm(model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora], with_spans: bool) -> Any:
     prepare_environment(model, settings)
+    if with_spans:
+        drop_expandable_segments()
+    from vllm.platforms import current_platform
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    # vLLM takes its device from its build and the machine, whatever we ask for.
+    if current_platform.device_type != model.device.type:
+        raise UserError(
+            f"This build of vLLM cannot run on the device '{model.device.type}' here. Use --engine transformers."
+        )
+    arguments = engine_arguments(model, settings, loras, with_spans)
+    try:
+        return AsyncLLM.from_engine_args(arguments)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(f"vLLM did not start: {describe(error)[:400]}") from error
+
+
+def fitted_context(llm: Any, model: ModelFiles) -> int:
+    """The context length of a started engine, which is less than the model's where the KV pool is smaller."""
+    fitted = llm.model_config.max_model_len
+    if fitted < model.context_length:
+        logger.warning(
+            f"vLLM fitted the context to {fitted} tokens, of the model's {model.context_length}. "
+            "For more, raise --gpu_memory_utilization or --tensor_parallel_size."
+        )
+    return min(fitted, model.context_length)
+
+
+def engine_arguments(model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora], with_spans: bool) -> Any:
+    """Our settings in vLLM's terms."""
     from vllm import AsyncEngineArgs
     from vllm.config import KVTransferConfig
-    from vllm.v1.engine.async_llm import AsyncLLM
 
     options: dict[str, Any] = {}
     on_cpu = model.device.type == "cpu"
@@ -71,11 +121,11 @@ def start_vllm(model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora
             # Recomputing would prefill the stand-in tokens and answer from noise.
             kv_load_failure_policy="fail",
         )
-    arguments = AsyncEngineArgs(
+    return AsyncEngineArgs(
         model=str(model.fetch_weights()),
         dtype=str(model.dtype).removeprefix("torch."),
         load_format="dummy" if model.random_weights else "auto",
-        max_model_len=model.context_length,
+        max_model_len=_context_to_ask(model, settings),
         tensor_parallel_size=settings.tensor_parallel_size,
         gpu_memory_utilization=settings.gpu_memory_utilization,
         enable_prefix_caching=True,
@@ -86,7 +136,9 @@ def start_vllm(model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora
         use_tqdm_on_load=False,
         **options,
     )
-    try:
-        return AsyncLLM.from_engine_args(arguments)
-    except (RuntimeError, ValueError) as error:
-        raise UserError(f"vLLM did not start: {describe(error)[:400]}") from error
+
+
+def _context_to_ask(model: ModelFiles, settings: EngineSettings) -> int:
+    # Left to choose, vLLM gives a LongRoPE model its short context, however large the pool.
+    long_rope = (getattr(model.config, "rope_parameters", None) or {}).get("rope_type") == "longrope"
+    return model.context_length if settings.max_model_len or settings.kv_cache_tokens or long_rope else _FIT_TO_POOL
