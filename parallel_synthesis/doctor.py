@@ -8,7 +8,8 @@ from pathlib import Path
 
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
-from parallel_synthesis.errors import UserError
+from parallel_synthesis.engines.vllm.releases import INSTALL_COMMAND
+from parallel_synthesis.errors import UserError, describe
 from parallel_synthesis.tools.readers.formats import FORMATS, IMAGE, SOUND
 from parallel_synthesis.tools.sandbox import bubblewrap_fault
 from parallel_synthesis.tools.settings import Environment
@@ -34,17 +35,27 @@ def examine() -> Iterator[Finding]:
     yield from _access()
 
 
-def _engines() -> Iterator[Finding]:
+def _gpu() -> Finding:
     import torch
 
-    gpus = [torch.cuda.get_device_properties(number) for number in range(torch.cuda.device_count())]
-    if gpus:
-        yield Finding("GPU", ", ".join(f"{gpu.name} ({gpu.total_memory >> 30} GB)" for gpu in gpus))
-    else:
-        why = "check nvidia-smi" if torch.version.cuda else "install a CUDA build of torch"
-        yield Finding("GPU", "none; small models and --engine openai work", f"if there is one, {why}")
+    from parallel_synthesis.engines.devices import gpu_fault, torch_sees_gpu
+
+    if fault := gpu_fault():
+        return Finding("GPU", f"unusable: {fault.cause}", f"{fault.remedy}; or pass --device cpu")
+    if not torch_sees_gpu():
+        check = "if there is one, check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        return Finding("GPU", "none; small models and --engine openai work", check)
+    try:
+        gpus = [torch.cuda.get_device_properties(number) for number in range(torch.cuda.device_count())]
+    except RuntimeError as error:  # counting GPUs does not start CUDA, and this does
+        return Finding("GPU", f"unusable: {describe(error)[:200]}", "check nvidia-smi; or pass --device cpu")
+    return Finding("GPU", ", ".join(f"{gpu.name} ({gpu.total_memory >> 30} GB)" for gpu in gpus))
+
+
+def _engines() -> Iterator[Finding]:
+    yield (gpu := _gpu())
     engine = EnginePlan(EngineSettings(), with_spans=False).name
-    faster = "pip install 'vllm>=0.32,<0.33' for the faster one" if gpus and engine != "vllm" else None
+    faster = f"{INSTALL_COMMAND} for the faster one" if not gpu.remedy and engine != "vllm" else None
     yield Finding("Engine", f"auto is {engine}", faster)
     if importlib.util.find_spec("ray"):
         yield Finding("Replicas", "Ray is installed")
