@@ -1,0 +1,96 @@
+"""Our backend on vLLM's own front end and engine process, which meets every argument and attribute that we use."""
+
+import gc
+import os
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from parallel_synthesis.engines.backend import Piece, TokenRequest, Usage
+from parallel_synthesis.engines.protocol import Sampling
+from parallel_synthesis.engines.vllm.backend import RemoteSpan, VllmBackend
+from parallel_synthesis.engines.vllm.startup import engine_arguments, start_vllm
+from parallel_synthesis.errors import GenerationError, UserError
+from parallel_synthesis.kv.checkpoint import Checkpoint
+from parallel_synthesis.kv.layout import SpanShape
+from parallel_synthesis.kv.splice import plan_moves
+from tests.support.models import save_checkpoint
+from tests.vllm_api import tags
+from tests.vllm_api.tag_worker import BLOCK_SIZE, LOGPROB, NUM_BLOCKS
+
+ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
+PROMPT = list(range(3, 40))
+SAMPLING = Sampling(20, temperature=0.6, top_p=0.9, seed=1, ignore_eos=True, logprobs=True)
+
+
+@pytest.fixture(scope="module")
+def lora(settings, tmp_path_factory):
+    return Checkpoint.load(save_checkpoint(tmp_path_factory.mktemp("checkpoint"), settings.model_name)).lora
+
+
+@pytest.fixture(scope="module")
+async def backend(model, settings, lora):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(ALLOCATOR, "expandable_segments:True")  # with which vLLM itself would not start
+        backend = await VllmBackend.open(model, settings, [lora], with_spans=True)
+    yield backend
+    await backend.close()
+
+
+def pieces(handle):
+    (move,) = plan_moves([SpanShape.between(len(PROMPT), len(PROMPT) + 20)], 0, None, 1)
+    return [Piece(handle, move)]
+
+
+async def test_a_span_goes_from_a_worker_to_a_synthesizer_and_is_freed(backend, lora):
+    keep = (range(len(PROMPT), len(PROMPT) + 20),)
+    worker = await backend.generate(TokenRequest("worker", PROMPT, SAMPLING, keep=keep))
+    expected, held = tags.generate([], PROMPT, 21, ignore_eos=True)
+    assert (worker.sampled_ids, worker.prefilled_tokens, worker.logprobs) == (expected, len(PROMPT), [LOGPROB] * 21)
+
+    reply = await backend.generate(TokenRequest("synthesizer", [5, 6], SAMPLING, pieces(worker.handle), (), lora, True))
+    assert reply.sampled_ids == tags.generate(held[len(PROMPT) :], [5, 6], 21, ignore_eos=True)[0]
+    assert reply.prefilled_tokens == 2 and reply.prepare_sec > 0
+    assert (await backend.usage()).spans == 1
+    del worker
+    gc.collect()
+    assert await backend.usage() == Usage(cache_tokens=0, spans=0)
+
+
+async def test_a_lost_span_fails_its_request_only(backend):
+    with pytest.raises(GenerationError, match="error"):
+        await backend.generate(TokenRequest("lost", [5], SAMPLING, pieces(RemoteSpan())))
+    result = await backend.generate(TokenRequest("next", PROMPT, Sampling(200)))
+    assert result.sampled_ids == tags.generate([], PROMPT, 201)[0] and result.sampled_ids[-1] == tags.EOS
+
+
+async def test_the_context_is_fitted_to_the_pool_and_can_be_filled(backend, model):
+    assert backend.context_length == (NUM_BLOCKS - 1) * BLOCK_SIZE < model.context_length
+    prompt = [7] * (backend.context_length - SAMPLING.max_new_tokens - 1)
+    result = await backend.generate(TokenRequest("full", prompt, SAMPLING, keep=(range(len(prompt), 9999),)))
+    assert result.sampled_ids == tags.generate([], prompt, 21, ignore_eos=True)[0]
+
+
+@pytest.mark.parametrize("flag", ["max_model_len", "kv_cache_tokens"])
+def test_a_length_that_the_user_gave_is_not_fitted(model, settings, flag):
+    arguments = engine_arguments(replace(model, context_length=300), replace(settings, **{flag: 300}), (), True)
+    assert arguments.create_engine_config().model_config.original_max_model_len == 300
+
+
+def test_the_arguments_for_a_cpu_and_for_two_ranks_exist(model, settings, lora):
+    on_cpu = replace(model, device=torch.device("cpu"))
+    arguments = engine_arguments(on_cpu, replace(settings, tensor_parallel_size=2), [lora], True)
+    assert (arguments.distributed_executor_backend, arguments.enable_chunked_prefill) == ("mp", False)
+
+
+def test_a_device_that_vllm_would_not_use_is_refused(model, settings, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    with pytest.raises(UserError, match="cannot run on the device 'cpu'"):
+        start_vllm(replace(model, device=torch.device("cpu")), settings, (), with_spans=False)
+
+
+def test_a_longrope_model_keeps_its_long_context(model, settings):
+    config = SimpleNamespace(rope_parameters={"rope_type": "longrope"})
+    assert engine_arguments(replace(model, config=config), settings, (), False).max_model_len == model.context_length

@@ -1,0 +1,73 @@
+"""What we rely on in the parts of vLLM that need a GPU to run, read from their source."""
+
+import ast
+import inspect
+import os
+from pathlib import Path
+
+import pytest
+import vllm
+from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1
+from vllm.sampling_params import RequestOutputKind
+
+from parallel_synthesis.engines.vllm.connector import RankCalls, SpanConnector
+from parallel_synthesis.engines.vllm.startup import prepare_environment
+
+ROOT = Path(vllm.__file__).parent
+
+
+def class_in(path, name):
+    (found,) = [node for node in ast.parse((ROOT / path).read_text()).body if getattr(node, "name", None) == name]
+    return found
+
+
+def methods_of(path, name):
+    return {node.name: node for node in class_in(path, name).body if isinstance(node, ast.FunctionDef)}
+
+
+def public_methods(kind):
+    return {name for name, value in vars(kind).items() if callable(value) and not name.startswith("_")}
+
+
+def positional(function):
+    parameters = inspect.signature(function).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+
+
+def test_the_release_under_test_is_the_one_imported():
+    assert ROOT.parent.samefile(os.environ["PYTHONPATH"])
+
+
+@pytest.mark.parametrize("hook", sorted(public_methods(SpanConnector) - {"open_store"}))
+def test_each_of_our_hooks_is_still_one_of_vllm(hook):
+    assert positional(getattr(SpanConnector, hook)) == positional(getattr(KVConnectorBase_V1, hook))
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("flash_attn", "FlashAttentionImpl"), ("flashinfer", "FlashInferImpl"), ("triton_attn", "TritonAttentionImpl")],
+)
+def test_each_attention_backend_writes_its_cache_as_we_call_it(module, name):
+    update = methods_of(f"v1/attention/backends/{module}.py", name)["do_kv_cache_update"]
+    assert [arg.arg for arg in update.args.args] == ["self", "layer", "key", "value", "kv_cache", "slot_mapping"]
+
+
+def test_an_attention_layer_registers_itself_and_has_its_backend():
+    setup = methods_of("model_executor/layers/attention/attention.py", "Attention")["__init__"]
+    assigned = {ast.unparse(node) for node in ast.walk(setup) if isinstance(getattr(node, "ctx", None), ast.Store)}
+    assert assigned >= {"self.impl", "compilation_config.static_forward_context[prefix]"}
+
+
+def test_our_calls_do_not_clash_with_those_of_the_gpu_worker():
+    assert not public_methods(RankCalls) & methods_of("v1/worker/gpu_worker.py", "Worker").keys()
+
+
+def test_vllm_knows_each_variable_that_we_set(model, settings, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    prepare_environment(model, settings)
+    assert {name for name in os.environ if name.startswith("VLLM_")} <= vllm.envs.environment_variables.keys()
+    assert vllm.envs.environment_variables["VLLM_USE_FLASHINFER_SAMPLER"]() is False
+
+
+def test_the_bare_benchmark_can_ask_for_the_final_output_only():
+    assert "FINAL_ONLY" in RequestOutputKind.__members__
