@@ -107,6 +107,8 @@ async def measure_ttft(settings: TtftSettings) -> Ttft:
         sizes = _that_fit(options, plan, Trials.room(plan.model, prompts, tools))
         engine = await plan.open_local(recipe.loras)
         try:
+            if engine.context_length < plan.model.context_length:  # vLLM has fitted it to a small GPU
+                sizes = _that_fit(options, plan, Trials.room(engine.model, prompts, tools))
             trials = Trials(engine, recipe, prompts, tools)
             points: list[Point] = []
             with counting("size", len(sizes)) as advance:

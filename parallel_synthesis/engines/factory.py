@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from parallel_synthesis.engines.protocol import Engine
 from parallel_synthesis.engines.settings import EngineName, EngineSettings
+from parallel_synthesis.engines.vllm.releases import INSTALL_COMMAND
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.hub import revision_of
 
@@ -106,31 +108,33 @@ class EnginePlan:
 
         from parallel_synthesis.engines.local import LocalEngine
 
+        model = self.model
         backend: Backend
         if self.name == "vllm":
             from parallel_synthesis.engines.vllm.backend import VllmBackend
 
             backend = await VllmBackend.open(self.model, self.settings, loras, self.with_spans)
+            model = replace(model, context_length=backend.context_length)
         else:
             from parallel_synthesis.engines.hf.backend import TransformersBackend
 
             backend = TransformersBackend(self.model, self.settings)
         gigabytes = self.settings.span_memory_gb
         span_bytes = gigabytes * 2**30 if gigabytes else psutil.virtual_memory().available / 3
-        return LocalEngine(self.model, backend, int(span_bytes / self.model.kv_bytes_per_token))
+        return LocalEngine(model, backend, int(span_bytes / self.model.kv_bytes_per_token))
 
 
 def _choose(settings: EngineSettings) -> EngineName:
     has_vllm = importlib.util.find_spec("vllm") is not None
     if settings.use_vllm or settings.engine == "vllm":
         if not has_vllm:
-            raise UserError("vLLM is not installed: pip install 'vllm>=0.32,<0.33'")
+            raise UserError(f"vLLM is not installed: {INSTALL_COMMAND}")
         return "vllm"
     if settings.engine != "auto":
         return settings.engine
     if has_vllm and settings.device != "cpu" and not settings.load_in_4bit:
-        import torch
+        from parallel_synthesis.engines.devices import torch_sees_gpu
 
-        if torch.cuda.is_available():
+        if torch_sees_gpu():
             return "vllm"
     return "transformers"

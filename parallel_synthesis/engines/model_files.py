@@ -9,6 +9,7 @@ import torch
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from parallel_synthesis.engines.chat import ChatFormat
+from parallel_synthesis.engines.devices import pick_device
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError, describe
 from parallel_synthesis.hub import fetch_folder
@@ -36,7 +37,7 @@ class ModelFiles:
     @classmethod
     def read(cls, settings: EngineSettings, fallback_template: str | None = None) -> "ModelFiles":
         """`fallback_template` is the chat template for a tokenizer that has none."""
-        device = _pick_device(settings.device)
+        device = pick_device(settings.device)
         name = settings.model_name
         folder = fetch_folder(name, _SMALL_FILES, "model")
         try:
@@ -86,14 +87,3 @@ class ModelFiles:
     @property
     def kv_bytes_per_token(self) -> int:
         return torch.Size(self.kv_shape(1)).numel() * self.dtype.itemsize
-
-
-def _pick_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        device = torch.device(name)
-        torch.empty(1, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise UserError(f"--device {name} is not available here. Try auto, cpu, cuda or cuda:N.") from error
-    return device

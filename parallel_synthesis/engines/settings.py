@@ -36,7 +36,7 @@ class EngineSettings:
     gpu_memory_utilization: float = 0.85
     """Share of GPU memory for weights and the KV pool."""
     max_model_len: int | None = None
-    """Context length; by default the model's own, or what the server says, or else 32768."""
+    """Context length; by default the model's own (on vLLM, as much as fits), or a server's own, or else 32768."""
     kv_cache_tokens: int | None = None
     """Size of the KV pool; by default set from free memory."""
     span_memory_gb: float | None = None

@@ -13,6 +13,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed
 
+from parallel_synthesis.engines.devices import check_gpu
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.hf.batcher import Batcher
 from parallel_synthesis.engines.hf.inline import InlineBackend
@@ -67,6 +68,8 @@ class Trainer:
     def __init__(self, settings: TrainSettings) -> None:
         self.settings = settings
         target, fit = settings.target, settings.fit
+        if settings.pace.device != "cpu":
+            check_gpu()
         self.accelerator = Accelerator(cpu=settings.pace.device == "cpu")
         device = self.accelerator.device
         earlier = {} if settings.pace.overwrite else settings_in(target.folder)
