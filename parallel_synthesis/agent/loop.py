@@ -4,12 +4,12 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 from parallel_synthesis.agent.fitting import fit
-from parallel_synthesis.agent.prompts import Notice, Prompts
+from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.protocol import Conversation, Engine, Reply, Sampling, Span
 from parallel_synthesis.errors import ContextOverflow, GenerationError, describe
@@ -76,7 +76,7 @@ class Agent:
         self._steps = 0
         self._stumbles = 0
         self._was_asked_outright = False
-        self._reply_start = ""
+        self._reply_start = self.prompts.nudge("reply_start")
 
     async def run(self) -> Outcome:
         """A failed request ends this agent only, with `error` in its record."""
@@ -103,8 +103,7 @@ class Agent:
     async def _follow_up(self, reading: Reading) -> bool:
         """Respond to a reply that has no answer. Returns False if the agent gets no further turn."""
         if self._last_turn:
-            can_begin = self.engine.can_begin_replies and self.prompts.nudge("reply_start")
-            return bool(can_begin) and not self._was_asked_outright and self._ask_outright()
+            return self._can_begin_reply and not self._was_asked_outright and self._ask_outright()
         # A model that takes its second chance to repeat an old call has nothing more to look up.
         if reading.tries_to_call and not (self._stumbles and self._only_repeats(reading)):
             self._steps, self._stumbles = self._steps + 1, 0
@@ -120,19 +119,25 @@ class Agent:
         return self._ask_outright()
 
     def _only_repeats(self, reading: Reading) -> bool:
-        made = [(record.name, record.arguments) for record in self._record.tool_calls if record.ok]
+        made = [(record.name, record.arguments) for record in self._record.tool_calls]
         return not reading.format_errors and all((call.name, call.arguments) in made for call in reading.calls)
 
     def _ask_outright(self) -> bool:
         """Repeat the question, and begin the reply for the model. Returns False if there is no room for that."""
         room = self.conversation.room() - 2 * _TAG_TOKENS
-        notice = self._notice("no_answer", room - _LEAST_REPLY_TOKENS)
+        wording = partial(self.prompts.notice, "no_answer")
+        if self._can_begin_reply:
+            wording = partial(self.prompts.nudge, "last_question")
+        notice = self._with_question(wording, room - _LEAST_REPLY_TOKENS)
         if self.conversation.count(notice) >= room:
             return False
         self._observations, self._was_asked_outright = [], True
-        self._reply_start = self.prompts.nudge("reply_start") if self.engine.can_begin_replies else ""
-        self.conversation.tell(notice, self._reply_start)
+        self.conversation.tell(notice, self._reply_start if self._can_begin_reply else "")
         return True
+
+    @property
+    def _can_begin_reply(self) -> bool:
+        return bool(self._reply_start) and self.engine.can_begin_replies
 
     @property
     def _has_steps_left(self) -> bool:
@@ -161,8 +166,9 @@ class Agent:
         if reply.prefilled_tokens is not None:
             record.prefilled_tokens = (record.prefilled_tokens or 0) + reply.prefilled_tokens
         reading = reply.reading
-        if self._reply_start and reply.text.startswith(self._reply_start):
-            reading.answer = find_begun_answer(self._reply_start, reply.text, reply.finish == "stop")
+        # A model may also choose these words itself, as a synthesizer does that has read them from its workers.
+        if self._reply_start and reading.text.startswith(self._reply_start) and not reading.tries_to_call:
+            reading.answer = find_begun_answer(self._reply_start, reading.text, reply.finish == "stop")
         cut_while_thinking = reply.finish == "length" and not reading.text and not reading.tries_to_call
         if cut_while_thinking:
             _warn_once(_cut_while_thinking(self.settings.max_new_tokens))
@@ -204,9 +210,10 @@ class Agent:
         if room - _LAST_TURN_TOKENS < _LEAST_REPLY_TOKENS:
             self._last_turn = self._last_turn or "out_of_context"
         longest = room if self._last_turn else room - _LAST_TURN_TOKENS
-        if self._reply_start:
-            longest = min(longest, _BEGUN_REPLY_TOKENS)
         settings = self.settings
+        if self._was_asked_outright and self._can_begin_reply:
+            # It only states what the model has concluded, which chance should not change.
+            longest, settings = min(longest, _BEGUN_REPLY_TOKENS), replace(settings, temperature=0.0)
         seed = turn_seed(settings.seed, self.task_id, self.role, len(self._record.turns))
         sampling = Sampling(max(min(settings.max_new_tokens, longest), 1), settings.temperature, settings.top_p, seed)
         return await self.conversation.reply(sampling, self.schemas, last=self._last_turn is not None)
@@ -238,7 +245,9 @@ class Agent:
         results = self._observations
         if len(results) > 1 and budget < len(results) * _LEAST_OBSERVATION_TOKENS:
             results = [Result("\n\n".join(result.text for result in results))]  # no room for tags around each
-        notice = self._notice("last_turn" if self._last_turn else "next_turn", budget // 2)
+        notice = self._with_question(
+            partial(self.prompts.notice, "last_turn" if self._last_turn else "next_turn"), budget // 2
+        )
         room = budget - len(results) * _TAG_TOKENS - count(notice)
         texts = fit([result.text for result in results], room, count, cut_note)
         self._observation_tokens = min(budget, sum(map(len, texts)))
@@ -246,10 +255,10 @@ class Agent:
         texts[-1] = "\n\n".join(filter(None, [texts[-1], notice]))
         self.conversation.observe([replace(result, text=text) for result, text in zip(results, texts, strict=True)])
 
-    def _notice(self, kind: Notice, budget: int) -> str:
-        """With the question repeated, if that is short and fits."""
-        notice = self.prompts.notice(kind, self.question if len(self.question) <= _LONGEST_REMINDER_CHARS else "")
-        return notice if self.conversation.count(notice) <= budget else self.prompts.notice(kind)
+    def _with_question(self, wording: Callable[[str], str], budget: int) -> str:
+        """A notice that repeats the question, if that is short and fits."""
+        notice = wording(self.question if len(self.question) <= _LONGEST_REMINDER_CHARS else "")
+        return notice if self.conversation.count(notice) <= budget else wording("")
 
 
 def _cut_while_thinking(limit: int) -> str:

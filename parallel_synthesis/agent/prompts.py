@@ -19,7 +19,7 @@ from parallel_synthesis.records import LATEST_PROMPTS, PromptVersion, ToolFormat
 from parallel_synthesis.text_files import read_text
 
 Notice = Literal["bad_call", "cut", "next_turn", "last_turn", "no_answer"]
-Nudge = Literal["second_chance", "reply_start"]
+Nudge = Literal["second_chance", "last_question", "reply_start"]
 _BUILT_IN = Path(__file__).parent / "templates"
 
 
@@ -96,9 +96,9 @@ class Prompts:
     def notice(self, kind: Notice, detail: object = "") -> str:
         return self._render("notices", kind=kind, detail=detail)
 
-    def nudge(self, kind: Nudge) -> str:
+    def nudge(self, kind: Nudge, detail: object = "") -> str:
         """Help for a model that stumbles. An empty text switches that help off, and version 1 has none."""
-        return self._render("nudges", kind=kind) if "nudges.jinja" in self._sources else ""
+        return self._render("nudges", kind=kind, detail=detail) if "nudges.jinja" in self._sources else ""
 
     def _render(self, name: str, **values: Any) -> str:
         values |= {"tool_format": self.tool_format, "date": self.date.isoformat()}
