@@ -95,3 +95,11 @@ async def test_a_reply_cut_short_is_followed_as_if_the_rest_had_never_been(engin
         expected = load_reference(tiny_model)(torch.tensor([conversation.token_ids])).logits[0].log_softmax(-1)
     assert first.output_tokens < 30
     assert gap(expected, conversation.token_ids, reply) < 1e-3
+
+
+async def test_a_cache_that_outgrows_its_first_buffer_keeps_every_token(engine, tiny_model):
+    conversation = engine.start(SHORT)
+    reply = await conversation.reply(Sampling(280, ignore_eos=True, logprobs=True))
+    with torch.no_grad():
+        expected = load_reference(tiny_model)(torch.tensor([conversation.token_ids])).logits[0].log_softmax(-1)
+    assert gap(expected, conversation.token_ids, reply) < 1e-3

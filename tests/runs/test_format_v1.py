@@ -62,5 +62,5 @@ def test_a_checkpoint_that_does_not_say_gets_the_first_prompts_and_tags(tiny_mod
     flags = ["--demo", "--max_samples", 1, "--max_new_tokens", 2, "--disable_python_interpreter", "--output_dir", "run"]
     flags += ["--model_name", tiny_model, "--parallel_kv_load_dir", tiny_checkpoint]
     succeeded(run("parallel-synthesis-gaia", *flags, cwd=tmp_path))
-    args, old = read_json(tmp_path / "run/run_args.json"), read_json(V1 / "run_args.json")
+    args, old = read_json(tmp_path / "run/run_args.json"), read_json(V1.with_name("run-v1-server") / "run_args.json")
     assert (args["tool_format"], args["prompts_digest"]) == ("tags", old["prompts_digest"])

@@ -155,6 +155,7 @@ class Batcher:
         segments = {}
         for job, tokens in batch.items():
             done = len(job.cache.token_ids)
+            job.cache.make_room(done + len(tokens))
             rows = slice(len(token_ids), len(token_ids) + len(tokens))
             segments[job] = BufferedSegment(rows, done + len(tokens), job.cache.tensor)
             token_ids += tokens

@@ -12,6 +12,7 @@ from parallel_synthesis.engines.model_files import ModelFiles
 
 # Ended conversations that stay for their prefixes: the system prompt, and a question's shared prompt.
 _SPARE_CACHES = 4
+_HEADROOM_TOKENS = 256
 
 
 @dataclass(eq=False)
@@ -21,11 +22,20 @@ class Cache:
     tensor: torch.Tensor
     token_ids: list[int]
     """The tokens whose keys and values are in place."""
+    capacity: int
+    """Tokens that the budget holds for it. The tensor grows to that only if need be, since most replies are short."""
     in_use: bool = True
 
-    @property
-    def capacity(self) -> int:
-        return self.tensor.shape[3]
+    def make_room(self, num_tokens: int) -> None:
+        if num_tokens > self.tensor.shape[3]:
+            old, shape = self.tensor, list(self.tensor.shape)
+            shape[3] = _slots_for(num_tokens, self.capacity)
+            self.tensor = buffers.empty(shape, old.dtype, old.device)
+            self.tensor[:, :, :, : len(self.token_ids)] = old[:, :, :, : len(self.token_ids)]
+
+
+def _slots_for(num_tokens: int, capacity: int) -> int:
+    return min(num_tokens + max(num_tokens // 4, _HEADROOM_TOKENS), capacity)
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
@@ -56,18 +66,20 @@ class CachePool:
         """A cache for the session with every reusable token in place, or None until memory frees up."""
         source, reused = self.best_prefix(scope, token_ids)
         own = self._open.get(session)
-        if own and own.capacity >= capacity and own is source:
-            del own.token_ids[reused:]
-            own.in_use = True
-            return own
-        if not self._make_room(session, capacity):
+        if not (own and own.capacity >= capacity) and not self._make_room(session, capacity):
             return None
-        model = self._model
-        tensor = buffers.empty(model.kv_shape(capacity), model.dtype, model.device)
-        if source:
-            tensor[:, :, :, :reused] = source.tensor[:, :, :, :reused]
-        self._open[session] = Cache(scope, tensor, list(token_ids[:reused]))
-        return self._open[session]
+        if own and own is source:
+            del own.token_ids[reused:]
+            own.capacity, own.in_use = max(own.capacity, capacity), True
+            own.make_room(len(token_ids))
+        else:
+            model = self._model
+            tensor = buffers.empty(model.kv_shape(_slots_for(len(token_ids), capacity)), model.dtype, model.device)
+            if source:
+                tensor[:, :, :, :reused] = source.tensor[:, :, :, :reused]
+            own = Cache(scope, tensor, list(token_ids[:reused]), capacity)
+        self._open[session] = own
+        return own
 
     def end_session(self, session: str, *, reusable: bool) -> None:
         if (cache := self._open.pop(session, None)) and reusable:
