@@ -1,5 +1,8 @@
 """What a run saves. docs/runs.md describes each field."""
 
+import hashlib
+import json
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel
@@ -103,3 +106,8 @@ class Row(BaseModel):
     @property
     def workers(self) -> list[AgentRecord]:
         return [agent for agent in self.agents if agent.is_worker]
+
+
+def task_key(question: str, files: Sequence[str]) -> str:
+    """What makes two rows the same task, whatever their ids."""
+    return hashlib.sha256(json.dumps([question.split(), list(files)]).encode()).hexdigest()[:12]

@@ -9,11 +9,10 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.gaia.dataset import Task
-from parallel_synthesis.records import Row
-from parallel_synthesis.runs.answerer import LocalAnswerer, Setup
-from parallel_synthesis.runs.answering import Assignment
-from parallel_synthesis.runs.digest import task_key
-from parallel_synthesis.runs.settings import OutputSettings
+from parallel_synthesis.records import Row, task_key
+from parallel_synthesis.runner.answerer import LocalAnswerer, Setup
+from parallel_synthesis.runner.answering import Assignment
+from parallel_synthesis.store.settings import OutputSettings
 from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.recipe import resolve
 from parallel_synthesis.synthesis.settings import MethodSettings

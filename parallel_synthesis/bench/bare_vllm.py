@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.bench.workload import new_prompt_tokens
+from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.vllm.startup import start_vllm
 from parallel_synthesis.records import AgentRecord
-from parallel_synthesis.runs.schedule import for_each
 
 
 class BareVllm:

@@ -8,15 +8,15 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from parallel_synthesis.agent.settings import AgentSettings
+from parallel_synthesis.analysis.summary import Score
 from parallel_synthesis.bench.conditions import MAJORITY, Condition, conditions_for
+from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Span
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.gaia.verdicts import is_right, majority
 from parallel_synthesis.records import PromptVersion
-from parallel_synthesis.runs.digest import is_right, majority
-from parallel_synthesis.runs.schedule import for_each
-from parallel_synthesis.runs.summary import Score
 from parallel_synthesis.synthesis.briefing import Branch
 from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.rebuild import rebuild

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from parallel_synthesis.bench.ttft import Ttft
-from parallel_synthesis.runs.store import writing
+from parallel_synthesis.files import writing
 
 
 def plot_ttft(result: Ttft, path: Path) -> None:

@@ -19,11 +19,11 @@ from parallel_synthesis.bench.peak_memory import PeakMemory
 from parallel_synthesis.bench.random_model import plan_for
 from parallel_synthesis.bench.spread import Spread
 from parallel_synthesis.bench.workload import SlowSearch, bench_toolbox, least_prefill
+from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import AgentRecord, PromptVersion
-from parallel_synthesis.runs.schedule import for_each
 from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.synthesis.solver import Question, Solver

@@ -7,9 +7,9 @@ from pathlib import Path
 from rich.table import Column, Table
 from tyro.conf import Positional
 
+from parallel_synthesis.analysis.compare import Comparison, compare
 from parallel_synthesis.cli.common import parse
-from parallel_synthesis.runs.compare import Comparison, compare
-from parallel_synthesis.runs.folder import RunFolder
+from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.terminal import console, literal, say
 
 

@@ -4,8 +4,8 @@ import sys
 
 from parallel_synthesis.cli.common import command, given_flags, parse
 from parallel_synthesis.cli.running import run_resumably
-from parallel_synthesis.runs.gaia_run import run_gaia
-from parallel_synthesis.runs.settings import RunSettings
+from parallel_synthesis.runner.gaia_run import run_gaia
+from parallel_synthesis.store.settings import RunSettings
 
 
 def main() -> None:

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
+from parallel_synthesis.analysis.summary import Score
 from parallel_synthesis.callcheck.match.evaluate import Scored, evaluate
 from parallel_synthesis.callcheck.match.settings import MatchSettings
 from parallel_synthesis.cli.common import parse
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runs.summary import Score
 from parallel_synthesis.terminal import say
 
 log = logging.getLogger(__name__)

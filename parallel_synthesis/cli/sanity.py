@@ -4,8 +4,8 @@ import sys
 
 from parallel_synthesis.cli.common import command, given_flags, parse
 from parallel_synthesis.cli.running import run_resumably
-from parallel_synthesis.runs.replay import run_replay
-from parallel_synthesis.runs.replay_settings import ReplaySettings
+from parallel_synthesis.runner.replay import run_replay
+from parallel_synthesis.store.replay_settings import ReplaySettings
 
 
 def main() -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from parallel_synthesis.analysis.submission import write_submission
 from parallel_synthesis.cli.common import parse
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runs.folder import RunFolder
-from parallel_synthesis.runs.submission import write_submission
+from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.terminal import say
 
 

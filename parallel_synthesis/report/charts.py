@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from parallel_synthesis.analysis.stats import Interval
+from parallel_synthesis.analysis.summary import Score, Summary
 from parallel_synthesis.report.outcomes import EFFECTS, OUTCOMES, Entry
-from parallel_synthesis.runs.stats import Interval
-from parallel_synthesis.runs.summary import Score, Summary
 
 _MOST_TOOLS = 5
 _BINS = 16

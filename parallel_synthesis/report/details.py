@@ -5,8 +5,8 @@ import zlib
 
 from pydantic import BaseModel
 
+from parallel_synthesis.gaia.verdicts import is_right
 from parallel_synthesis.records import AgentRecord, Row, ToolCallRecord
-from parallel_synthesis.runs.digest import is_right
 
 _PACK_ABOVE_CHARS = 4000
 _PREVIEW_CHARS = 300

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from parallel_synthesis.records import Row
-from parallel_synthesis.runs.digest import Digest
+from parallel_synthesis.store.digest import Digest
 
 OUTCOMES = {
     "right": "Right",

@@ -7,22 +7,23 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from parallel_synthesis.analysis.compare import compare, pair_up
+from parallel_synthesis.analysis.summary import summary_of
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.files import write_whole
 from parallel_synthesis.report import charts
 from parallel_synthesis.report.details import Details
 from parallel_synthesis.report.outcomes import EFFECTS, OUTCOMES, Entry, outcome_of
-from parallel_synthesis.runs.compare import compare, pair_up
-from parallel_synthesis.runs.folder import REPORT_FILE, RunFolder
-from parallel_synthesis.runs.store import write_whole
+from parallel_synthesis.store.folder import REPORT_FILE, RunFolder
 
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
 def write_report(run: RunFolder, other: RunFolder | None = None, *, include_prompts: bool = False) -> Path:
     runs = {"a": run} | ({"b": other} if other else {})
-    summaries = {tone: folder.summary for tone, folder in runs.items()}
+    summaries = {tone: summary_of(folder) for tone, folder in runs.items()}
     partners = pair_up(run, other) if other else {}
-    warnings = list(run.summary.warnings)
+    warnings = list(summaries["a"].warnings)
     try:
         comparison = compare(run, other) if other else None
     except UserError as why_not:
@@ -47,7 +48,8 @@ def write_report(run: RunFolder, other: RunFolder | None = None, *, include_prom
     templates.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     page = templates.get_template("report.html").generate(
         runs=runs,
-        summary=run.summary,
+        summaries=summaries,
+        summary=summaries["a"],
         comparison=comparison,
         warnings=list(dict.fromkeys(warnings + (comparison.warnings if comparison else []))),
         accuracy=charts.accuracy_bars(summaries),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from parallel_synthesis.cli.common import command, parse
 from parallel_synthesis.report.page import write_report
-from parallel_synthesis.runs.folder import RunFolder
+from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.terminal import say
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.analysis.summary import summary_of
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.formats.answers import write_answer
 from parallel_synthesis.formats.control_tokens import PROTOCOL_TAGS, ControlTokens
 from parallel_synthesis.formats.reader import read_reply
 from parallel_synthesis.formats.turns import portable_text, up_to_last_reply
 from parallel_synthesis.records import SYNTHESIZER_ROLE, WORKER_ROLE_PREFIX, AgentRecord, Message
-from parallel_synthesis.runs.folder import RunFolder
+from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.text_files import json_records
 from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -80,8 +81,8 @@ class ExampleMaker:
             yield Example(row.question, opening, workers, [reply])
 
     def _from_run(self, run: RunFolder) -> Iterator[Example]:
-        if run.summary.method != "text_mas":
-            raise UserError(f"--data {run.path} is a {run.summary.method} run. Only text_mas runs are distilled.")
+        if (method := summary_of(run).method) != "text_mas":
+            raise UserError(f"--data {run.path} is a {method} run. Only text_mas runs are distilled.")
         for row in run.rows():
             workers = [worker for worker in row.workers if not worker.error and worker.output.strip()]
             if row.status != "answered" or not workers or row.agents[-1].role != SYNTHESIZER_ROLE:

@@ -8,8 +8,8 @@ import torch
 from pydantic import BaseModel
 
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.files import write_whole, writing
 from parallel_synthesis.kv.checkpoint import CARD_FILE, LORA_FOLDER, MAPPER_FILE, Card, save_checkpoint
-from parallel_synthesis.runs.store import write_whole, writing
 from parallel_synthesis.training.student import Student
 
 STATE_FILE, LOG_FILE, PLOT_FILE = "training_state.pt", "training_log.json", "loss.png"

@@ -6,9 +6,9 @@ from typing import Literal
 
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.files import default_folder
 from parallel_synthesis.kv.layout import Layout
 from parallel_synthesis.records import PromptVersion
-from parallel_synthesis.runs.settings import default_folder
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,10 @@ from parallel_synthesis.engines.hf.loading import load_model
 from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.files import lock_folder
 from parallel_synthesis.kv.checkpoint import Card
-from parallel_synthesis.runs.folder import read_args
-from parallel_synthesis.runs.resuming import precedents_in
-from parallel_synthesis.runs.store import lock_folder
+from parallel_synthesis.store.folder import read_args
+from parallel_synthesis.store.run_args import precedents_in
 from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.terminal import counting, say

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from parallel_synthesis.report.page import write_report
-from parallel_synthesis.runs.folder import RunFolder
+from parallel_synthesis.store.folder import RunFolder
 from tests.support.run_folders import contents, make_row, write_paper_run, write_run
 
 HOSTILE = '</script><img src=x onerror="window.owned=1"><a href="javascript:window.owned=1">x</a><!--<script>{{7*7}}'

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from parallel_synthesis.runs.compare import compare
-from parallel_synthesis.runs.folder import RunFolder
-from parallel_synthesis.runs.stats import mcnemar_p, paired_difference_interval, wilson
+from parallel_synthesis.analysis.compare import compare
+from parallel_synthesis.analysis.stats import mcnemar_p, paired_difference_interval, wilson
+from parallel_synthesis.store.folder import RunFolder
 from tests.support.commands import refusal, run, succeeded
 from tests.support.run_folders import make_row, write_paper_run, write_run
 

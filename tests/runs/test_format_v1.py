@@ -4,10 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+from parallel_synthesis.analysis.compare import compare
+from parallel_synthesis.analysis.summary import summary_of
 from parallel_synthesis.report.page import write_report
-from parallel_synthesis.runs.compare import compare
-from parallel_synthesis.runs.folder import RunFolder
-from parallel_synthesis.runs.store import RunStore
+from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.store.writer import RunStore
 from tests.support import version_1
 from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.servers import scripted
@@ -27,7 +28,7 @@ def holds(new, old):
 def test_it_opens_whole():
     folder = RunFolder(V1)
     assert holds([row.model_dump(mode="json") for row in folder.rows()], read_rows(V1))
-    assert holds(json.loads(folder.summary.model_dump_json()), read_json(V1 / "summary.json"))
+    assert holds(json.loads(summary_of(folder).model_dump_json()), read_json(V1 / "summary.json"))
 
 
 def test_it_resumes_replays_compares_and_renders(tmp_path, server):

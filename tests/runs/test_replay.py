@@ -6,11 +6,11 @@ import pytest
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.gaia.dataset import TaskSettings
-from parallel_synthesis.runs.folder import RunFolder
-from parallel_synthesis.runs.gaia_run import run_gaia
-from parallel_synthesis.runs.replay import run_replay
-from parallel_synthesis.runs.replay_settings import ReplaySettings, SourceSettings
-from parallel_synthesis.runs.settings import OutputSettings, RunSettings
+from parallel_synthesis.runner.gaia_run import run_gaia
+from parallel_synthesis.runner.replay import run_replay
+from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.store.replay_settings import ReplaySettings, SourceSettings
+from parallel_synthesis.store.settings import OutputSettings, RunSettings
 from parallel_synthesis.synthesis.memory_modes import MemoryMode
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from parallel_synthesis.runs.store import RunStore
+from parallel_synthesis.store.writer import RunStore
 from tests.support.commands import argv, read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.run_folders import contents, make_row, write_run
 from tests.support.servers import Response, is_synthesizer, scripted, serve

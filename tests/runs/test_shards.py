@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runs.merge import merge
+from parallel_synthesis.runner.merge import merge
 from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.servers import scripted, serve
 

@@ -1,4 +1,4 @@
-from parallel_synthesis.runs.digest import majority
+from parallel_synthesis.gaia.verdicts import majority
 from parallel_synthesis.training.problems import KINDS, generate
 from parallel_synthesis.training.vocabulary import VOCABULARIES
 

@@ -19,9 +19,9 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.gaia.dataset import TaskSettings
 from parallel_synthesis.kv.checkpoint import Card, Checkpoint, save_checkpoint
 from parallel_synthesis.report.page import write_report
-from parallel_synthesis.runs.folder import RunFolder
-from parallel_synthesis.runs.gaia_run import run_gaia
-from parallel_synthesis.runs.settings import OutputSettings, RunSettings
+from parallel_synthesis.runner.gaia_run import run_gaia
+from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.store.settings import OutputSettings, RunSettings
 from parallel_synthesis.synthesis.rebuild import tokenise
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings

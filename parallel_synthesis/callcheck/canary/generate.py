@@ -12,10 +12,10 @@ from parallel_synthesis.callcheck.canary.log import Log, LogLine
 from parallel_synthesis.callcheck.canary.settings import GenerateSettings
 from parallel_synthesis.callcheck.canary.talk import Talk
 from parallel_synthesis.callcheck.rows import json_lines
+from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runs.schedule import for_each
-from parallel_synthesis.runs.store import write_whole, writing
+from parallel_synthesis.files import write_whole, writing
 from parallel_synthesis.terminal import say
 
 log = logging.getLogger(__name__)

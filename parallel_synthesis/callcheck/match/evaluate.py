@@ -16,12 +16,12 @@ from parallel_synthesis.callcheck.match.reward import EvaluateResult, PolicyName
 from parallel_synthesis.callcheck.match.settings import MatchSettings
 from parallel_synthesis.callcheck.match.user_reward import Message, load_reward
 from parallel_synthesis.callcheck.rows import DataRow, column_key, decoded, fault_of, json_lines, read_dataset
+from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Engine, Sampling
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, UserError, describe
-from parallel_synthesis.runs.schedule import for_each
-from parallel_synthesis.runs.store import write_whole, writing
+from parallel_synthesis.files import write_whole, writing
 from parallel_synthesis.terminal import counting
 
 _ROWS_AT_ONCE = 16

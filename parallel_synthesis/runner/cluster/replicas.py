@@ -12,9 +12,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, UserError, describe
 from parallel_synthesis.records import Row
-from parallel_synthesis.runs.answerer import EngineFacts
-from parallel_synthesis.runs.answering import Assignment
-from parallel_synthesis.runs.cluster.actors import Blueprint, Pacers, Replica
+from parallel_synthesis.runner.answerer import EngineFacts
+from parallel_synthesis.runner.answering import Assignment
+from parallel_synthesis.runner.cluster.actors import Blueprint, Pacers, Replica
 from parallel_synthesis.terminal import say
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from parallel_synthesis.errors import EngineDead, ToolsRefused, describe
 from parallel_synthesis.gaia.dataset import Task
+from parallel_synthesis.gaia.verdicts import is_right
 from parallel_synthesis.records import AgentRecord, Row
-from parallel_synthesis.runs.digest import is_right
 from parallel_synthesis.synthesis.solver import Question, Solution, Solver
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.tools.web.leaks import LeakGuard

@@ -9,8 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from parallel_synthesis.formats.reader import read_tags
 from parallel_synthesis.formats.tags import read_results
-from parallel_synthesis.records import SYNTHESIZER_ROLE, AgentRecord, Message, Row, ToolCallRecord
-from parallel_synthesis.runs.digest import task_key
+from parallel_synthesis.records import SYNTHESIZER_ROLE, AgentRecord, Message, Row, ToolCallRecord, task_key
 
 ID_PREFIX = "paper-"
 _PATH = re.compile(r"\S+\.\w+|(?:/|\./|~).*|.+/.+\.\w+")

@@ -14,6 +14,7 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import SERVER_CONTEXT
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import FORMAT_VERSION
+from parallel_synthesis.synthesis.prompting import Precedent
 from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.tools.toolbox import Toolbox
 
@@ -105,3 +106,13 @@ def _without_secrets(fields: Any) -> Any:
 
 def _versions() -> dict[str, str]:
     return {name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)}
+
+
+def precedents_in(args: RunArgs, source: str, *, same_model: bool) -> list[Precedent]:
+    """One precedent, or none if the run is not ours."""
+    args = upgraded(args)
+    if args.get("prompt_version") not in (1, 2) or args.get("tool_format") not in ("native", "tags"):
+        return []
+    sent = args.get("request_fields")
+    is_untried = args["tool_format"] == "native" and sent is not None and not sent["accepted"]
+    return [Precedent(source, args["prompt_version"], args["tool_format"] if same_model and not is_untried else None)]

@@ -1,67 +1,31 @@
 """Writing a run folder, so that a kill at any moment loses no finished row."""
 
-import fcntl
 import json
-import logging
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
-from parallel_synthesis.errors import UserError
+from pydantic import BaseModel
+
+from parallel_synthesis.files import lock_folder, write_whole, writing
 from parallel_synthesis.records import Row
-from parallel_synthesis.runs.digest import Digest
-from parallel_synthesis.runs.folder import ARGS_FILE, REPORT_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
-from parallel_synthesis.runs.run_args import LEARNT, RunArgs, check_same_run
-from parallel_synthesis.runs.summary import RunLabel, Summary, summarize
-
-log = logging.getLogger(__name__)
+from parallel_synthesis.store.digest import Digest
+from parallel_synthesis.store.folder import ARGS_FILE, REPORT_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
+from parallel_synthesis.store.run_args import LEARNT, RunArgs, check_same_run
 
 
-def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
-    """The file is the old one or the new one, never a part of either."""
-    draft = path.with_name(f".{path.name}.tmp")
-    try:
-        with writing(path), draft.open("wb") as file:
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
-            draft.replace(path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+def write_args(folder: Path, args: RunArgs) -> None:
+    write_whole(folder / ARGS_FILE, [json.dumps(args, indent=2).encode(), b"\n"])
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
-
-
-def lock_folder(folder: Path) -> IO[str]:
-    """Held until the file is closed. The kernel drops it with the process, so a kill leaves none behind."""
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / ".lock").open("w")
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        lock.close()
-        raise UserError(f"Another process is writing to {folder}.") from None
-    except OSError as error:  # some cluster file systems have no locks
-        log.warning(
-            "%s cannot be locked (%s), so make sure that only this process writes to it.", folder, error.strerror
-        )
-    return lock
+def write_summary(folder: Path, summary: BaseModel) -> None:
+    write_whole(folder / SUMMARY_FILE, [summary.model_dump_json(indent=2).encode(), b"\n"])
 
 
 class RunStore:
+    """A run folder that this process holds the lock of, and adds rows to."""
+
     def __init__(self, folder: Path, args: RunArgs, *, overwrite: bool) -> None:
         self.folder = folder
-        self.label = RunLabel.model_validate(args)
         self.digests: dict[str, Digest] = {}
         self._args = args
         self._rows = folder / ROWS_FILE
@@ -96,14 +60,12 @@ class RunStore:
         self._has_stale_rows |= row.task_id in self.digests
         self.digests[row.task_id] = Digest.of(row)
 
-    def summary(self) -> Summary:
-        return summarize(list(self.digests.values()), self.label)
-
-    def close(self) -> None:
+    def close(self, summary: BaseModel | None = None) -> None:
         with self._lock:
             if not self._is_started:
                 return
-            write_whole(self.folder / SUMMARY_FILE, [self.summary().model_dump_json(indent=2).encode(), b"\n"])
+            if summary:
+                write_summary(self.folder, summary)
             if self._has_stale_rows:
                 run = RunFolder(self.folder)
                 write_whole(self._rows, map(run.line, run.offsets))
@@ -129,5 +91,5 @@ class RunStore:
                 file.write(b"\n")
 
     def _write_args(self) -> None:
-        write_whole(self.folder / ARGS_FILE, [json.dumps(self._args, indent=2).encode(), b"\n"])
+        write_args(self.folder, self._args)
         self._is_started = True

@@ -9,7 +9,7 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import SentFields
 from parallel_synthesis.errors import EngineDead, ToolsRefused
 from parallel_synthesis.records import Row, ToolFormat
-from parallel_synthesis.runs.answering import Assignment
+from parallel_synthesis.runner.answering import Assignment
 from parallel_synthesis.synthesis.prompting import Prompting
 from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.synthesis.solver import Solver

@@ -6,18 +6,18 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from parallel_synthesis.analysis.summary import Summary, summary_of
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import GenerationError, UserError
 from parallel_synthesis.gaia.dataset import Task
 from parallel_synthesis.records import AgentRecord, Row
-from parallel_synthesis.runs.answerer import Setup
-from parallel_synthesis.runs.answering import Assignment
-from parallel_synthesis.runs.execute import Execution
-from parallel_synthesis.runs.folder import RunFolder
-from parallel_synthesis.runs.replay_settings import ReplaySettings
-from parallel_synthesis.runs.resuming import EarlierRun, precedents_in
-from parallel_synthesis.runs.run_args import RunArgs, describe_run
-from parallel_synthesis.runs.summary import Summary
+from parallel_synthesis.runner.answerer import Setup
+from parallel_synthesis.runner.answering import Assignment
+from parallel_synthesis.runner.execute import Execution
+from parallel_synthesis.runner.resuming import EarlierRun
+from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.store.replay_settings import ReplaySettings
+from parallel_synthesis.store.run_args import RunArgs, describe_run, precedents_in
 from parallel_synthesis.synthesis.memory_modes import MemoryMode
 from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.rebuild import rebuild
@@ -34,7 +34,7 @@ async def run_replay(settings: ReplaySettings, given: Collection[str] = ()) -> S
     """`given` names the flags that the user set; the others follow the source run."""
     source = RunFolder(settings.source.source_run_dir)
     if not any(digest.workers_correct for digest in source.digests.values()):
-        why = "is a baseline run, with" if source.summary.method == "baseline" else "has"
+        why = "is a baseline run, with" if summary_of(source).method == "baseline" else "has"
         raise UserError(f"{source.path} {why} no workers to replay. Replay a text_mas or parallel_kv run.")
     settings = settings.following(source.args, given)
     if settings.method.method == "baseline":
@@ -123,7 +123,7 @@ def _from_source(source: RunFolder) -> RunArgs:
     args = source.args
     return {
         "source_run_dir": str(source.path.resolve()),
-        "benchmark": source.summary.benchmark,
+        "benchmark": summary_of(source).benchmark,
         **{name: args.get(name) for name in ("gaia_config", "split", "dataset_revision")},
         "parallel_kv_num_parallel_agents": max(len(digest.workers_correct) for digest in source.digests.values()),
         # Whose tokens the workers' records hold, also in a replay of a replay.

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel
 
+from parallel_synthesis.analysis.stats import Interval, mcnemar_p, paired_difference_interval
+from parallel_synthesis.analysis.summary import Score, summary_of
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runs.digest import Digest
-from parallel_synthesis.runs.folder import RunFolder
-from parallel_synthesis.runs.paper_rows import ID_PREFIX
-from parallel_synthesis.runs.run_args import differences
-from parallel_synthesis.runs.stats import Interval, mcnemar_p, paired_difference_interval
-from parallel_synthesis.runs.summary import Score
+from parallel_synthesis.store.digest import Digest
+from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.store.paper_rows import ID_PREFIX
+from parallel_synthesis.store.run_args import differences
 
 _ALPHA = 0.05
 Pair = tuple[Digest, Digest]
@@ -101,7 +101,7 @@ def compare(a: RunFolder, b: RunFolder) -> Comparison:
     for name, run, side in (("A", a, 0), ("B", b, 1)):
         if errors := sum(pair[side].status == "error" for pair in pairs):
             warnings.append(f"{name} has {errors} error rows, which count as wrong. Resume it to try them again.")
-        warnings += [f"{name}: {warning}" for warning in run.summary.warnings]
+        warnings += [f"{name}: {warning}" for warning in summary_of(run).warnings]
     return Comparison(
         **dict(overall),
         verdict=_verdict(overall),

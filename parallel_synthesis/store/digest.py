@@ -1,15 +1,13 @@
 """The few facts about a row that summaries need, so that transcripts need not stay in memory."""
 
-import hashlib
-import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from parallel_synthesis.gaia import score_answer
-from parallel_synthesis.records import Row, Status, ToolCallRecord
+from parallel_synthesis.gaia.verdicts import is_right, majority
+from parallel_synthesis.records import Row, Status, ToolCallRecord, task_key
 
 
 class ToolUse(BaseModel):
@@ -95,23 +93,3 @@ def total(counts: Iterable[int | None]) -> int | None:
     """None if no engine gave such a count."""
     known = [count for count in counts if count is not None]
     return sum(known) if known else None
-
-
-def task_key(question: str, files: Sequence[str]) -> str:
-    """What makes two rows the same task, whatever their ids."""
-    return hashlib.sha256(json.dumps([question.split(), list(files)]).encode()).hexdigest()[:12]
-
-
-def is_right(answer: str | None, gold: str | None) -> bool:
-    """No answer is wrong, although the official rules accept it for a gold of pure punctuation."""
-    return bool(answer) and gold is not None and score_answer(answer, gold)
-
-
-def majority(answers: Sequence[str | None]) -> str | None:
-    """Answers that the scorer takes for each other vote together. A tie goes to the earliest worker."""
-    given = [answer for answer in answers if answer]
-    return max(
-        given,
-        key=lambda answer: sum(score_answer(other, answer) and score_answer(answer, other) for other in given),
-        default=None,
-    )

@@ -1,12 +1,12 @@
 """All settings of a run."""
 
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.files import default_folder
 from parallel_synthesis.gaia.dataset import TaskSettings
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings
@@ -81,8 +81,3 @@ class RunSettings:
         source = "demo" if tasks.demo else tasks.tasks.stem if tasks.tasks else "gaia"
         parts = source, tasks.config_name, tasks.split, self.method.method, Path(self.engine.model_name).name
         return self.output.output_dir or default_folder(*parts)
-
-
-def default_folder(*parts: str) -> Path:
-    """With no date in it, so that the same command finds the same folder."""
-    return Path("results", re.sub(r"[^\w.-]", "-", "_".join(parts)))

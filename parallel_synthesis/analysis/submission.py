@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runs.digest import Digest
-from parallel_synthesis.runs.folder import ARGS_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
-from parallel_synthesis.runs.paper_rows import ID_PREFIX
-from parallel_synthesis.runs.store import write_whole
+from parallel_synthesis.files import write_whole
+from parallel_synthesis.store.digest import Digest
+from parallel_synthesis.store.folder import ARGS_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
+from parallel_synthesis.store.paper_rows import ID_PREFIX
 
 TEST_TASKS_BY_LEVEL = {1: 93, 2: 159, 3: 49}
 

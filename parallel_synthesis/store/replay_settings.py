@@ -10,8 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.files import default_folder
 from parallel_synthesis.gaia.dataset import check_max_samples
-from parallel_synthesis.runs.settings import OutputSettings, ScaleSettings, default_folder
+from parallel_synthesis.store.settings import OutputSettings, ScaleSettings
 from parallel_synthesis.synthesis.memory_modes import MemoryMode
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings

@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from parallel_synthesis.analysis.summary import Score, Summary
 from parallel_synthesis.records import Row
-from parallel_synthesis.runs.store import RunStore
-from parallel_synthesis.runs.summary import Score, Summary
+from parallel_synthesis.store.writer import RunStore
 from parallel_synthesis.terminal import console, literal
 
 _PREVIEW_CHARS = 600
@@ -35,10 +35,9 @@ class _Pace(bars.ProgressColumn):
 
 @contextmanager
 def show_progress(
-    store: RunStore, pending: int, generated_tokens: Callable[[], int], *, with_turns: bool
+    store: RunStore, total: int, pending: int, generated_tokens: Callable[[], int], *, with_turns: bool
 ) -> Iterator[Callable[[Row], None]]:
     """Yields what to call with each finished row."""
-    total = store.label.planned_samples or pending
     pace = _Pace(store, generated_tokens)
     columns = bars.SpinnerColumn(), bars.MofNCompleteColumn(), bars.BarColumn(20), pace
     with bars.Progress(*columns, console=console, transient=True, refresh_per_second=2) as progress:

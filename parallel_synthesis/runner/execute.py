@@ -2,24 +2,24 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from parallel_synthesis.analysis.summary import RunLabel, Summary, summarize
+from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import EngineDead, Stopped, UserError
 from parallel_synthesis.gaia.dataset import Task
-from parallel_synthesis.runs.answerer import Answerer, LocalAnswerer, Setup
-from parallel_synthesis.runs.answering import Assignment
-from parallel_synthesis.runs.cluster.actors import Blueprint
-from parallel_synthesis.runs.cluster.connection import check_ray, connect
-from parallel_synthesis.runs.digest import task_key
-from parallel_synthesis.runs.display import print_summary, show_progress
-from parallel_synthesis.runs.run_args import RunArgs
-from parallel_synthesis.runs.schedule import for_each
-from parallel_synthesis.runs.settings import OutputSettings, ScaleSettings
-from parallel_synthesis.runs.store import RunStore
-from parallel_synthesis.runs.summary import RunLabel, Summary
+from parallel_synthesis.records import task_key
+from parallel_synthesis.runner.answerer import Answerer, LocalAnswerer, Setup
+from parallel_synthesis.runner.answering import Assignment
+from parallel_synthesis.runner.cluster.actors import Blueprint
+from parallel_synthesis.runner.cluster.connection import check_ray, connect
+from parallel_synthesis.runner.display import print_summary, show_progress
+from parallel_synthesis.store.run_args import RunArgs
+from parallel_synthesis.store.settings import OutputSettings, ScaleSettings
+from parallel_synthesis.store.writer import RunStore
 from parallel_synthesis.terminal import say
 from parallel_synthesis.tools.settings import ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -52,10 +52,12 @@ class Execution:
     async def _run(self, folder: Path, args: RunArgs) -> Summary:
         trained_on = self.setup.recipe.count_trained_on(task.question for task in self.tasks)
         args = args | {"planned_samples": len(self.tasks), "trained_on_tasks": trained_on}
-        if warning := RunLabel.model_validate(args).training_warning:
+        label = RunLabel.model_validate(args)
+        if warning := label.training_warning:
             say(warning, "yellow")
         store = RunStore(folder, args, overwrite=self.output.overwrite)
-        with closing(store):
+        with ExitStack() as stack:
+            stack.callback(lambda: store.close(summarize(list(store.digests.values()), label)))
             pending = self._pending(store)
             store.carry_on()
             say(str(self.setup.prompting))
@@ -68,7 +70,7 @@ class Execution:
                 if isinstance(cause, UserError) and not store.digests:
                     raise
                 raise Stopped(cause if isinstance(cause, UserError) else None, len(store.digests)) from cause
-        summary = store.summary()
+        summary = summarize(list(store.digests.values()), label)
         print_summary(summary)
         say(f"Run folder: {folder}")
         if 0 < summary.samples == summary.status_counts["error"]:
@@ -109,7 +111,11 @@ class Execution:
 
         try:
             with show_progress(
-                store, len(pending), lambda: answerer.generated_tokens, with_turns=self.output.print_intermediate
+                store,
+                len(self.tasks),
+                len(pending),
+                lambda: answerer.generated_tokens,
+                with_turns=self.output.print_intermediate,
             ) as report:
                 await for_each(pending, work, concurrency * (self.scale.replicas or 1))
         finally:
@@ -119,7 +125,7 @@ class Execution:
         if not self.scale.uses_ray:
             return await LocalAnswerer.open(self.plan, self.toolbox, self.setup)
         connect(self.scale.ray_address)
-        from parallel_synthesis.runs.cluster.replicas import Replicas
+        from parallel_synthesis.runner.cluster.replicas import Replicas
 
         plan = self.plan
         engine = replace(plan.settings, engine=plan.name)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -10,9 +9,8 @@ from pydantic import ValidationError
 
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import FORMAT_VERSION, Row
-from parallel_synthesis.runs.digest import Digest
-from parallel_synthesis.runs.paper_rows import from_paper
-from parallel_synthesis.runs.summary import RunLabel, Summary, summarize
+from parallel_synthesis.store.digest import Digest
+from parallel_synthesis.store.paper_rows import from_paper
 from parallel_synthesis.text_files import read_text
 
 ARGS_FILE, ROWS_FILE, SUMMARY_FILE, REPORT_FILE = (
@@ -51,15 +49,10 @@ class RunFolder:
         if file := getattr(self, "_file", None):
             file.close()
 
-    @cached_property
-    def summary(self) -> Summary:
-        """From the rows, since summary.json lags behind a run that is going or was killed."""
-        labels = (self.args or _read_object(self.path / SUMMARY_FILE)).items()
-        try:
-            label = RunLabel.model_validate({name: value for name, value in labels if value is not None})
-        except ValidationError as error:
-            raise UserError(f"{self.path / ARGS_FILE} is damaged: {error.errors()[0]['loc'][0]}.") from error
-        return summarize(list(self.digests.values()), label)
+    @property
+    def labels(self) -> dict[str, Any]:
+        """What names the run. Some of the paper's folders have it in the summary alone."""
+        return self.args or _read_object(self.path / SUMMARY_FILE)
 
     def line(self, task_id: str) -> bytes:
         self._file.seek(self.offsets[task_id])

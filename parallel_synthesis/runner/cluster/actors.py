@@ -10,8 +10,8 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, UserError
 from parallel_synthesis.records import Row
-from parallel_synthesis.runs.answerer import EngineFacts, LocalAnswerer, Setup
-from parallel_synthesis.runs.answering import Assignment
+from parallel_synthesis.runner.answerer import EngineFacts, LocalAnswerer, Setup
+from parallel_synthesis.runner.answering import Assignment
 from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.tools.web.transport import Pacer

@@ -1,17 +1,17 @@
 """Joining a run's shards into its folder. The shards stay as they are."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from parallel_synthesis.analysis.summary import Summary, summary_of
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runs.folder import ARGS_FILE, REPORT_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
-from parallel_synthesis.runs.run_args import differences
-from parallel_synthesis.runs.settings import SHARDS_FOLDER
-from parallel_synthesis.runs.store import lock_folder, write_whole, writing
-from parallel_synthesis.runs.summary import Summary
+from parallel_synthesis.files import lock_folder, write_whole, writing
+from parallel_synthesis.store.folder import REPORT_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
+from parallel_synthesis.store.run_args import differences
+from parallel_synthesis.store.settings import SHARDS_FOLDER
+from parallel_synthesis.store.writer import write_args, write_summary
 
 _MOST_NAMED = 12
 
@@ -82,10 +82,10 @@ def _write(folder: Path, shards: Sequence[RunFolder]) -> Summary:
     with writing(folder):  # first, so that old rows never stand beside new settings
         for name in (ROWS_FILE, SUMMARY_FILE, REPORT_FILE):
             (folder / name).unlink(missing_ok=True)
-    write_whole(folder / ARGS_FILE, [json.dumps(args, indent=2).encode(), b"\n"])
+    write_args(folder, args)
     write_whole(folder / ROWS_FILE, (holders[key].line(key).rstrip() + b"\n" for key in planned if key in holders))
-    summary = RunFolder(folder).summary
-    write_whole(folder / SUMMARY_FILE, [summary.model_dump_json(indent=2).encode(), b"\n"])
+    summary = summary_of(RunFolder(folder))
+    write_summary(folder, summary)
     return summary
 
 

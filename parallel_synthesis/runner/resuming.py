@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parallel_synthesis.engines.settings import EngineSettings
-from parallel_synthesis.runs.folder import ROWS_FILE, read_args
-from parallel_synthesis.runs.run_args import RunArgs, upgraded
-from parallel_synthesis.runs.settings import SHARDS_FOLDER, OutputSettings, ScaleSettings
+from parallel_synthesis.store.folder import ROWS_FILE, read_args
+from parallel_synthesis.store.run_args import RunArgs, precedents_in, upgraded
+from parallel_synthesis.store.settings import SHARDS_FOLDER, OutputSettings, ScaleSettings
 from parallel_synthesis.synthesis.prompting import Precedent
 
 
@@ -34,13 +34,3 @@ class EarlierRun:
     @property
     def precedents(self) -> list[Precedent]:
         return precedents_in(self.args, "the run that is resumed", same_model=True)
-
-
-def precedents_in(args: RunArgs, source: str, *, same_model: bool) -> list[Precedent]:
-    """One precedent, or none if the run is not ours."""
-    args = upgraded(args)
-    if args.get("prompt_version") not in (1, 2) or args.get("tool_format") not in ("native", "tags"):
-        return []
-    sent = args.get("request_fields")
-    is_untried = args["tool_format"] == "native" and sent is not None and not sent["accepted"]
-    return [Precedent(source, args["prompt_version"], args["tool_format"] if same_model and not is_untried else None)]

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
+from parallel_synthesis.analysis.stats import Interval, wilson
+from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import Status
-from parallel_synthesis.runs.digest import Digest, ToolUse, total
-from parallel_synthesis.runs.stats import Interval, wilson
+from parallel_synthesis.store.digest import Digest, ToolUse, total
+from parallel_synthesis.store.folder import ARGS_FILE, RunFolder
 
 
 class Score(BaseModel):
@@ -100,6 +102,15 @@ class Summary(Score, RunLabel):
         if cut := self.replies_cut_while_thinking:
             notes.append(f"{cut} replies were cut off before they had said anything. Raise --max_new_tokens.")
         return notes
+
+
+def summary_of(run: RunFolder) -> Summary:
+    """From the rows, since summary.json lags behind a run that is going or was killed."""
+    try:
+        label = RunLabel.model_validate({name: value for name, value in run.labels.items() if value is not None})
+    except ValidationError as error:
+        raise UserError(f"{run.path / ARGS_FILE} is damaged: {error.errors()[0]['loc'][0]}.") from error
+    return summarize(list(run.digests.values()), label)
 
 
 def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:

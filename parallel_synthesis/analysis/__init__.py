@@ -1,0 +1,1 @@
+"""Figures from stored rows: summaries, statistics and comparisons."""

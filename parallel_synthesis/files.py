@@ -1,0 +1,58 @@
+"""Writing results so that a kill or a full disk leaves no half of a file."""
+
+import fcntl
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from parallel_synthesis.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
+    """The file is the old one or the new one, never a part of either."""
+    draft = path.with_name(f".{path.name}.tmp")
+    try:
+        with writing(path), draft.open("wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+            draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def lock_folder(folder: Path) -> IO[str]:
+    """Held until the file is closed. The kernel drops it with the process, so a kill leaves none behind."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / ".lock").open("w")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        raise UserError(f"Another process is writing to {folder}.") from None
+    except OSError as error:  # some cluster file systems have no locks
+        log.warning(
+            "%s cannot be locked (%s), so make sure that only this process writes to it.", folder, error.strerror
+        )
+    return lock
+
+
+def default_folder(*parts: str) -> Path:
+    """With no date in it, so that the same command finds the same folder."""
+    return Path("results", re.sub(r"[^\w.-]", "-", "_".join(parts)))

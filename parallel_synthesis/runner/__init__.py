@@ -1,0 +1,1 @@
+"""Working through a run's tasks: scheduling, resuming, shards and replicas."""

@@ -1,1 +1,0 @@
-"""Runs: scheduling tasks, storing rows and summarising them."""
