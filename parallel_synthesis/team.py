@@ -1,24 +1,133 @@
-"""The Python interface: a method on your own questions, with your own tools."""
+"""The one way from settings to an engine, tools and a method. Runs, replays, replicas and Python users all take it.
 
-from collections.abc import Callable, Sequence
+A `TeamPlan` has checked everything but loaded no weights. Opening it gives a `LoadedTeam`, which turns
+samples into rows. `Team` is the two behind the public Python interface.
+"""
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.engines.protocol import SentFields
 from parallel_synthesis.engines.settings import EngineSettings
-from parallel_synthesis.errors import UserError
+from parallel_synthesis.errors import EngineDead, ToolsRefused, UserError
 from parallel_synthesis.gaia.dataset import Task
-from parallel_synthesis.records import Row, task_key
-from parallel_synthesis.runner.answerer import LocalAnswerer, Setup
-from parallel_synthesis.runner.answering import Assignment
-from parallel_synthesis.store.settings import OutputSettings
-from parallel_synthesis.synthesis.prompting import choose_prompting
-from parallel_synthesis.synthesis.recipe import resolve
+from parallel_synthesis.records import Row, ToolFormat, task_key
+from parallel_synthesis.sample import DEFAULT_TASK_TIMEOUT, Sample
+from parallel_synthesis.synthesis.prompting import Precedent, Prompting, choose_prompting
+from parallel_synthesis.synthesis.recipe import Recipe, resolve
 from parallel_synthesis.synthesis.settings import MethodSettings
+from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.tools.function import FunctionTool
 from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class TeamPlan:
+    """It can be sent to a replica, which then checks its own machine and takes the rest as it was decided here."""
+
+    engine_settings: EngineSettings
+    method: MethodSettings
+    agent: AgentSettings
+    tools: ToolSettings | None
+    task_timeout: float
+    functions: Sequence[Callable[..., Any]] = ()
+    given: Collection[str] = ()
+    """The flags that the user typed."""
+    resumed: Sequence[Precedent] = ()
+    replayed: Sequence[Precedent] = ()
+
+    def __post_init__(self) -> None:
+        self.environment = Environment.read()
+        self.engine_settings = replace(self.engine_settings, engine=self.engine.name)
+        _ = self.toolbox  # the checks that need no download come first
+
+    def __getstate__(self) -> dict[str, Any]:
+        _ = self.prompting, self.model_identity
+        return {name: value for name, value in vars(self).items() if name not in ("engine", "toolbox")}
+
+    @cached_property
+    def engine(self) -> EnginePlan:
+        with_spans = self.method.method == "parallel_kv"
+        return EnginePlan(self.engine_settings, with_spans=with_spans, user_set=self.agent.set_by_user(self.given))
+
+    @cached_property
+    def toolbox(self) -> Toolbox:
+        built_in = Toolbox.standard(self.tools, self.environment) if self.tools else Toolbox([], self.environment)
+        by_name = built_in.tools | {function.__name__: FunctionTool(function) for function in self.functions}
+        return Toolbox(list(by_name.values()), self.environment, built_in.sandbox)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return resolve(self.method, self.engine)
+
+    @cached_property
+    def prompting(self) -> Prompting:
+        precedents = [*self.resumed, *self.recipe.precedents, *self.replayed]
+        return choose_prompting(self.engine, self.method.prompts, self.method.prompt_version, precedents)
+
+    @cached_property
+    def model_identity(self) -> str | None:
+        return self.engine.model_identity
+
+    async def open(self) -> "LoadedTeam":
+        if self.engine.model_identity != self.model_identity:
+            raise UserError(
+                f"A replica has the model as {self.engine.model_identity}, and the run records it as "
+                f"{self.model_identity}. Pass --dtype, and give every node the same model."
+            )
+        prompts, toolbox = self.prompting.prompts, self.toolbox
+        engine = await self.engine.open(self.recipe.loras)
+        return LoadedTeam(self, Solver(engine, self.recipe, prompts, self.agent), toolbox)
+
+
+@dataclass(frozen=True)
+class EngineFacts:
+    """What only a running engine can tell. Each field goes into run_args.json."""
+
+    tool_format: ToolFormat
+    context_length: int
+    request_fields: SentFields | None
+
+
+@dataclass
+class LoadedTeam:
+    plan: TeamPlan
+    solver: Solver
+    toolbox: Toolbox
+
+    @property
+    def generated_tokens(self) -> int:
+        return self.solver.engine.generated_tokens
+
+    @property
+    def facts(self) -> EngineFacts:
+        engine = self.solver.engine
+        return EngineFacts(self.solver.prompts.tool_format, engine.context_length, engine.sent)
+
+    async def answer(self, sample: Sample) -> Row:
+        """Raises EngineDead when no further task can succeed."""
+        try:
+            return await sample.answer(self.solver, self.toolbox, self.plan.task_timeout)
+        except ToolsRefused as refusal:
+            if not self.plan.prompting.may_fall_back:
+                raise EngineDead(f"{refusal} Give it a tool parser, or pass --tool_format tags.") from None
+            if self.solver.prompts.tool_format != "tags":
+                log.warning("%s The tool format is tags from now on.", refusal)
+                self.solver = replace(self.solver, prompts=self.solver.prompts.in_tags())
+        # No request with tools has been answered, so nothing is lost.
+        return await sample.answer(self.solver, self.toolbox, self.plan.task_timeout)
+
+    async def close(self) -> None:
+        await self.solver.engine.close()
 
 
 class Team:
@@ -32,32 +141,26 @@ class Team:
         *,
         tools: Sequence[Callable[..., Any]] = (),
         built_in_tools: ToolSettings | None = ToolSettings(),  # noqa: B008 (frozen)
-        task_timeout: float = OutputSettings.task_timeout,
+        task_timeout: float = DEFAULT_TASK_TIMEOUT,
     ) -> None:
         """`tools` are typed functions, offered beside the built-in four; `built_in_tools=None` leaves those out."""
-        method, environment = method or MethodSettings(), Environment.read()
-        agent = agent or AgentSettings()
-        self._plan = EnginePlan(engine, with_spans=method.method == "parallel_kv", user_set=agent.set_by_user())
-        given = Toolbox.standard(built_in_tools, environment) if built_in_tools else Toolbox([], environment)
-        by_name = given.tools | {function.__name__: FunctionTool(function) for function in tools}
-        self._toolbox = Toolbox(list(by_name.values()), environment, given.sandbox)
-        recipe = resolve(method, self._plan)
-        prompting = choose_prompting(self._plan, method.prompts, method.prompt_version, recipe.precedents)
-        self._setup = Setup(recipe, prompting, agent, task_timeout)
-        self._answerer: LocalAnswerer | None = None
+        method, agent = method or MethodSettings(), agent or AgentSettings()
+        self._plan = TeamPlan(engine, method, agent, built_in_tools, task_timeout, functions=tools)
+        log.info("%s", self._plan.prompting)
+        self._loaded: LoadedTeam | None = None
 
     async def __aenter__(self) -> Self:
-        self._answerer = await LocalAnswerer.open(self._plan, self._toolbox, self._setup)
+        self._loaded = await self._plan.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        answerer, self._answerer = self._answerer, None
-        if answerer:
-            await answerer.close()
+        loaded, self._loaded = self._loaded, None
+        if loaded:
+            await loaded.close()
 
     async def ask(self, question: str, files: Sequence[str | Path] = (), *, gold: str | None = None) -> Row:
         """The row that a run would store. Questions asked at the same time are batched."""
-        if self._answerer is None:
+        if self._loaded is None:
             raise UserError("Ask inside `async with Team(...) as team:`.")
         attachments = tuple(map(Path, files))
         if missing := [path for path in attachments if not path.is_file()]:
@@ -65,6 +168,4 @@ class Team:
         names = [path.name for path in attachments]
         if len(set(names)) < len(names):
             raise UserError("Agents see attachments by base name, so two of them cannot share one.")
-        return await self._answerer.answer(
-            Assignment(Task(task_key(question, names), question, None, gold, attachments))
-        )
+        return await self._loaded.answer(Sample(Task(task_key(question, names), question, None, gold, attachments)))

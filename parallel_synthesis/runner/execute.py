@@ -5,24 +5,24 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from parallel_synthesis.analysis.summary import RunLabel, Summary, summarize
 from parallel_synthesis.concurrency import for_each
-from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import EngineDead, Stopped, UserError
 from parallel_synthesis.gaia.dataset import Task
 from parallel_synthesis.records import task_key
-from parallel_synthesis.runner.answerer import Answerer, LocalAnswerer, Setup
-from parallel_synthesis.runner.answering import Assignment
-from parallel_synthesis.runner.cluster.actors import Blueprint
 from parallel_synthesis.runner.cluster.connection import check_ray, connect
 from parallel_synthesis.runner.display import print_summary, show_progress
+from parallel_synthesis.sample import Sample
 from parallel_synthesis.store.run_args import RunArgs
 from parallel_synthesis.store.settings import OutputSettings, ScaleSettings
 from parallel_synthesis.store.writer import RunStore
+from parallel_synthesis.team import LoadedTeam, TeamPlan
 from parallel_synthesis.terminal import say
-from parallel_synthesis.tools.settings import ToolSettings
-from parallel_synthesis.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from parallel_synthesis.runner.cluster.replicas import Replicas
 
 _ERRORS_IN_A_ROW = 8
 
@@ -30,11 +30,8 @@ _ERRORS_IN_A_ROW = 8
 @dataclass(frozen=True)
 class Execution:
     tasks: Sequence[Task]
-    assign: Callable[[Task], Assignment]
-    plan: EnginePlan
-    toolbox: Toolbox
-    setup: Setup
-    tools: ToolSettings
+    sample_for: Callable[[Task], Sample]
+    team: TeamPlan
     output: OutputSettings
     scale: ScaleSettings
 
@@ -50,7 +47,7 @@ class Execution:
         return await shard._run(scale.own_folder(folder), args | planned)
 
     async def _run(self, folder: Path, args: RunArgs) -> Summary:
-        trained_on = self.setup.recipe.count_trained_on(task.question for task in self.tasks)
+        trained_on = self.team.recipe.count_trained_on(task.question for task in self.tasks)
         args = args | {"planned_samples": len(self.tasks), "trained_on_tasks": trained_on}
         label = RunLabel.model_validate(args)
         if warning := label.training_warning:
@@ -60,7 +57,7 @@ class Execution:
             stack.callback(lambda: store.close(summarize(list(store.digests.values()), label)))
             pending = self._pending(store)
             store.carry_on()
-            say(str(self.setup.prompting))
+            say(str(self.team.prompting))
             if store.digests:
                 say(f"Resuming: {len(self.tasks) - len(pending)} tasks are done, {len(pending)} to go.")
             try:
@@ -93,16 +90,16 @@ class Execution:
         return [task for task in self.tasks if task.task_id not in store.digests] + failed
 
     async def _work_through(self, pending: list[Task], store: RunStore) -> None:
-        concurrency = self.output.concurrency or self.plan.default_concurrency
-        answerer = await self._open(concurrency)
+        concurrency = self.output.concurrency or self.team.engine.default_concurrency
+        team = await self._open(concurrency)
         errors_in_a_row = 0
 
         async def work(task: Task) -> None:
             nonlocal errors_in_a_row
             is_retry = task.task_id in store.digests
-            row = await answerer.answer(self.assign(task))
-            if answerer.facts:
-                store.update_args(asdict(answerer.facts))
+            row = await team.answer(self.sample_for(task))
+            if team.facts:
+                store.update_args(asdict(team.facts))
             store.append(row)
             report(row)
             errors_in_a_row = errors_in_a_row + (not is_retry) if row.status == "error" else 0
@@ -114,22 +111,17 @@ class Execution:
                 store,
                 len(self.tasks),
                 len(pending),
-                lambda: answerer.generated_tokens,
+                lambda: team.generated_tokens,
                 with_turns=self.output.print_intermediate,
             ) as report:
                 await for_each(pending, work, concurrency * (self.scale.replicas or 1))
         finally:
-            await answerer.close()
+            await team.close()
 
-    async def _open(self, concurrency: int) -> Answerer:
+    async def _open(self, concurrency: int) -> "LoadedTeam | Replicas":
         if not self.scale.uses_ray:
-            return await LocalAnswerer.open(self.plan, self.toolbox, self.setup)
+            return await self.team.open()
         connect(self.scale.ray_address)
         from parallel_synthesis.runner.cluster.replicas import Replicas
 
-        plan = self.plan
-        engine = replace(plan.settings, engine=plan.name)
-        blueprint = Blueprint(
-            engine, plan.model_identity, plan.user_set, self.setup, self.tools, self.toolbox.environment
-        )
-        return Replicas(blueprint, self.scale.replicas or 1, concurrency)
+        return Replicas(self.team, self.scale.replicas or 1, concurrency)

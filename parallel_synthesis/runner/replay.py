@@ -3,28 +3,23 @@
 import logging
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from parallel_synthesis.analysis.summary import Summary, summary_of
-from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import GenerationError, UserError
 from parallel_synthesis.gaia.dataset import Task
 from parallel_synthesis.records import AgentRecord, Row
-from parallel_synthesis.runner.answerer import Setup
-from parallel_synthesis.runner.answering import Assignment
 from parallel_synthesis.runner.execute import Execution
 from parallel_synthesis.runner.resuming import EarlierRun
+from parallel_synthesis.sample import Sample
 from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.store.replay_settings import ReplaySettings
 from parallel_synthesis.store.run_args import RunArgs, describe_run, precedents_in
 from parallel_synthesis.synthesis.memory_modes import MemoryMode
-from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.rebuild import rebuild
-from parallel_synthesis.synthesis.recipe import resolve
 from parallel_synthesis.synthesis.solver import Question, Solution, Solver
 from parallel_synthesis.tools.recorded import with_recordings
-from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.toolbox import Toolbox
 
 log = logging.getLogger(__name__)
@@ -41,33 +36,24 @@ async def run_replay(settings: ReplaySettings, given: Collection[str] = ()) -> S
         raise UserError("A replay reruns the synthesis, which baseline has none of. Use text_mas or parallel_kv.")
     if settings.folder.resolve().is_relative_to(source.path.resolve()):
         raise UserError("--output_dir must lie outside the source run, which is never written to.")
-    earlier = EarlierRun.find(settings.folder, settings.output, settings.scale)
-    settings = replace(settings, engine=earlier.engine_settings(settings.engine))
-    with_spans = settings.method.method == "parallel_kv"
-    plan = EnginePlan(settings.engine, with_spans=with_spans, user_set=settings.agent.set_by_user(given))
-    toolbox = Toolbox.standard(settings.tools, Environment.read())
-    recipe = resolve(settings.method, plan)
-    tasks = _tasks(source, settings.source.max_samples)
     is_like_source = settings.is_like(source.args)
     if is_like_source and source.args.get("extra_body") and not settings.engine.extra_body:
         log.warning("The source run had an --extra_body. A replay sends one only if you pass it.")
-    precedents = earlier.precedents + recipe.precedents
-    precedents += precedents_in(source.args, "the source run", same_model=is_like_source)
-    prompting = choose_prompting(plan, settings.method.prompts, settings.method.prompt_version, precedents)
-    args = describe_run(settings, plan, recipe, prompting.prompts, toolbox) | _from_source(source)
-    same_model = (args["worker_model_name"], args["worker_model_revision"]) == (args["model_name"], plan.model_revision)
+    replayed = precedents_in(source.args, "the source run", same_model=is_like_source)
+    team = EarlierRun.find(settings.folder, settings.output, settings.scale).plan_team(settings, given, replayed)
+    tasks = _tasks(source, settings.source.max_samples)
+    args = describe_run(settings, team) | _from_source(source)
+    same_model = all(args[f"worker_{name}"] == args[name] for name in ("model_name", "model_revision"))
 
-    def assign(task: Task) -> Assignment:
+    def sample_for(task: Task) -> Sample:
         mode, live_web = settings.source.source_worker_memory_mode, settings.source.live_web
         return Resynthesis(task, source.row(task.task_id), mode, same_model, live_web)
 
-    setup = Setup(recipe, prompting, settings.agent, settings.output.task_timeout)
-    execution = Execution(tasks, assign, plan, toolbox, setup, settings.tools, settings.output, settings.scale)
-    return await execution.run(settings.folder, args)
+    return await Execution(tasks, sample_for, team, settings.output, settings.scale).run(settings.folder, args)
 
 
 @dataclass(frozen=True)
-class Resynthesis(Assignment):
+class Resynthesis(Sample):
     stored: Row
     mode: MemoryMode
     same_model: bool
@@ -83,10 +69,10 @@ class Resynthesis(Assignment):
     def failed_row(self, error: str | None) -> Row:
         return super().failed_row(error).model_copy(update={"agents": self.stored.workers})
 
-    async def carry_out(self, solver: Solver, toolbox: Toolbox, timeout_sec: float) -> Row:
+    async def answer(self, solver: Solver, toolbox: Toolbox, timeout_sec: float) -> Row:
         calls = [call for agent in self.stored.agents for call in agent.tool_calls]
         tools = with_recordings(toolbox, calls, live_web=self.live_web, lost_files=_lost(self.task))
-        return await super().carry_out(solver, tools, timeout_sec)
+        return await super().answer(solver, tools, timeout_sec)
 
     async def solve(self, solver: Solver, question: Question) -> Solution:
         workers = self.stored.workers

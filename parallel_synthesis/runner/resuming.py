@@ -1,13 +1,15 @@
 """What a command takes over from the run that it carries on, where no flag says otherwise."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.store.folder import ROWS_FILE, read_args
+from parallel_synthesis.store.replay_settings import ReplaySettings
 from parallel_synthesis.store.run_args import RunArgs, precedents_in, upgraded
-from parallel_synthesis.store.settings import SHARDS_FOLDER, OutputSettings, ScaleSettings
+from parallel_synthesis.store.settings import SHARDS_FOLDER, OutputSettings, RunSettings, ScaleSettings
 from parallel_synthesis.synthesis.prompting import Precedent
+from parallel_synthesis.team import TeamPlan
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,21 @@ class EarlierRun:
                 return cls(upgraded(read_args(path)))
         return cls({})
 
-    def engine_settings(self, settings: EngineSettings) -> EngineSettings:
-        """The date is always set, so that replicas and later commands have the same one."""
-        settings = replace(settings, date=settings.date or self.args.get("date") or settings.day.isoformat())
-        if settings.engine == self.args.get("engine") == "openai":
-            return replace(settings, max_model_len=settings.max_model_len or self.args.get("max_model_len"))
-        return settings
-
-    @property
-    def precedents(self) -> list[Precedent]:
-        return precedents_in(self.args, "the run that is resumed", same_model=True)
+    def plan_team(
+        self, settings: RunSettings | ReplaySettings, given: Collection[str], replayed: Sequence[Precedent] = ()
+    ) -> TeamPlan:
+        engine = settings.engine
+        # The date is always set, so that replicas and later commands have the same one.
+        engine = replace(engine, date=engine.date or self.args.get("date") or engine.day.isoformat())
+        if engine.engine == self.args.get("engine") == "openai":
+            engine = replace(engine, max_model_len=engine.max_model_len or self.args.get("max_model_len"))
+        return TeamPlan(
+            engine,
+            settings.method,
+            settings.agent,
+            settings.tools,
+            settings.output.task_timeout,
+            given=given,
+            resumed=precedents_in(self.args, "the run that is resumed", same_model=True),
+            replayed=replayed,
+        )

@@ -9,14 +9,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from parallel_synthesis.agent.prompts import Prompts
-from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import SERVER_CONTEXT
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import FORMAT_VERSION
 from parallel_synthesis.synthesis.prompting import Precedent
-from parallel_synthesis.synthesis.recipe import Recipe
-from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.team import TeamPlan
 
 RunArgs = dict[str, Any]
 """Flat, with each flag under its own name, as users' scripts read it."""
@@ -65,13 +62,15 @@ def check_same_run(old: RunArgs, new: RunArgs, folder: Path) -> None:
         )
 
 
-def describe_run(settings: Any, engine: EnginePlan, recipe: Recipe, prompts: Prompts, toolbox: Toolbox) -> RunArgs:
+def describe_run(settings: Any, team: TeamPlan) -> RunArgs:
     """`settings` is a dataclass of groups of flags. Choices left to `auto` are stored as they fell."""
+    engine, recipe, prompts, toolbox = team.engine, team.recipe, team.prompting.prompts, team.toolbox
     args: RunArgs = {"format_version": FORMAT_VERSION}
     for group in dataclasses.asdict(settings).values():
         args |= group
     args |= {
         "engine": engine.name,
+        "max_model_len": engine.settings.max_model_len,
         "base_url": _without_credentials(args["base_url"]),
         "kv_layout": recipe.layout,
         "model_revision": engine.model_revision,

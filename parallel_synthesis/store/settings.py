@@ -8,6 +8,7 @@ from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.files import default_folder
 from parallel_synthesis.gaia.dataset import TaskSettings
+from parallel_synthesis.sample import DEFAULT_TASK_TIMEOUT
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings
 
@@ -26,7 +27,7 @@ class OutputSettings:
     """Accepted for older scripts; the same command always resumes."""
     concurrency: int | None = None
     """Questions at once on each engine; by default 4 on transformers, else 16."""
-    task_timeout: float = 7200
+    task_timeout: float = DEFAULT_TASK_TIMEOUT
     """Seconds after which a task becomes an error row."""
     print_intermediate: bool = False
     """Print each finished task's turns."""

@@ -2,39 +2,22 @@
 
 import os
 import tempfile
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from parallel_synthesis.engines.factory import EnginePlan
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, UserError
 from parallel_synthesis.records import Row
-from parallel_synthesis.runner.answerer import EngineFacts, LocalAnswerer, Setup
-from parallel_synthesis.runner.answering import Assignment
-from parallel_synthesis.tools.settings import Environment, ToolSettings
-from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.sample import Sample
+from parallel_synthesis.team import EngineFacts, TeamPlan
 from parallel_synthesis.tools.web.transport import Pacer
 
 _KEY_VARIABLES = ("OPENAI_API_KEY", "HF_TOKEN")
 
 
-def _keys() -> dict[str, str]:
-    return {name: os.environ[name] for name in _KEY_VARIABLES if name in os.environ}
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """All that a replica needs but the model, so that no disk has to be shared."""
-
-    engine: EngineSettings
-    model_identity: str | None
-    user_set: frozenset[str]
-    setup: Setup
-    tools: ToolSettings
-    environment: Environment
-    keys: dict[str, str] = field(default_factory=_keys, repr=False)
+def keys_for_replicas() -> dict[str, str]:
     """Sent as data, since Ray shows a runtime environment in its logs and dashboard."""
+    return {name: os.environ[name] for name in _KEY_VARIABLES if name in os.environ}
 
 
 class Pacers:
@@ -57,36 +40,25 @@ class SharedPacer(Pacer):
 class Replica:
     """Errors that the user can act on are returned, since Ray would wrap a raised one in its traceback."""
 
-    async def open(self, blueprint: Blueprint, pacers: Any) -> UserError | None:
-        os.environ.update(blueprint.keys)
+    async def open(self, plan: TeamPlan, keys: dict[str, str], pacers: Any) -> UserError | None:
+        os.environ.update(keys)
         try:
-            toolbox = Toolbox.standard(blueprint.tools, blueprint.environment)
-            toolbox.pace_searches(lambda service, interval_sec: SharedPacer(pacers, service, interval_sec))
-            plan = EnginePlan(
-                blueprint.engine, with_spans=bool(blueprint.setup.recipe.layout), user_set=blueprint.user_set
-            )
-            if plan.model_identity != blueprint.model_identity:
-                raise UserError(
-                    f"A replica has the model as {plan.model_identity}, and the run records it as "
-                    f"{blueprint.model_identity}. Pass --dtype, and give every node the same model."
-                )
-            self._answerer = await LocalAnswerer.open(plan, toolbox, blueprint.setup)
+            plan.toolbox.pace_searches(lambda service, interval_sec: SharedPacer(pacers, service, interval_sec))
+            self._team = await plan.open()
         except UserError as error:
             return error
         return None
 
-    async def answer(
-        self, assignment: Assignment, attachments: dict[str, bytes]
-    ) -> tuple[Row, EngineFacts] | EngineDead:
+    async def answer(self, sample: Sample, attachments: dict[str, bytes]) -> tuple[Row, EngineFacts] | EngineDead:
         with tempfile.TemporaryDirectory(prefix="parallel-synthesis-") as folder:
-            task = replace(assignment.task, attachments=_unpack(attachments, Path(folder)))
+            task = replace(sample.task, attachments=_unpack(attachments, Path(folder)))
             try:
-                return await self._answerer.answer(replace(assignment, task=task)), self._answerer.facts
+                return await self._team.answer(replace(sample, task=task)), self._team.facts
             except EngineDead as error:
                 return error
 
     async def close(self) -> None:
-        await self._answerer.close()
+        await self._team.close()
 
 
 def _unpack(attachments: dict[str, bytes], folder: Path) -> tuple[Path, ...]:

@@ -12,9 +12,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, UserError, describe
 from parallel_synthesis.records import Row
-from parallel_synthesis.runner.answerer import EngineFacts
-from parallel_synthesis.runner.answering import Assignment
-from parallel_synthesis.runner.cluster.actors import Blueprint, Pacers, Replica
+from parallel_synthesis.runner.cluster.actors import Pacers, Replica, keys_for_replicas
+from parallel_synthesis.sample import Sample
+from parallel_synthesis.team import EngineFacts, TeamPlan
 from parallel_synthesis.terminal import say
 
 log = logging.getLogger(__name__)
@@ -31,14 +31,14 @@ class _Slot:
 
 
 class Replicas:
-    def __init__(self, blueprint: Blueprint, count: int, concurrency: int) -> None:
+    def __init__(self, plan: TeamPlan, count: int, concurrency: int) -> None:
         """Needs a connection, which it closes. Each replica takes questions as soon as it has loaded."""
         self.generated_tokens = 0
         self.facts: EngineFacts | None = None
         self._concurrency = concurrency
         self._changed = asyncio.Event()
         self._last_fault = ""
-        resources = _resources(blueprint.engine, count)
+        resources = _resources(plan.engine_settings, count)
         # Beside the driver, without which the run ends anyway.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
         pacers = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Pacers)
@@ -47,26 +47,26 @@ class Replicas:
             **resources, scheduling_strategy="SPREAD", max_concurrency=concurrency + 1
         )
         self._live = [_Slot(number, replica.remote()) for number in range(1, count + 1)]
-        stored = ray.put(blueprint)
+        stored = ray.put(plan)
         self._opening = [asyncio.create_task(self._open(slot, stored)) for slot in self._live]
 
-    async def answer(self, assignment: Assignment) -> Row:
+    async def answer(self, sample: Sample) -> Row:
         for _ in range(_TRIES):
             slot = await self._take_room()
             try:
-                attachments = {path.name: path.read_bytes() for path in assignment.task.attachments}
-                outcome = await _outcome(slot.actor.answer.remote(assignment, attachments))
+                attachments = {path.name: path.read_bytes() for path in sample.task.attachments}
+                outcome = await _outcome(slot.actor.answer.remote(sample, attachments))
             except OSError as error:
-                return assignment.failed_row(describe(error))
+                return sample.failed_row(describe(error))
             finally:
                 slot.questions -= 1
                 self._changed.set()
             if isinstance(outcome, tuple):
                 row, self.facts = outcome
-                self.generated_tokens += sum(agent.output_tokens for agent in assignment.new_agents(row))
-                return row.model_copy(update={"file_paths": assignment.file_paths})
+                self.generated_tokens += sum(agent.output_tokens for agent in sample.new_agents(row))
+                return row.model_copy(update={"file_paths": sample.file_paths})
             self._lose(slot, outcome)
-        return assignment.failed_row(f"{_TRIES} replicas died while they had this task. {self._last_fault}")
+        return sample.failed_row(f"{_TRIES} replicas died while they had this task. {self._last_fault}")
 
     async def close(self) -> None:
         for opening in self._opening:
@@ -75,8 +75,8 @@ class Replicas:
             await asyncio.to_thread(ray.wait, ready, num_returns=len(ready), timeout=_CLOSING_SEC)
         ray.shutdown()
 
-    async def _open(self, slot: _Slot, blueprint: Any) -> None:
-        if fault := await _outcome(slot.actor.open.remote(blueprint, self._pacers)):
+    async def _open(self, slot: _Slot, plan: Any) -> None:
+        if fault := await _outcome(slot.actor.open.remote(plan, keys_for_replicas(), self._pacers)):
             self._lose(slot, fault)
         else:
             slot.is_ready = True

@@ -12,9 +12,11 @@ from parallel_synthesis.synthesis.solver import Question, Solution, Solver
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.tools.web.leaks import LeakGuard
 
+DEFAULT_TASK_TIMEOUT = 7200
+
 
 @dataclass(frozen=True)
-class Assignment:
+class Sample:
     """A task, with all that is needed to answer it on any machine but its attachments."""
 
     task: Task
@@ -30,7 +32,7 @@ class Assignment:
     async def solve(self, solver: Solver, question: Question) -> Solution:
         return await solver.solve(question)
 
-    async def carry_out(self, solver: Solver, toolbox: Toolbox, timeout_sec: float) -> Row:
+    async def answer(self, solver: Solver, toolbox: Toolbox, timeout_sec: float) -> Row:
         began, task = time.perf_counter(), self.task
         row = self.failed_row(None)
         try:
