@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.factory import EnginePlan
@@ -19,6 +19,7 @@ from parallel_synthesis.errors import EngineDead, ToolsRefused, UserError
 from parallel_synthesis.gaia.dataset import Task
 from parallel_synthesis.records import Row, ToolFormat, task_key
 from parallel_synthesis.sample import DEFAULT_TASK_TIMEOUT, Sample
+from parallel_synthesis.setting_kinds import FREE_TO_CHANGE
 from parallel_synthesis.synthesis.prompting import Precedent, Prompting, choose_prompting
 from parallel_synthesis.synthesis.recipe import Recipe, resolve
 from parallel_synthesis.synthesis.settings import MethodSettings
@@ -94,8 +95,8 @@ class EngineFacts:
     """What only a running engine can tell. Each field goes into run_args.json."""
 
     tool_format: ToolFormat
-    context_length: int
-    request_fields: SentFields | None
+    context_length: Annotated[int, FREE_TO_CHANGE]
+    request_fields: Annotated[SentFields | None, FREE_TO_CHANGE]
 
 
 @dataclass

@@ -2,23 +2,25 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields
+from typing import Annotated
 
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.setting_kinds import INHERITED
 
 
 @dataclass(frozen=True)
 class AgentSettings:
     """How each agent generates."""
 
-    max_tool_steps: int = 5
+    max_tool_steps: Annotated[int, INHERITED] = 5
     """Turns with tool calls before an agent is asked for its answer."""
-    max_new_tokens: int = 4096
+    max_new_tokens: Annotated[int, INHERITED] = 4096
     """The longest reply, reasoning included."""
-    temperature: float = 0.6
+    temperature: Annotated[float, INHERITED] = 0.6
     """0 is greedy."""
-    top_p: float = 0.95
+    top_p: Annotated[float, INHERITED] = 0.95
     """Nucleus sampling."""
-    seed: int = 42
+    seed: Annotated[int, INHERITED] = 42
     """Each turn's seed derives from this, the task, the agent and the turn."""
 
     def __post_init__(self) -> None:

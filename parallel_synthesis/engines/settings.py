@@ -3,9 +3,10 @@
 import datetime
 import json
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.setting_kinds import FREE_TO_CHANGE, INHERITED, Mark
 
 EngineName = Literal["vllm", "transformers", "openai"]
 SERVER_CONTEXT = 32768
@@ -17,39 +18,39 @@ _NOT_IN_EXTRA_BODY = ("model", "messages", "tools", "stream", "n")
 class EngineSettings:
     """The model, and what runs it."""
 
-    model_name: str = "Qwen/Qwen3-14B"
+    model_name: Annotated[str, INHERITED] = "Qwen/Qwen3-14B"
     """A Hub id, a folder, or the name that the server knows."""
     engine: Literal["auto", "vllm", "transformers", "openai"] = "auto"
     """auto is vLLM where it is installed and there is a GPU, else transformers."""
-    use_vllm: bool = False
+    use_vllm: Annotated[bool, FREE_TO_CHANGE] = False
     """The same as --engine vllm."""
-    base_url: str | None = None
+    base_url: Annotated[str | None, FREE_TO_CHANGE] = None
     """The server for --engine openai, such as http://localhost:8000/v1."""
-    device: str = "auto"
+    device: Annotated[str, FREE_TO_CHANGE] = "auto"
     """auto, cpu, cuda or cuda:N."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """auto is float32 on a CPU and the model's own type on a GPU."""
     load_in_4bit: bool = False
     """NF4 weights (transformers, GPU)."""
-    tensor_parallel_size: int = 1
+    tensor_parallel_size: Annotated[int, FREE_TO_CHANGE] = 1
     """GPUs that share the model (vLLM)."""
-    gpu_memory_utilization: float = 0.85
+    gpu_memory_utilization: Annotated[float, FREE_TO_CHANGE] = 0.85
     """Share of GPU memory for weights and the KV pool."""
-    max_model_len: int | None = None
+    max_model_len: Annotated[int | None, Mark.INHERITED_WITH_MODEL] = None
     """Context length; by default the model's own (on vLLM, as much as fits), or a server's own, or else 32768."""
-    kv_cache_tokens: int | None = None
+    kv_cache_tokens: Annotated[int | None, FREE_TO_CHANGE] = None
     """Size of the KV pool; by default set from free memory."""
-    span_memory_gb: float | None = None
+    span_memory_gb: Annotated[float | None, FREE_TO_CHANGE] = None
     """Budget for workers' caches that wait for a synthesizer; by default a third of free RAM."""
-    disable_thinking: bool = False
+    disable_thinking: Annotated[bool, INHERITED] = False
     """Ask a hybrid reasoning model, such as Qwen3, not to think."""
     tool_format: Literal["auto", "native", "tags"] = "auto"
     """native gives the tools to the template or the server; tags lists them in our prompt. auto prefers native."""
-    reasoning_effort: str | None = None
+    reasoning_effort: Annotated[str | None, Mark.INHERITED_WITH_ENGINE] = None
     """Such as low, medium or high, for a server or a chat template that takes it."""
     extra_body: str | None = None
     """A JSON object of further fields for each request to a server. A null leaves a field out."""
-    date: str | None = None
+    date: Annotated[str | None, INHERITED] = None
     """The day that the model is told it is, as YYYY-MM-DD; by default the day on which the run began."""
 
     def __post_init__(self) -> None:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Annotated, Literal
 
 from parallel_synthesis.errors import UserError, describe
 from parallel_synthesis.gaia.task_table import TaskRow, read_task_table
+from parallel_synthesis.setting_kinds import FREE_TO_CHANGE
 
 REPOSITORY = "gaia-benchmark/GAIA"
 REVISION = "682dd723ee1e1697e00360edccf2366dc8418dd9"
@@ -28,11 +29,11 @@ class TaskSettings:
     """2023_level1 (GAIA's default), 2023_level2, 2023_level3 or 2023_all; level1 and 1 work too."""
     split: Literal["validation", "test"] = "validation"
     """The test split is never scored here."""
-    tasks: Path | None = None
+    tasks: Annotated[Path | None, FREE_TO_CHANGE] = None
     """A copy of GAIA, or a JSONL, CSV or parquet file in its columns, with attachments beside it."""
     demo: bool = False
     """A dozen invented tasks that need no key and no web."""
-    max_samples: int = -1
+    max_samples: Annotated[int, FREE_TO_CHANGE] = -1
     """Only the first N tasks; -1 is all."""
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -12,16 +12,11 @@ from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.files import default_folder
 from parallel_synthesis.gaia.dataset import check_max_samples
+from parallel_synthesis.setting_kinds import FREE_TO_CHANGE, INHERITED, Mark, names_marked
 from parallel_synthesis.store.settings import OutputSettings, ScaleSettings
 from parallel_synthesis.synthesis.memory_modes import MemoryMode
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings
-
-_ALWAYS = ["model_name", "method", "prompts", "disable_web", "disable_python_interpreter", "disable_thinking", "date"]
-_ALWAYS += [setting.name for setting in fields(AgentSettings)]
-_WITH_MODEL = ["max_model_len"]
-_WITH_MODEL_AND_METHOD = ["parallel_kv_load_dir", "same_base_model"]
-_WITH_CHECKPOINT = ["kv_layout", "load_components"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ class SourceSettings:
     """How much of each worker the synthesizer is given."""
     live_web: bool = False
     """Let search and visit calls that the source run did not record go to the web."""
-    max_samples: int = -1
+    max_samples: Annotated[int, FREE_TO_CHANGE] = -1
     """Only the first N tasks; -1 is all."""
 
     def __post_init__(self) -> None:
@@ -76,13 +71,16 @@ class ReplaySettings:
         """
         same_model = "model_name" not in given or self.engine.model_name == source_args.get("model_name")
         same_method = "method" not in given or self.method.method == source_args.get("method")
-        names = _ALWAYS + (_WITH_MODEL if same_model else [])
-        if same_model and same_method:
-            names += _WITH_MODEL_AND_METHOD + ([] if "parallel_kv_load_dir" in given else _WITH_CHECKPOINT)
-        if same_model and self._is_on_same_kind_of_engine(source_args):
-            names += ["reasoning_effort"]
-        if "format_version" not in source_args:
-            names = [name for name in names if name != "prompts"]
+        holds = {
+            INHERITED: True,
+            Mark.INHERITED_WITH_MODEL: same_model,
+            Mark.INHERITED_WITH_ENGINE: same_model and self._is_on_same_kind_of_engine(source_args),
+            Mark.INHERITED_WITH_METHOD: same_model and same_method,
+            Mark.INHERITED_WITH_CHECKPOINT: same_model and same_method and "parallel_kv_load_dir" not in given,
+        }
+        names = names_marked(ReplaySettings, *(mark for mark in holds if holds[mark]))
+        if "format_version" not in source_args:  # the paper's flag of that name means something else
+            names.discard("prompts")
         values = {name: source_args[name] for name in names if name not in given and source_args.get(name) is not None}
         groups = {name: _with(getattr(self, name), values) for name in ("method", "engine", "agent", "tools")}
         return replace(self, **groups)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.settings import EngineSettings
@@ -9,6 +10,7 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.files import default_folder
 from parallel_synthesis.gaia.dataset import TaskSettings
 from parallel_synthesis.sample import DEFAULT_TASK_TIMEOUT
+from parallel_synthesis.setting_kinds import FREE_TO_CHANGE
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings
 
@@ -19,17 +21,17 @@ SHARDS_FOLDER = "shards"
 class OutputSettings:
     """Where results go, and how the work is paced."""
 
-    output_dir: Path | None = None
+    output_dir: Annotated[Path | None, FREE_TO_CHANGE] = None
     """The run folder; by default under results/, named after the tasks, method and model."""
-    overwrite: bool = False
+    overwrite: Annotated[bool, FREE_TO_CHANGE] = False
     """Discard the run in that folder and start again."""
-    resume_from_preds: bool = False
+    resume_from_preds: Annotated[bool, FREE_TO_CHANGE] = False
     """Accepted for older scripts; the same command always resumes."""
-    concurrency: int | None = None
+    concurrency: Annotated[int | None, FREE_TO_CHANGE] = None
     """Questions at once on each engine; by default 4 on transformers, else 16."""
-    task_timeout: float = DEFAULT_TASK_TIMEOUT
+    task_timeout: Annotated[float, FREE_TO_CHANGE] = DEFAULT_TASK_TIMEOUT
     """Seconds after which a task becomes an error row."""
-    print_intermediate: bool = False
+    print_intermediate: Annotated[bool, FREE_TO_CHANGE] = False
     """Print each finished task's turns."""
 
     def __post_init__(self) -> None:
@@ -41,9 +43,9 @@ class OutputSettings:
 class ScaleSettings:
     """Beyond one engine."""
 
-    replicas: int | None = None
+    replicas: Annotated[int | None, FREE_TO_CHANGE] = None
     """Engines, each in a Ray actor; with no --ray_address, on this machine."""
-    ray_address: str | None = None
+    ray_address: Annotated[str | None, FREE_TO_CHANGE] = None
     """A running Ray cluster: HOST:PORT, or auto."""
     num_shards: int = 1
     """Split the tasks among this many commands, which write under shards/; merge joins them."""

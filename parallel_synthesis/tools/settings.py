@@ -3,11 +3,12 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
 
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.setting_kinds import FREE_TO_CHANGE, INHERITED, RECORDED
 
 _SHORTEST_KEY = 7  # anything shorter is a placeholder, and would match ordinary words
 
@@ -16,13 +17,13 @@ _SHORTEST_KEY = 7  # anything shorter is a placeholder, and would match ordinary
 class ToolSettings:
     """What the agents' tools may do."""
 
-    disable_python_interpreter: bool = False
+    disable_python_interpreter: Annotated[bool, INHERITED] = False
     """Take PythonInterpreter out of the tools and the prompt."""
-    disable_web: bool = False
+    disable_web: Annotated[bool, INHERITED] = False
     """Take search and visit out of the tools and the prompt, as --demo does."""
     python_sandbox: Literal["auto", "none"] = "auto"
     """auto needs bubblewrap. none runs the model's code with your own rights."""
-    tool_cache: Path | None = None
+    tool_cache: Annotated[Path | None, FREE_TO_CHANGE] = None
     """Keep search, visit and parse_file results here, so that later runs see the same web."""
 
 
@@ -34,15 +35,15 @@ class Environment(BaseModel, frozen=True, allow_inf_nan=False):
     serper_requests_per_second: PositiveFloat = 5
     jina_api_keys: SecretStr = SecretStr("")
     jina_url: str = "https://r.jina.ai/"
-    jina_visit_timeout: PositiveFloat = 35
-    jina_visit_retries: int = Field(default=3, ge=0)
-    direct_visit_timeout: PositiveFloat = 20
-    visit_max_chars: PositiveInt = 18000
+    jina_visit_timeout: Annotated[PositiveFloat, FREE_TO_CHANGE, RECORDED] = 35
+    jina_visit_retries: Annotated[int, FREE_TO_CHANGE, RECORDED] = Field(default=3, ge=0)
+    direct_visit_timeout: Annotated[PositiveFloat, FREE_TO_CHANGE, RECORDED] = 20
+    visit_max_chars: Annotated[PositiveInt, RECORDED] = 18000
     visit_allow_hosts: str = ""
-    parse_file_max_chars: PositiveInt = 30000
-    parse_file_timeout: PositiveFloat = 600
-    whisper_model: str = "openai/whisper-small"
-    tool_py_timeout: PositiveFloat = 35
+    parse_file_max_chars: Annotated[PositiveInt, RECORDED] = 30000
+    parse_file_timeout: Annotated[PositiveFloat, FREE_TO_CHANGE, RECORDED] = 600
+    whisper_model: Annotated[str, RECORDED] = "openai/whisper-small"
+    tool_py_timeout: Annotated[PositiveFloat, RECORDED] = 35
 
     @classmethod
     def read(cls) -> "Environment":
