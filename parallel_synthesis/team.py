@@ -20,8 +20,8 @@ from parallel_synthesis.gaia.dataset import Task
 from parallel_synthesis.records import Row, ToolFormat, task_key
 from parallel_synthesis.sample import DEFAULT_TASK_TIMEOUT, Sample
 from parallel_synthesis.setting_kinds import FREE_TO_CHANGE
+from parallel_synthesis.synthesis.method_config import MethodConfig, resolve
 from parallel_synthesis.synthesis.prompting import Precedent, Prompting, choose_prompting
-from parallel_synthesis.synthesis.recipe import Recipe, resolve
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.tools.function import FunctionTool
@@ -67,12 +67,12 @@ class TeamPlan:
         return Toolbox(list(by_name.values()), self.environment, built_in.sandbox)
 
     @cached_property
-    def recipe(self) -> Recipe:
+    def config(self) -> MethodConfig:
         return resolve(self.method, self.engine)
 
     @cached_property
     def prompting(self) -> Prompting:
-        precedents = [*self.resumed, *self.recipe.precedents, *self.replayed]
+        precedents = [*self.resumed, *self.config.precedents, *self.replayed]
         return choose_prompting(self.engine, self.method.prompts, self.method.prompt_version, precedents)
 
     @cached_property
@@ -86,8 +86,8 @@ class TeamPlan:
                 f"{self.model_identity}. Pass --dtype, and give every node the same model."
             )
         prompts, toolbox = self.prompting.prompts, self.toolbox
-        engine = await self.engine.open(self.recipe.loras)
-        return LoadedTeam(self, Solver(engine, self.recipe, prompts, self.agent), toolbox)
+        engine = await self.engine.open(self.config.loras)
+        return LoadedTeam(self, Solver(engine, self.config, prompts, self.agent), toolbox)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.layout import Layout
-from parallel_synthesis.synthesis.recipe import Recipe
+from parallel_synthesis.synthesis.method_config import MethodConfig
 
 if TYPE_CHECKING:
     from parallel_synthesis.kv.checkpoint import Checkpoint
@@ -19,7 +19,7 @@ MAJORITY = "majority_vote"
 @dataclass(frozen=True)
 class Condition:
     name: str
-    recipe: Recipe
+    config: MethodConfig
     caches: Literal["own", "none", "other"] = "own"
 
 
@@ -28,23 +28,23 @@ def conditions_for(checkpoints: Sequence[Checkpoint], only: Sequence[str]) -> li
     trained = {checkpoint.card.layout: checkpoint for checkpoint in checkpoints}
     if len(trained) < len(checkpoints):
         raise UserError("--parallel_kv_load_dir takes one checkpoint for each layout, and one for text_mas.")
-    conditions = [Condition("text_mas", Recipe("text_mas"))]
+    conditions = [Condition("text_mas", MethodConfig("text_mas"))]
     if text := trained.get("text"):
-        conditions.append(Condition("text_mas_trained", Recipe("text_mas", lora=text.lora)))
+        conditions.append(Condition("text_mas_trained", MethodConfig("text_mas", lora=text.lora)))
     for layout in get_args(Layout):
-        conditions.append(Condition(f"{layout}_untrained", Recipe("parallel_kv", layout=layout)))
+        conditions.append(Condition(f"{layout}_untrained", MethodConfig("parallel_kv", layout=layout)))
         if layout == "anchored":
-            with_answers = Recipe("parallel_kv", layout=layout, repeat_answers=True)
+            with_answers = MethodConfig("parallel_kv", layout=layout, repeat_answers=True)
             conditions.append(Condition("anchored_untrained_with_answers", with_answers))
         if checkpoint := trained.get(layout):
-            recipe = Recipe("parallel_kv", layout=layout, mapper=checkpoint.mapper, lora=checkpoint.lora)
-            conditions.append(Condition(f"{layout}_trained", recipe))
+            config = MethodConfig("parallel_kv", layout=layout, mapper=checkpoint.mapper, lora=checkpoint.lora)
+            conditions.append(Condition(f"{layout}_trained", config))
         elif layout == "anchored" and "paper" not in trained:
-            recipe = Recipe("parallel_kv", layout=layout)
+            config = MethodConfig("parallel_kv", layout=layout)
         else:
             continue
-        conditions.append(Condition(f"{layout}_no_caches", recipe, "none"))
-        conditions.append(Condition(f"{layout}_other_caches", recipe, "other"))
+        conditions.append(Condition(f"{layout}_no_caches", config, "none"))
+        conditions.append(Condition(f"{layout}_other_caches", config, "other"))
     names = [condition.name for condition in conditions]
     if unknown := [name for name in only if name not in (*names, MAJORITY)]:
         raise UserError(f"--only {unknown[0]}: with these checkpoints, the rows are {', '.join(names)}.")

@@ -17,11 +17,11 @@ from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.gaia.verdicts import is_right, majority
 from parallel_synthesis.records import PromptVersion
-from parallel_synthesis.synthesis.briefing import Branch
+from parallel_synthesis.synthesis.method_config import MethodConfig, precedent_of
 from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.rebuild import rebuild
-from parallel_synthesis.synthesis.recipe import Recipe, precedent_of
 from parallel_synthesis.synthesis.solver import Question, Solver
+from parallel_synthesis.synthesis.synthesizer_input import Branch
 from parallel_synthesis.terminal import counting
 from parallel_synthesis.tools.toolbox import TaskTools
 from parallel_synthesis.training.examples import problem_toolbox
@@ -98,8 +98,8 @@ async def measure_quality(settings: QualitySettings) -> Quality:
     # In pairs, which lend each other their caches for the control; an odd count gets one more as a lender.
     problems = generate("test", options.problems + options.problems % 2, options.seed)
     predictions: dict[str, dict[int, str | None]] = {condition.name: {} for condition in conditions}
-    engine = await plan.open(list(dict.fromkeys(lora for c in conditions for lora in c.recipe.loras)))
-    solver = Solver(engine, Recipe("parallel_kv", layout="anchored"), prompts, agent)
+    engine = await plan.open(list(dict.fromkeys(lora for c in conditions for lora in c.config.loras)))
+    solver = Solver(engine, MethodConfig("parallel_kv", layout="anchored"), prompts, agent)
 
     async def measure_pair(first: int) -> None:
         async with AsyncExitStack() as held:
@@ -141,13 +141,13 @@ async def _prepare(solver: Solver, number: int, problem: Problem, tools: TaskToo
 
 
 async def _predict(solver: Solver, condition: Condition, own: _Prepared, other: _Prepared) -> str | None:
-    solver = replace(solver, recipe=condition.recipe)
+    solver = replace(solver, config=condition.config)
     branches = other.branches if condition.caches == "other" else own.branches
-    anchor = own.anchor if condition.recipe.layout == "anchored" else None
-    briefing = solver.briefer.brief(solver.opening(own.question), branches, anchor)
-    if condition.caches == "none" and briefing.memory:
-        briefing = replace(briefing, memory=replace(briefing.memory, spans=[], mapper=None))
-    record = (await solver.run_synthesizer(own.question, briefing)).record
+    anchor = own.anchor if condition.config.layout == "anchored" else None
+    synthesizer_input = solver.input_builder.build(solver.opening(own.question), branches, anchor)
+    if condition.caches == "none" and synthesizer_input.memory:
+        synthesizer_input = replace(synthesizer_input, memory=replace(synthesizer_input.memory, spans=[], mapper=None))
+    record = (await solver.run_synthesizer(own.question, synthesizer_input)).record
     if record.error:
         raise UserError(f"{condition.name} failed on a problem: {record.error}")
     return record.final_answer

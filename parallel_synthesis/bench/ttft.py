@@ -16,8 +16,8 @@ from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.layout import Layout
 from parallel_synthesis.records import PromptVersion
+from parallel_synthesis.synthesis.method_config import MethodConfig
 from parallel_synthesis.synthesis.prompting import choose_prompting
-from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.synthesis.settings import MAX_WORKERS
 from parallel_synthesis.terminal import counting, say
 
@@ -99,17 +99,17 @@ async def measure_ttft(settings: TtftSettings) -> Ttft:
         plan_for(settings.engine, random_weights=options.random_weights) as plan,
         bench_toolbox().for_task() as tools,
     ):
-        recipe = Recipe("parallel_kv")
+        config = MethodConfig("parallel_kv")
         if name := options.parallel_kv_load_dir:
             checkpoint = plan.load_checkpoint(name)
-            recipe = replace(recipe, mapper=checkpoint.mapper, lora=checkpoint.lora, checkpoint=checkpoint)
-        prompts = choose_prompting(plan, None, options.prompt_version, recipe.precedents).prompts
+            config = replace(config, mapper=checkpoint.mapper, lora=checkpoint.lora, checkpoint=checkpoint)
+        prompts = choose_prompting(plan, None, options.prompt_version, config.precedents).prompts
         sizes = _that_fit(options, plan, Trials.room(plan.model, prompts, tools))
-        engine = await plan.open_local(recipe.loras)
+        engine = await plan.open_local(config.loras)
         try:
             if engine.context_length < plan.model.context_length:  # vLLM has fitted it to a small GPU
                 sizes = _that_fit(options, plan, Trials.room(engine.model, prompts, tools))
-            trials = Trials(engine, recipe, prompts, tools)
+            trials = Trials(engine, config, prompts, tools)
             points: list[Point] = []
             with counting("size", len(sizes)) as advance:
                 for worker_tokens, workers in sizes:

@@ -16,9 +16,9 @@ from parallel_synthesis.bench.filler import filler
 from parallel_synthesis.engines.protocol import Sampling, Span
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.layout import Layout, SpanShape
-from parallel_synthesis.synthesis.briefing import Branch
-from parallel_synthesis.synthesis.recipe import Recipe
+from parallel_synthesis.synthesis.method_config import MethodConfig
 from parallel_synthesis.synthesis.solver import Question, Solver
+from parallel_synthesis.synthesis.synthesizer_input import Branch
 from parallel_synthesis.tools.toolbox import TaskTools
 
 if TYPE_CHECKING:
@@ -43,9 +43,9 @@ class Trials:
     LABEL_TOKENS = 12
     """What text_mas puts around a worker's output, at most."""
 
-    def __init__(self, engine: LocalEngine, recipe: Recipe, prompts: Prompts, tools: TaskTools) -> None:
+    def __init__(self, engine: LocalEngine, config: MethodConfig, prompts: Prompts, tools: TaskTools) -> None:
         self._engine = engine
-        self._solver = Solver(engine, recipe, prompts, _ONE_TOKEN)
+        self._solver = Solver(engine, config, prompts, _ONE_TOKEN)
         self._question = Question("bench", _QUESTION, [], tools)
         self._opening = self._solver.opening(self._question)
         self._prompt_ids = engine.chat.first_prompt(self._opening)
@@ -75,11 +75,13 @@ class Trials:
         branches = [Branch(filler(chat, self._worker_tokens, next(self._serial)), None) for _ in self._branches]
         with closing(self._engine.start(self._opening)) as worker:
             await worker.reply(Sampling(0))
-        timing, self._text_ids = await self._synthesize(replace(self._solver, recipe=Recipe("text_mas")), branches)
+        timing, self._text_ids = await self._synthesize(
+            replace(self._solver, config=MethodConfig("text_mas")), branches
+        )
         return timing
 
     async def caches(self, layout: Layout) -> Timing:
-        solver = replace(self._solver, recipe=replace(self._solver.recipe, layout=layout))
+        solver = replace(self._solver, config=replace(self._solver.config, layout=layout))
         anchor = await solver.anchor(self._prompt_ids)
         # The last worker ends anew each time, since vLLM copies its span only in the synthesizer's first step.
         self._branches[-1] = await self._finish_worker(len(self._branches) - 1)
@@ -88,7 +90,7 @@ class Trials:
     async def floor(self, like: Timing) -> Timing:
         """As many new tokens as `like` had, over as many cached ones, with nothing to copy and no template."""
         cached = self._text_ids[: like.memory_tokens // _BLOCK_TOKENS * _BLOCK_TOKENS]
-        lora = self._solver.recipe.lora
+        lora = self._solver.config.lora
         # Long enough that the engine's buffer need not grow in the timed request.
         await self._request("floor", cached + self._unseen(like.prefilled_tokens), lora=lora)
         token_ids = cached + self._unseen(like.prefilled_tokens)

@@ -24,8 +24,8 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import AgentRecord, PromptVersion
+from parallel_synthesis.synthesis.method_config import MethodConfig
 from parallel_synthesis.synthesis.prompting import choose_prompting
-from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.terminal import counting
 
@@ -126,8 +126,8 @@ class _Track:
         if one_at_a_time:
             backend = OneAtATime(backend, engine.model.config.vocab_size)
             search.turn = backend.lock
-        recipe = Recipe("parallel_kv", workload.workers, "anchored")
-        solver = Solver(ScriptedEngine(engine, backend, workload.turns), recipe, self._prompts, self.agent)
+        config = MethodConfig("parallel_kv", workload.workers, "anchored")
+        solver = Solver(ScriptedEngine(engine, backend, workload.turns), config, self._prompts, self.agent)
         toolbox, solved = bench_toolbox(search), []
 
         async def solve(number: int) -> None:

@@ -4,7 +4,7 @@ import sys
 
 from parallel_synthesis.cli.common import command, given_flags, parse
 from parallel_synthesis.cli.running import run_resumably
-from parallel_synthesis.runner.gaia_run import run_gaia
+from parallel_synthesis.runner.fresh_run import run_gaia
 from parallel_synthesis.store.settings import RunSettings
 
 

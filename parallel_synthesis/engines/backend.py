@@ -1,4 +1,4 @@
-"""What the two local engines differ in: generating from token ids."""
+"""The interface that vLLM and transformers each implement: generate from token ids, and keep parts of the cache."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,15 +6,15 @@ from typing import Protocol
 
 from parallel_synthesis.engines.protocol import Sampling
 from parallel_synthesis.kv.lora import Lora
-from parallel_synthesis.kv.splice import Move
+from parallel_synthesis.kv.splice import SpanTransform
 
 
 @dataclass(frozen=True)
 class Piece:
-    """The last `move.placement.num_tokens` tokens of a kept span, and where they go."""
+    """The last `transform.placement.num_tokens` tokens of a kept span, and where they go."""
 
     handle: object
-    move: Move
+    transform: SpanTransform
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class TokenRequest:
 
     @property
     def spliced_tokens(self) -> int:
-        return sum(piece.move.placement.num_tokens for piece in self.pieces)
+        return sum(piece.transform.placement.num_tokens for piece in self.pieces)
 
     @property
     def max_sampled(self) -> int:

@@ -15,7 +15,7 @@ from parallel_synthesis.errors import ContextOverflow
 from parallel_synthesis.formats.turns import reply_message, result_messages, up_to_last_reply
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.kv.lora import Lora
-from parallel_synthesis.kv.splice import plan_moves
+from parallel_synthesis.kv.splice import plan_transforms
 from parallel_synthesis.messages import Message, Result, ToolSchema
 
 
@@ -183,6 +183,6 @@ class LocalConversation:
 def pieces_of(memory: Memory | None, num_layers: int) -> list[Piece]:
     if memory is None:
         return []
-    moves = plan_moves([span.shape for span in memory.spans], memory.anchor_tokens, memory.mapper, num_layers)
+    transforms = plan_transforms([span.shape for span in memory.spans], memory.anchor_tokens, memory.mapper, num_layers)
     spans = [memory.anchor, *memory.spans] if memory.anchor else memory.spans
-    return [Piece(span.handle, move) for span, move in zip(spans, moves, strict=True)]
+    return [Piece(span.handle, transform) for span, transform in zip(spans, transforms, strict=True)]

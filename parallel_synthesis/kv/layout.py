@@ -1,7 +1,7 @@
 """Where each span goes in the synthesizer's cache, and at which positions.
 
 Both engines give the token in slot s the position s. The method wants the synthesizer's prompt
-right behind the longest span instead. RoPE sees only differences, so every cached key is turned
+right behind the longest span instead. RoPE sees only differences, so every cached key is rotated
 by the same extra amount and the attention comes out as the method defines it.
 """
 
@@ -49,9 +49,9 @@ class Placement:
     slot: int
     num_tokens: int
     shift: int
-    """Positions by which the keys turn."""
+    """Positions by which the keys rotate."""
     frame: int
-    """The position at which the span's start ends up. The mapper's key offset turns by this."""
+    """The position at which the span's start ends up. The mapper's key offset rotates by this."""
 
 
 def lay_out(spans: Sequence[SpanShape], anchor_tokens: int = 0) -> list[Placement]:

@@ -1,4 +1,4 @@
-"""Moving cached keys to other positions."""
+"""Moves cached keys to other positions, by rotating them as the model's RoPE would have."""
 
 import importlib
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import torch
 from parallel_synthesis.errors import UserError, describe
 
 _NOT_PLAIN_ROPE = "a position encoding other than plain RoPE"
-# Nothing in their configs shows it. The norm's weights differ by dimension, so it does not commute with a turn.
+# Nothing in their configs shows it. The norm's weights differ by dimension, so it does not commute with a rotation.
 _KEY_NORM_AFTER_ROPE = ("hunyuan_v1_dense", "hunyuan_v1_moe")
 
 
@@ -56,16 +56,16 @@ class Rotary:
             raise _refusal(config, "interleaved RoPE")
         return rotary
 
-    def turn(self, positions: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """For each layer, the cosines of all dimensions and the sines of the pairs that turn."""
+    def rotation(self, positions: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """For each layer, the cosines of all dimensions and the sines of the pairs that rotate."""
         # YaRN's attention factor is left out: a cached key carries it already.
         angles = positions * self._frequencies_by_layer
         still = angles.new_ones(len(angles), self.head_dim - 2 * angles.shape[1])
         return torch.cat([angles.cos(), angles.cos(), still], dim=1).float(), angles.sin().float()
 
-    def turned(self, key: torch.Tensor, positions: int) -> torch.Tensor:
+    def rotated(self, key: torch.Tensor, positions: int) -> torch.Tensor:
         """[layers, head_dim]: one key, `positions` further on, as each layer would have it."""
-        cos, sin = self.turn(positions)
+        cos, sin = self.rotation(positions)
         return add_cross_terms(key * cos, key, sin)
 
     @cached_property
@@ -75,13 +75,13 @@ class Rotary:
     def _agrees_with(self, module: Any, apply_rope: Any) -> bool:
         width = 2 * len(self.frequencies)
         key = torch.linspace(-1, 1, width).expand(1, 1, 2, width)
-        _, turned = apply_rope(key, key, *module(key, torch.tensor([[0, 7]])))
-        at_zero, at_seven = turned[0, 0]
-        return torch.allclose(Rotary(self.frequencies, width, (True,)).turned(at_zero, 7)[0], at_seven, atol=1e-4)
+        _, rotated = apply_rope(key, key, *module(key, torch.tensor([[0, 7]])))
+        at_zero, at_seven = rotated[0, 0]
+        return torch.allclose(Rotary(self.frequencies, width, (True,)).rotated(at_zero, 7)[0], at_seven, atol=1e-4)
 
 
 def add_cross_terms(scaled: torch.Tensor, keys: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
-    """Completes a turn in place, where `scaled` holds the keys times the cosines."""
+    """Completes a rotation in place, where `scaled` holds the keys times the cosines."""
     low, high = slice(sin.shape[-1]), slice(sin.shape[-1], 2 * sin.shape[-1])
     scaled[..., low].addcmul_(keys[..., high], sin, value=-1)
     scaled[..., high].addcmul_(keys[..., low], sin)
@@ -112,7 +112,7 @@ def _obstacle(config: Any) -> str | None:
 
 
 def _position_obstacle(config: Any) -> str | None:
-    """What keeps attention from being the same after every key is turned by one amount."""
+    """What keeps attention from being the same after every key is rotated by one amount."""
     rope = getattr(config, "rope_parameters", None) or {}
     if (rope_type := rope.get("rope_type")) in ("dynamic", "longrope"):
         return f"dynamic RoPE scaling ({rope_type})"

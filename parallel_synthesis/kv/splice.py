@@ -1,4 +1,4 @@
-"""Turning and mapping spans in one pass, for both engines and for training."""
+"""Prepares workers' cached spans for the synthesizer: rotates and maps them, for both engines and for training."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,35 +13,35 @@ _CPU_GROUP_BYTES, _GPU_GROUP_BYTES = 2**21, 2**27
 
 
 @dataclass(frozen=True)
-class Move:
-    """All that happens to one span."""
+class SpanTransform:
+    """Where one span goes in the synthesizer's cache, and how its keys and values are scaled and offset."""
 
     placement: Placement
     coefficients: torch.Tensor
     """[layers, 4], from the mapper."""
 
 
-def plan_moves(
+def plan_transforms(
     spans: Sequence[SpanShape], anchor_tokens: int, mapper: CacheMapper | None, num_layers: int
-) -> list[Move]:
-    """One move for the anchor, if there is one, then one for each span. The anchor is never mapped."""
+) -> list[SpanTransform]:
+    """One transform for the anchor, if there is one, then one for each span. The anchor is never mapped."""
     identity = torch.tensor(IDENTITY).expand(num_layers, 4)
     mapped = list(mapper([span.extent for span in spans], num_layers)) if mapper else [identity] * len(spans)
     coefficients = [identity, *mapped] if anchor_tokens else mapped
-    return [Move(*pair) for pair in zip(lay_out(spans, anchor_tokens), coefficients, strict=True)]
+    return [SpanTransform(*pair) for pair in zip(lay_out(spans, anchor_tokens), coefficients, strict=True)]
 
 
 class SpanMap:
-    """A move as one affine map of keys and values: K' = scale R(shift) K + offset R(frame) 1.
+    """A transform as one affine map of keys and values: K' = scale R(shift) K + offset R(frame) 1.
 
     A span is [layers, key or value, ..., ..., head size], with heads and tokens in either order. The map
     computes in float32, and is differentiable in the coefficients.
     """
 
-    def __init__(self, move: Move, rotary: Rotary, device: torch.device) -> None:
-        key_scale, key_offset, value_scale, value_offset = move.coefficients.to(device)[:, :, None].unbind(1)
-        cos, sin = (part.to(device) for part in rotary.turn(move.placement.shift))
-        frame = rotary.turned(torch.ones(rotary.head_dim), move.placement.frame).to(device)
+    def __init__(self, transform: SpanTransform, rotary: Rotary, device: torch.device) -> None:
+        key_scale, key_offset, value_scale, value_offset = transform.coefficients.to(device)[:, :, None].unbind(1)
+        cos, sin = (part.to(device) for part in rotary.rotation(transform.placement.shift))
+        frame = rotary.rotated(torch.ones(rotary.head_dim), transform.placement.frame).to(device)
         self._scale = torch.stack([key_scale * cos, value_scale.expand_as(cos)], dim=1)[:, :, None, None]
         self._offset = torch.stack([key_offset * frame, value_offset.expand_as(cos)], dim=1)[:, :, None, None]
         self._sin = (key_scale * sin)[:, None, None]

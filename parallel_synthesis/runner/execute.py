@@ -47,7 +47,7 @@ class Execution:
         return await shard._run(scale.own_folder(folder), args | planned)
 
     async def _run(self, folder: Path, args: RunArgs) -> Summary:
-        trained_on = self.team.recipe.count_trained_on(task.question for task in self.tasks)
+        trained_on = self.team.config.count_trained_on(task.question for task in self.tasks)
         args = args | {"planned_samples": len(self.tasks), "trained_on_tasks": trained_on}
         label = RunLabel.model_validate(args)
         if warning := label.training_warning:

@@ -1,4 +1,4 @@
-"""The few facts about a row that summaries need, so that transcripts need not stay in memory."""
+"""Reduces a row to the few facts that summaries need, so that transcripts need not stay in memory."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -73,7 +73,7 @@ def check_same_run(old: RunArgs, new: RunArgs, folder: Path) -> None:
 
 def describe_run(settings: Any, team: TeamPlan) -> RunArgs:
     """`settings` is a dataclass of groups of flags. Choices left to `auto` are stored as they fell."""
-    engine, recipe, prompts, toolbox = team.engine, team.recipe, team.prompting.prompts, team.toolbox
+    engine, config, prompts, toolbox = team.engine, team.config, team.prompting.prompts, team.toolbox
     args: RunArgs = {"format_version": FORMAT_VERSION}
     for group in dataclasses.asdict(settings).values():
         args |= group
@@ -81,9 +81,9 @@ def describe_run(settings: Any, team: TeamPlan) -> RunArgs:
         "engine": engine.name,
         "max_model_len": engine.settings.max_model_len,
         "base_url": _without_credentials(args["base_url"]),
-        "kv_layout": recipe.layout,
+        "kv_layout": config.layout,
         "model_revision": engine.model_revision,
-        "checkpoint_revision": recipe.checkpoint and recipe.checkpoint.revision,
+        "checkpoint_revision": config.checkpoint and config.checkpoint.revision,
         "prompts_digest": prompts.digest,
         "prompt_version": prompts.version,
         "tool_format": prompts.tool_format,

@@ -1,4 +1,4 @@
-"""Stored workers, made ready for a synthesizer as if they had just finished."""
+"""Recomputes the caches of stored workers, so that a synthesizer can read them as if they had just finished."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -12,9 +12,9 @@ from parallel_synthesis.formats.control_tokens import PROTOCOL_TAGS
 from parallel_synthesis.formats.turns import portable_text, result_messages, up_to_last_reply
 from parallel_synthesis.messages import Result, ToolSchema
 from parallel_synthesis.records import AgentRecord, Message
-from parallel_synthesis.synthesis.briefing import Branch
 from parallel_synthesis.synthesis.memory_modes import MemoryMode, Transcript, as_text
 from parallel_synthesis.synthesis.solver import Solver
+from parallel_synthesis.synthesis.synthesizer_input import Branch
 
 
 @asynccontextmanager
@@ -23,10 +23,10 @@ async def rebuild(
 ) -> AsyncIterator[tuple[list[Branch], Span | None]]:
     """The branches, and the anchor if the layout has one."""
     workers, branches = _that_spoke(workers, mode), text_branches(workers, mode)
-    if not solver.recipe.layout or not workers:
+    if not solver.config.layout or not workers:
         if isinstance(solver.engine, KVEngine):
             # In a live run text_mas finds the workers' shared prompt cached, so its TTFT gets that here too.
-            with closing(solver.engine.start(opening, lora=solver.recipe.lora)) as warm_up:
+            with closing(solver.engine.start(opening, lora=solver.config.lora)) as warm_up:
                 await warm_up.reply(Sampling(0))
         yield branches, None
         return

@@ -1,4 +1,4 @@
-"""One question's way through the workers and the synthesizer."""
+"""Answers one question: starts the workers, hands their work to the synthesizer, and runs that."""
 
 import asyncio
 import time
@@ -18,9 +18,9 @@ from parallel_synthesis.records import (
     AgentRecord,
     Message,
 )
-from parallel_synthesis.synthesis.briefing import Branch, Briefer, Briefing
 from parallel_synthesis.synthesis.memory_modes import last_reply
-from parallel_synthesis.synthesis.recipe import Recipe
+from parallel_synthesis.synthesis.method_config import MethodConfig
+from parallel_synthesis.synthesis.synthesizer_input import Branch, InputBuilder, SynthesizerInput
 from parallel_synthesis.tools.toolbox import TaskTools
 
 
@@ -47,19 +47,19 @@ class Solution:
 @dataclass(frozen=True)
 class Solver:
     engine: Engine
-    recipe: Recipe
+    config: MethodConfig
     prompts: Prompts
     settings: AgentSettings
 
     async def solve(self, question: Question) -> Solution:
         opening = self.opening(question)
-        if self.recipe.method == "baseline":
+        if self.config.method == "baseline":
             outcome = await self._run_agent(question, "Agent", SINGLE_AGENT_ROLE, self.engine.start(opening))
             return Solution([outcome.record])
-        prompt_ids = self.kv_engine.chat.first_prompt(opening) if self.recipe.layout else []
+        prompt_ids = self.kv_engine.chat.first_prompt(opening) if self.config.layout else []
         longest_output = min(self.settings.max_new_tokens, self.engine.context_length)
-        span_tokens = len(prompt_ids) + self.recipe.num_workers * longest_output
-        async with self.kv_engine.reserve(span_tokens) if self.recipe.layout else nullcontext():
+        span_tokens = len(prompt_ids) + self.config.num_workers * longest_output
+        async with self.kv_engine.reserve(span_tokens) if self.config.layout else nullcontext():
             # Computed before the workers start, who then find it in the prefix cache.
             anchor = await self.anchor(prompt_ids)
             workers = await self._run_workers(question, opening)
@@ -78,7 +78,7 @@ class Solver:
         return self.prompts.opening(question.tools.schemas, plain(question.text), list(map(plain, question.files)))
 
     async def anchor(self, prompt_ids: Sequence[int]) -> Span | None:
-        if self.recipe.layout != "anchored":
+        if self.config.layout != "anchored":
             return None
         return await self.kv_engine.prefill(prompt_ids, SpanShape.between(0, len(prompt_ids)))
 
@@ -87,22 +87,22 @@ class Solver:
     ) -> Solution:
         """Called the moment that the last worker is done, so TTFT includes all preparation."""
         workers_done = time.perf_counter()
-        outcome = await self.run_synthesizer(question, self.briefer.brief(opening, branches, anchor))
+        outcome = await self.run_synthesizer(question, self.input_builder.build(opening, branches, anchor))
         if outcome.first_token_at is None:
             return Solution([outcome.record])
         return Solution([outcome.record], outcome.first_token_at - workers_done, outcome.prepare_sec)
 
-    async def run_synthesizer(self, question: Question, briefing: Briefing) -> Outcome:
-        conversation = briefing.start(self.engine, self.recipe)
+    async def run_synthesizer(self, question: Question, synthesizer_input: SynthesizerInput) -> Outcome:
+        conversation = synthesizer_input.start(self.engine, self.config)
         outcome = await self._run_agent(question, "Synthesizer", SYNTHESIZER_ROLE, conversation)
-        outcome.record.memory_tokens = briefing.memory.num_tokens if briefing.memory else 0
+        outcome.record.memory_tokens = synthesizer_input.memory.num_tokens if synthesizer_input.memory else 0
         return outcome
 
     @property
-    def briefer(self) -> Briefer:
+    def input_builder(self) -> InputBuilder:
         # Twice, so that the synthesizer can call a tool and still reply.
         reserve = 2 * reply_reserve(self.settings, self.engine.context_length)
-        return Briefer(self.engine, self.prompts, self.recipe, reserve)
+        return InputBuilder(self.engine, self.prompts, self.config, reserve)
 
     @property
     def kv_engine(self) -> KVEngine:
@@ -116,10 +116,10 @@ class Solver:
                     question,
                     f"Worker {number}",
                     f"{WORKER_ROLE_PREFIX}{number}",
-                    self.engine.start(opening, capture=self.recipe.layout is not None),
+                    self.engine.start(opening, capture=self.config.layout is not None),
                 )
             )
-            for number in range(1, self.recipe.num_workers + 1)
+            for number in range(1, self.config.num_workers + 1)
         ]
         try:
             return await asyncio.gather(*runs)

@@ -10,15 +10,15 @@ from peft import LoraConfig, get_peft_model
 from torch import nn
 
 from parallel_synthesis.engines.hf.attention import Segment
-from parallel_synthesis.engines.hf.batcher import KeptSpan
 from parallel_synthesis.engines.hf.cache_pool import shared_length
+from parallel_synthesis.engines.hf.scheduler import KeptSpan
 from parallel_synthesis.engines.local import pieces_of
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.lora import AdapterConfig, Lora
 from parallel_synthesis.kv.mapper import CacheMapper
 from parallel_synthesis.kv.splice import SpanMap
-from parallel_synthesis.training.lessons import Lesson
+from parallel_synthesis.training.collator import TokenizedExample
 
 _ADAPTED = ["q_proj", "k_proj", "v_proj", "o_proj"]
 
@@ -69,20 +69,20 @@ class Student(nn.Module):
         with torch.no_grad(), self.adapted.disable_adapter():
             yield
 
-    def forward(self, lessons: Sequence[Lesson]) -> torch.Tensor:
-        """The mean over lessons of the mean loss on their targets. All go through the model as one row."""
-        shared = _shared_prefix(lessons)
-        token_ids, positions = list(lessons[0].token_ids[:shared]), list(range(shared))
+    def forward(self, batch: Sequence[TokenizedExample]) -> torch.Tensor:
+        """The mean over the examples of the mean loss on their targets. All go through the model as one row."""
+        shared = _shared_prefix(batch)
+        token_ids, positions = list(batch[0].token_ids[:shared]), list(range(shared))
         segments = [_Differentiable(slice(0, shared), shared)] if shared else []
         rows, labels, weights = [], [], []
-        for lesson in lessons:
-            own = lesson.token_ids[shared:-1]
-            start = shared + (lesson.memory.num_tokens if lesson.memory else 0)
+        for example in batch:
+            own = example.token_ids[shared:-1]
+            start = shared + (example.memory.num_tokens if example.memory else 0)
             place = slice(len(token_ids), len(token_ids) + len(own))
-            segments.append(_Differentiable(place, start + len(own), self._spans(lesson), slice(0, shared)))
-            rows += [place.start + target - shared - 1 for target in lesson.targets]
-            labels += [lesson.token_ids[target] for target in lesson.targets]
-            weights += [1 / len(lesson.targets) / len(lessons)] * len(lesson.targets)
+            segments.append(_Differentiable(place, start + len(own), self._spans(example), slice(0, shared)))
+            rows += [place.start + target - shared - 1 for target in example.targets]
+            labels += [example.token_ids[target] for target in example.targets]
+            weights += [1 / len(example.targets) / len(batch)] * len(example.targets)
             token_ids += own
             positions += range(start, start + len(own))
         device = self._model.device
@@ -96,18 +96,18 @@ class Student(nn.Module):
         losses = nn.functional.cross_entropy(logits.float(), torch.tensor(labels, device=device), reduction="none")
         return losses @ torch.tensor(weights, device=device)
 
-    def _spans(self, lesson: Lesson) -> list[tuple[SpanMap, torch.Tensor]]:
+    def _spans(self, example: TokenizedExample) -> list[tuple[SpanMap, torch.Tensor]]:
         model, spans = self._model, []
-        for piece in pieces_of(lesson.memory, model.config.num_hidden_layers):
+        for piece in pieces_of(example.memory, model.config.num_hidden_layers):
             assert isinstance(piece.handle, KeptSpan)
-            cache = piece.handle.tensor[:, :, :, -piece.move.placement.num_tokens :].to(model.device)
-            spans.append((SpanMap(piece.move, model.rotary, model.device), cache))
+            cache = piece.handle.tensor[:, :, :, -piece.transform.placement.num_tokens :].to(model.device)
+            spans.append((SpanMap(piece.transform, model.rotary, model.device), cache))
         return spans
 
 
-def _shared_prefix(lessons: Sequence[Lesson]) -> int:
-    """Tokens that can be computed once. Behind spans there are none, since each lesson's tokens see its own."""
-    if any(lesson.memory for lesson in lessons):
+def _shared_prefix(batch: Sequence[TokenizedExample]) -> int:
+    """Tokens that can be computed once. Behind spans there are none, since each example's tokens see its own."""
+    if any(example.memory for example in batch):
         return 0
-    first = lessons[0].token_ids
-    return min(min(shared_length(first, lesson.token_ids), lesson.targets[0] - 1) for lesson in lessons)
+    first = batch[0].token_ids
+    return min(min(shared_length(first, example.token_ids), example.targets[0] - 1) for example in batch)

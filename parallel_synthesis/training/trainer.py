@@ -15,9 +15,9 @@ from accelerate.utils import set_seed
 
 from parallel_synthesis.engines.devices import check_gpu
 from parallel_synthesis.engines.factory import EnginePlan
-from parallel_synthesis.engines.hf.batcher import Batcher
 from parallel_synthesis.engines.hf.inline import InlineBackend
 from parallel_synthesis.engines.hf.loading import load_model
+from parallel_synthesis.engines.hf.scheduler import Scheduler
 from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
@@ -25,13 +25,13 @@ from parallel_synthesis.files import lock_folder
 from parallel_synthesis.kv.checkpoint import Card
 from parallel_synthesis.store.folder import read_args
 from parallel_synthesis.store.run_args import precedents_in
+from parallel_synthesis.synthesis.method_config import MethodConfig
 from parallel_synthesis.synthesis.prompting import choose_prompting
-from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.terminal import counting, say
+from parallel_synthesis.training.collator import Collator, TokenizedExample
 from parallel_synthesis.training.dataset import Dataset
 from parallel_synthesis.training.examples import Example, ExampleMaker
 from parallel_synthesis.training.folder import PLOT_FILE, Log, TrainingFolder, settings_in
-from parallel_synthesis.training.lessons import Lesson, LessonMaker
 from parallel_synthesis.training.settings import TargetSettings, TrainSettings
 from parallel_synthesis.training.student import Student
 
@@ -112,14 +112,14 @@ class Trainer:
         if pace.gradient_checkpointing:
             network.gradient_checkpointing_enable({"use_reentrant": False})
             network.train()
-        # The same batcher as at inference computes the workers' caches, on the same weights.
-        engine = LocalEngine(model, InlineBackend(Batcher(model, network, 2 * model.context_length)), _SPAN_TOKENS)
-        recipe = Recipe(self.settings.target.method, layout=self.layout, mapper=self.student.mapper)
-        self.lesson_maker = LessonMaker(engine, recipe, self.prompts, pace.cache_memory_gb * 2**30)
+        # The same scheduler as at inference computes the workers' caches, on the same weights.
+        engine = LocalEngine(model, InlineBackend(Scheduler(model, network, 2 * model.context_length)), _SPAN_TOKENS)
+        config = MethodConfig(self.settings.target.method, layout=self.layout, mapper=self.student.mapper)
+        self.collator = Collator(engine, config, self.prompts, pace.cache_memory_gb * 2**30)
 
-    def lessons(self, examples: Sequence[Example], seed: object, *, keep: bool) -> list[Lesson]:
+    def collate(self, examples: Sequence[Example], seed: object, *, keep: bool) -> list[TokenizedExample]:
         with self.student.as_worker():
-            return self.lesson_maker.make(examples, random.Random(str(seed)), keep=keep)
+            return self.collator.make(examples, random.Random(str(seed)), keep=keep)
 
     def fit(self, folder: TrainingFolder) -> None:
         fit, pace, log, is_main = self.settings.fit, self.settings.pace, folder.log, self.accelerator.is_main_process
@@ -161,9 +161,9 @@ class Trainer:
         for number in range(passes):
             first = (step - 1) * self.examples_a_step + (accelerator.process_index * passes + number) * fit.batch_size
             examples = [self.dataset.example(first + offset) for offset in range(fit.batch_size)]
-            lessons = self.lessons(examples, (fit.seed, first), keep=will_repeat)
+            batch = self.collate(examples, (fit.seed, first), keep=will_repeat)
             with nullcontext() if number == passes - 1 else accelerator.no_sync(self._synced):
-                loss = self._synced(lessons) / passes
+                loss = self._synced(batch) / passes
                 accelerator.backward(loss)
             total += loss.detach()
         mean = float(accelerator.reduce(total, "mean"))
@@ -183,7 +183,7 @@ class Trainer:
             return
         total = 0.0
         for first in range(0, len(held_out), size):
-            lessons = self.lessons(held_out[first : first + size], first, keep=True)
+            batch = self.collate(held_out[first : first + size], first, keep=True)
             with torch.no_grad():
-                total += float(self.student(lessons)) * len(lessons)
+                total += float(self.student(batch)) * len(batch)
         log.held_out_losses[len(log.losses)] = total / len(held_out)

@@ -13,7 +13,7 @@ from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.server import ServerEngine, estimate_tokens
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, UserError
-from parallel_synthesis.synthesis.recipe import Recipe
+from parallel_synthesis.synthesis.method_config import MethodConfig
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.tools.base import Arguments, Output
 from parallel_synthesis.tools.settings import Environment, ToolSettings
@@ -33,7 +33,7 @@ def solve(server, tmp_path):
         toolbox = toolbox or Toolbox.standard(ToolSettings(python_sandbox="none"), Environment())
         try:
             with toolbox.for_task([tmp_path / "a.txt"]) as tools:
-                solver = Solver(engine, Recipe(method), prompts or Prompts(), AgentSettings(**settings))
+                solver = Solver(engine, MethodConfig(method), prompts or Prompts(), AgentSettings(**settings))
                 solution = await solver.solve(Question("t", "How many?", ["a.txt"], tools))
         finally:
             await engine.close()

@@ -26,7 +26,7 @@ async def engine(tiny_model):
 
 async def test_workers_share_one_prefill_and_one_batch_and_later_turns_add_only_new_tokens(engine):
     steps = []
-    network = engine.backend._batcher._network
+    network = engine.backend._scheduler._network
     network.register_forward_pre_hook(lambda _, __, kw: steps.append(kw["input_ids"].shape[1]), with_kwargs=True)
     workers = [engine.start(LONG) for _ in range(3)]
     replies = await asyncio.gather(
@@ -76,7 +76,7 @@ async def test_running_out_of_memory_fails_a_request_and_any_other_fault_the_eng
         if fault := faults.pop():
             raise fault
 
-    engine.backend._batcher._network.register_forward_pre_hook(fail)
+    engine.backend._scheduler._network.register_forward_pre_hook(fail)
     with pytest.raises(GenerationError, match="Out of memory"):
         await engine.start(SHORT).reply(Sampling(0))
     await engine.start(SHORT).reply(Sampling(0))

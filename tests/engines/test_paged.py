@@ -7,7 +7,7 @@ from parallel_synthesis.engines.vllm.paged import PagedLayer, read_side_by_side,
 from parallel_synthesis.engines.vllm.span_store import SpanStore
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.kv.rotation import Rotary
-from parallel_synthesis.kv.splice import plan_moves
+from parallel_synthesis.kv.splice import plan_transforms
 
 BLOCKS, HEADS, BLOCK_SIZE, HEAD_SIZE = 8, 2, 16, 8
 
@@ -52,7 +52,7 @@ def test_a_span_moves_between_scattered_blocks(token_major):
     layer.write(keys, values, source)
     store.save("span", source)
     layer.cache.zero_()
-    store.load("span", plan_moves([SpanShape.between(13, 34)], 0, None, 1)[0], target)
+    store.load("span", plan_transforms([SpanShape.between(13, 34)], 0, None, 1)[0], target)
     assert torch.equal(torch.stack(read_side_by_side(layer.cache, target)), torch.stack([keys, values]))
 
 

@@ -9,7 +9,7 @@ from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.backend import Usage
 from parallel_synthesis.engines.protocol import Memory, Sampling
-from parallel_synthesis.synthesis.recipe import Recipe
+from parallel_synthesis.synthesis.method_config import MethodConfig
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -25,8 +25,8 @@ IDLE = Usage(cache_tokens=0, spans=0)
 
 async def test_forty_questions_at_once_finish_and_leave_nothing_held(rig):
     engine = rig.engine
-    recipe = Recipe("parallel_kv", 3, "anchored", rig.checkpoint.mapper, rig.checkpoint.lora)
-    solver = Solver(engine, recipe, Prompts(), AgentSettings(max_new_tokens=8))
+    config = MethodConfig("parallel_kv", 3, "anchored", rig.checkpoint.mapper, rig.checkpoint.lora)
+    solver = Solver(engine, config, Prompts(), AgentSettings(max_new_tokens=8))
     with Toolbox([], Environment()).for_task() as tools:
         questions = [Question(f"q{n}", f"Ferry {n} leaves at {n} o'clock. " * 4, [], tools) for n in range(40)]
         solutions = await asyncio.gather(*map(solver.solve, questions))

@@ -10,7 +10,7 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.checkpoint import Checkpoint
 from parallel_synthesis.kv.mapper import IDENTITY, CacheMapper
 from parallel_synthesis.kv.rotation import Rotary
-from parallel_synthesis.synthesis.recipe import resolve
+from parallel_synthesis.synthesis.method_config import resolve
 from parallel_synthesis.synthesis.settings import MethodSettings
 from tests.support.models import SMALL, tiny_config
 

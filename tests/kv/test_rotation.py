@@ -25,7 +25,7 @@ def tiny(model_type, **options):
 
 
 def error_of_moving(config, rotary):
-    """How far keys and logits, computed far on, are from those computed at 0 and turned there."""
+    """How far keys and logits, computed far on, are from those computed at 0 and rotated there."""
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
     for weight in model.parameters():  # norms start as ones, which would hide where they stand
@@ -33,7 +33,7 @@ def error_of_moving(config, rotary):
     steps = torch.arange(8)[None]
     near, far = (model(steps + 3, position_ids=steps + start, use_cache=True) for start in (0, FAR))
     keys, far_keys = (torch.cat([layer.keys for layer in run.past_key_values.layers]) for run in (near, far))
-    cos, sin = (part[:, None, None] for part in rotary.turn(FAR))
+    cos, sin = (part[:, None, None] for part in rotary.rotation(FAR))
     pairs = (add_cross_terms(keys * cos, keys, sin), far_keys), (near.logits, far.logits)
     return max(float((ours - theirs).norm() / theirs.norm()) for ours, theirs in pairs)
 

@@ -6,7 +6,7 @@ import pytest
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.gaia.dataset import TaskSettings
-from parallel_synthesis.runner.gaia_run import run_gaia
+from parallel_synthesis.runner.fresh_run import run_gaia
 from parallel_synthesis.runner.replay import run_replay
 from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.store.replay_settings import ReplaySettings, SourceSettings

@@ -19,7 +19,7 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.gaia.dataset import TaskSettings
 from parallel_synthesis.kv.checkpoint import Card, Checkpoint, save_checkpoint
 from parallel_synthesis.report.page import write_report
-from parallel_synthesis.runner.gaia_run import run_gaia
+from parallel_synthesis.runner.fresh_run import run_gaia
 from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.store.settings import OutputSettings, RunSettings
 from parallel_synthesis.synthesis.rebuild import tokenise
@@ -81,20 +81,22 @@ def test_the_loss_is_the_oracles_on_the_targets_alone(tmp_path, tiny_model, kind
     if kind == "text":
         torch.save({}, tmp_path / "cache_mapper.pt")
     oracle, examples = Oracle(tiny_model, tmp_path), trainer.dataset.train[:3]
-    lessons = trainer.lessons(examples, 0, keep=False)
+    batch = trainer.collate(examples, 0, keep=False)
 
     expected = []
-    for example, lesson in zip(examples, lessons, strict=True):
-        assert chat.decode([lesson.token_ids[n] for n in lesson.targets]) == example.turns[0].content + "<|im_end|>"
+    for example, tokenized in zip(examples, batch, strict=True):
+        assert (
+            chat.decode([tokenized.token_ids[n] for n in tokenized.targets]) == example.turns[0].content + "<|im_end|>"
+        )
         transcripts = [tokenise(worker.messages, chat) for worker in example.workers if not worker.error]
         workers = [(ids, list(outputs[-1]), outputs[-1].start) for ids, outputs in transcripts]
         if kind == "text":
-            logprobs = oracle.model(input_ids=torch.tensor([lesson.token_ids])).logits[0].log_softmax(-1)
+            logprobs = oracle.model(input_ids=torch.tensor([tokenized.token_ids])).logits[0].log_softmax(-1)
         else:
             shared = chat.first_prompt(example.opening) if kind == "anchored" else ()
-            logprobs = oracle.logprobs(workers, lesson.token_ids, shared)
-        expected.append(-torch.stack([logprobs[n - 1, lesson.token_ids[n]] for n in lesson.targets]).mean())
-    assert student(lessons).item() == pytest.approx(torch.stack(expected).mean().item(), abs=1e-4)
+            logprobs = oracle.logprobs(workers, tokenized.token_ids, shared)
+        expected.append(-torch.stack([logprobs[n - 1, tokenized.token_ids[n]] for n in tokenized.targets]).mean())
+    assert student(batch).item() == pytest.approx(torch.stack(expected).mean().item(), abs=1e-4)
 
 
 def test_accumulation_and_gradient_checkpointing_change_nothing(trained, tmp_path, tiny_model):
@@ -137,7 +139,7 @@ def test_caches_are_reused_within_the_budget(tmp_path, tiny_model):
     trainer = Trainer(settings_for(tmp_path, tiny_model, cache_memory_gb=600_000 / 2**30))
     trainer.load()
     examples = trainer.dataset.train[:4]
-    first, second = (trainer.lessons(examples, 0, keep=True) for _ in range(2))
+    first, second = (trainer.collate(examples, 0, keep=True) for _ in range(2))
     assert 0 < sum(a.memory.anchor is b.memory.anchor for a, b in zip(first, second, strict=True)) < 4
 
 

@@ -15,7 +15,7 @@ from parallel_synthesis.engines.vllm.startup import engine_arguments, start_vllm
 from parallel_synthesis.errors import GenerationError, UserError
 from parallel_synthesis.kv.checkpoint import Checkpoint
 from parallel_synthesis.kv.layout import SpanShape
-from parallel_synthesis.kv.splice import plan_moves
+from parallel_synthesis.kv.splice import plan_transforms
 from tests.support.models import save_checkpoint
 from tests.vllm_api import tags
 from tests.vllm_api.tag_worker import BLOCK_SIZE, LOGPROB, NUM_BLOCKS
@@ -40,8 +40,8 @@ async def backend(model, settings, lora):
 
 
 def pieces(handle):
-    (move,) = plan_moves([SpanShape.between(len(PROMPT), len(PROMPT) + 20)], 0, None, 1)
-    return [Piece(handle, move)]
+    (transform,) = plan_transforms([SpanShape.between(len(PROMPT), len(PROMPT) + 20)], 0, None, 1)
+    return [Piece(handle, transform)]
 
 
 async def test_a_span_goes_from_a_worker_to_a_synthesizer_and_is_freed(backend, lora):

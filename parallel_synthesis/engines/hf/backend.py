@@ -1,4 +1,4 @@
-"""The transformers backend: a batcher on a thread of its own, so tools and generation overlap."""
+"""The transformers backend: a scheduler on a thread of its own, so tools and generation overlap."""
 
 import asyncio
 import threading
@@ -11,8 +11,8 @@ import psutil
 import torch
 
 from parallel_synthesis.engines.backend import TokenRequest, TokenResult, Usage
-from parallel_synthesis.engines.hf.batcher import Batcher, Job
 from parallel_synthesis.engines.hf.loading import load_model
+from parallel_synthesis.engines.hf.scheduler import Scheduler, SequenceState
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, GenerationError, UserError, describe
@@ -23,63 +23,63 @@ class TransformersBackend:
         self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._closed = False
         self._dead: EngineDead | None = None
-        loaded: Future[Batcher] = Future()
+        loaded: Future[Scheduler] = Future()
         self._thread = threading.Thread(target=self._run, args=(model, settings, loaded), daemon=True)
         self._thread.start()
-        self._batcher = loaded.result()
+        self._scheduler = loaded.result()
 
     async def generate(self, request: TokenRequest) -> TokenResult:
-        job = Job(request)
-        self._commands.put(partial(self._batcher.add, job))
-        return await asyncio.wrap_future(job.future)
+        sequence = SequenceState(request)
+        self._commands.put(partial(self._scheduler.add, sequence))
+        return await asyncio.wrap_future(sequence.future)
 
     def end_session(self, session: str) -> None:
-        self._commands.put(partial(self._batcher.end_session, session))
+        self._commands.put(partial(self._scheduler.end_session, session))
 
     async def usage(self) -> Usage:
         answer: Future[Usage] = Future()
-        self._commands.put(lambda: answer.set_result(self._batcher.usage()))
+        self._commands.put(lambda: answer.set_result(self._scheduler.usage()))
         return await asyncio.wrap_future(answer)
 
     async def close(self) -> None:
         self._commands.put(partial(setattr, self, "_closed", True))
         await asyncio.to_thread(self._thread.join)
 
-    def _run(self, model: ModelFiles, settings: EngineSettings, loaded: Future[Batcher]) -> None:
+    def _run(self, model: ModelFiles, settings: EngineSettings, loaded: Future[Scheduler]) -> None:
         # Loaded here too: each thread that computes gets an OpenMP pool, and a second pool slows the first.
         try:
-            batcher = _load(model, settings)
+            scheduler = _load(model, settings)
         except Exception as error:
             loaded.set_exception(error)
             return
-        loaded.set_result(batcher)
+        loaded.set_result(scheduler)
         with torch.inference_mode():
             while not self._closed:
-                if self._commands.empty() and batcher.jobs:
+                if self._commands.empty() and scheduler.sequences:
                     self._step()
                 else:
                     self._commands.get()()
 
     def _step(self) -> None:
         if self._dead:
-            self._batcher.fail_running(self._dead)
+            self._scheduler.fail_running(self._dead)
             return
         try:
-            self._batcher.step()
+            self._scheduler.step()
         except torch.OutOfMemoryError:
-            self._batcher.fail_running(GenerationError("Out of memory. Lower --concurrency or --kv_cache_tokens."))
+            self._scheduler.fail_running(GenerationError("Out of memory. Lower --concurrency or --kv_cache_tokens."))
         except Exception as error:  # the device's state is unknown after any other failure
             self._dead = EngineDead(f"The transformers engine failed: {describe(error)}")
             self._dead.__cause__ = error
 
 
-def _load(model: ModelFiles, settings: EngineSettings) -> Batcher:
+def _load(model: ModelFiles, settings: EngineSettings) -> Scheduler:
     try:
         network = load_model(model, settings.load_in_4bit)
     except torch.OutOfMemoryError as error:
         raise UserError(f"{model.name} does not fit on {model.device}. Try --load_in_4bit.") from error
     budget = settings.kv_cache_tokens or _free_bytes(model.device, settings) // model.kv_bytes_per_token
-    return Batcher(model, network, budget)
+    return Scheduler(model, network, budget)
 
 
 def _free_bytes(device: torch.device, settings: EngineSettings) -> int:

@@ -121,8 +121,8 @@ class VllmBackend:
             transfer.pieces.append(
                 PieceOrder(
                     span_id=piece.handle.id,
-                    placement=piece.move.placement,
-                    coefficients=piece.move.coefficients.tolist(),
+                    placement=piece.transform.placement,
+                    coefficients=piece.transform.coefficients.tolist(),
                 )
             )
         sampling = request.sampling

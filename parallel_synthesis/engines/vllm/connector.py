@@ -169,7 +169,7 @@ class SpanConnector(KVConnectorBase_V1):
         for piece in load.pieces:
             place = piece.placement
             if missing := range(max(place.slot, load.first_slot), place.slot + place.num_tokens):
-                self.store.load(piece.span_id, piece.move, slots_of(load.block_ids, self._block_size, [missing]))
+                self.store.load(piece.span_id, piece.transform, slots_of(load.block_ids, self._block_size, [missing]))
         _wait_for_gpu()
         self._load_seconds[load.request_id] = time.perf_counter() - began
 

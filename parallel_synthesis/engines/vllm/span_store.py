@@ -7,7 +7,7 @@ import torch
 from parallel_synthesis.engines import buffers
 from parallel_synthesis.engines.vllm.paged import PagedLayer, Reader
 from parallel_synthesis.kv.rotation import Rotary
-from parallel_synthesis.kv.splice import Move, SpanMap
+from parallel_synthesis.kv.splice import SpanMap, SpanTransform
 
 
 class SpanStore:
@@ -43,9 +43,9 @@ class SpanStore:
                 span[index, 0], span[index, 1] = self._read(layer.cache, slots)
         self._spans[span_id] = span
 
-    def load(self, span_id: str, move: Move, slots: torch.Tensor) -> None:
-        """Write the span's last tokens, turned and mapped, into `slots`."""
-        span_map = SpanMap(move, self._rotary, self._device)
+    def load(self, span_id: str, transform: SpanTransform, slots: torch.Tensor) -> None:
+        """Write the span's last tokens, rotated and mapped, into `slots`."""
+        span_map = SpanMap(transform, self._rotary, self._device)
         slots = slots.to(self._device)
         source = self._spans[span_id][:, :, -len(slots) :]
         for layers in span_map.groups(source):

@@ -4,7 +4,7 @@ import torch
 from pydantic import BaseModel
 
 from parallel_synthesis.kv.layout import Placement
-from parallel_synthesis.kv.splice import Move
+from parallel_synthesis.kv.splice import SpanTransform
 
 
 class PieceOrder(BaseModel):
@@ -13,8 +13,8 @@ class PieceOrder(BaseModel):
     coefficients: list[list[float]]
 
     @property
-    def move(self) -> Move:
-        return Move(self.placement, torch.tensor(self.coefficients))
+    def transform(self) -> SpanTransform:
+        return SpanTransform(self.placement, torch.tensor(self.coefficients))
 
 
 class Transfer(BaseModel):

@@ -1,4 +1,4 @@
-"""A method's settings, resolved: the layout, and the weights that the synthesizer uses."""
+"""Works out what a method's flags amount to: the layout, and the checkpoint's weights that the synthesizer uses."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class MethodConfig:
     method: Method
     num_workers: int = 3
     layout: Layout | None = None
@@ -48,7 +48,7 @@ class Recipe:
         return self.checkpoint.card.count_seen(questions) if self.checkpoint and (self.mapper or self.lora) else 0
 
 
-def resolve(settings: MethodSettings, engine: EnginePlan) -> Recipe:
+def resolve(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
     method, num_workers = settings.method, settings.parallel_kv_num_parallel_agents
     name, wanted = settings.parallel_kv_load_dir, settings.load_components
     if wanted not in ("auto", "none") and not name:
@@ -63,7 +63,7 @@ def resolve(settings: MethodSettings, engine: EnginePlan) -> Recipe:
     if method != "parallel_kv":
         if mapper:
             raise UserError("text_mas has no caches to map. Use --load_components lora_only or none.")
-        return Recipe(method, num_workers, lora=lora, checkpoint=checkpoint)
+        return MethodConfig(method, num_workers, lora=lora, checkpoint=checkpoint)
     own_layout = checkpoint.card.layout if checkpoint else "anchored"
     if own_layout == "text":
         raise UserError(f"The checkpoint {name} was trained for --method text_mas.")
@@ -77,7 +77,7 @@ def resolve(settings: MethodSettings, engine: EnginePlan) -> Recipe:
     elif layout != own_layout:
         log.warning("The checkpoint was trained in the %s layout, and runs in the %s layout.", own_layout, layout)
     repeat_answers = checkpoint is None and layout == "anchored"
-    return Recipe(method, num_workers, layout, mapper, lora, repeat_answers, checkpoint)
+    return MethodConfig(method, num_workers, layout, mapper, lora, repeat_answers, checkpoint)
 
 
 def precedent_of(checkpoint: Checkpoint) -> Precedent:

@@ -1,4 +1,7 @@
-"""Continuous batching: each step advances every running sequence, of whichever question."""
+"""Runs many requests through the model at once (continuous batching).
+
+Each step advances every running sequence, of whichever question.
+"""
 
 import time
 from collections.abc import Hashable
@@ -30,7 +33,7 @@ class KeptSpan:
 
 
 @dataclass(eq=False)
-class Job:
+class SequenceState:
     request: TokenRequest
     future: Future[TokenResult] = field(default_factory=Future)
     cache: Cache = field(init=False)
@@ -49,7 +52,7 @@ class Job:
         return self.token_ids[len(self.cache.token_ids) :]
 
 
-class Batcher:
+class Scheduler:
     """Not thread-safe: one thread owns it."""
 
     def __init__(self, model: ModelFiles, network: Any, budget_tokens: int) -> None:
@@ -60,19 +63,19 @@ class Batcher:
         self._loras: dict[Lora, RowLora] = {}
         self._spans: WeakSet[KeptSpan] = WeakSet()
         self._spliced_sessions: set[str] = set()
-        self._waiting: list[Job] = []
-        self._running: list[Job] = []
+        self._waiting: list[SequenceState] = []
+        self._running: list[SequenceState] = []
 
     @property
-    def jobs(self) -> list[Job]:
+    def sequences(self) -> list[SequenceState]:
         return self._running + self._waiting
 
-    def add(self, job: Job) -> None:
-        self._waiting.append(job)
-        self._waiting.sort(key=lambda job: not job.request.urgent)
+    def add(self, sequence: SequenceState) -> None:
+        self._waiting.append(sequence)
+        self._waiting.sort(key=lambda sequence: not sequence.request.urgent)
 
     def end_session(self, session: str) -> None:
-        self._retire([job for job in self.jobs if job.request.session == session])
+        self._retire([sequence for sequence in self.sequences if sequence.request.session == session])
         self._pool.end_session(session, reusable=session not in self._spliced_sessions)
         self._spliced_sessions.discard(session)
 
@@ -82,82 +85,84 @@ class Batcher:
     def fail_running(self, error: Exception) -> None:
         failed = list(self._running or self._waiting[:1])
         self._retire(failed)
-        for job in failed:
-            if job.future.set_running_or_notify_cancel():
-                job.future.set_exception(error)
+        for sequence in failed:
+            if sequence.future.set_running_or_notify_cancel():
+                sequence.future.set_exception(error)
 
     def step(self) -> None:
-        self._retire([job for job in self.jobs if job.future.cancelled()])
+        self._retire([sequence for sequence in self.sequences if sequence.future.cancelled()])
         self._admit()
         if batch := self._pick_batch():
             logits = self._forward(batch)
-            for job, row in zip(batch, logits, strict=True):
-                if not job.pending:
-                    self._advance(job, row)
+            for sequence, row in zip(batch, logits, strict=True):
+                if not sequence.pending:
+                    self._advance(sequence, row)
 
     def _admit(self) -> None:
-        for job in list(self._waiting):
-            if self._shares_an_unfinished_prefill(job):
+        for sequence in list(self._waiting):
+            if self._shares_an_unfinished_prefill(sequence):
                 continue
-            capacity = len(job.token_ids) + job.request.sampling.max_new_tokens
-            cache = self._pool.take(job.request.session, job.scope, job.token_ids, capacity)
+            capacity = len(sequence.token_ids) + sequence.request.sampling.max_new_tokens
+            cache = self._pool.take(sequence.request.session, sequence.scope, sequence.token_ids, capacity)
             if cache is None:
                 return
-            job.cache = cache
-            self._waiting.remove(job)
-            self._running.append(job)
-            if len(cache.token_ids) < job.request.spliced_tokens:
-                self._splice(job)
-            job.result.prefilled_tokens = len(job.pending)
+            sequence.cache = cache
+            self._waiting.remove(sequence)
+            self._running.append(sequence)
+            if len(cache.token_ids) < sequence.request.spliced_tokens:
+                self._splice(sequence)
+            sequence.result.prefilled_tokens = len(sequence.pending)
 
-    def _shares_an_unfinished_prefill(self, job: Job) -> bool:
+    def _shares_an_unfinished_prefill(self, sequence: SequenceState) -> bool:
         """If so, waiting for it means that the shared prompt is computed once."""
-        others = [other for other in self._running if other.scope == job.scope and not other.result.sampled_ids]
+        others = [other for other in self._running if other.scope == sequence.scope and not other.result.sampled_ids]
         if not others:
             return False
-        _, ready = self._pool.best_prefix(job.scope, job.token_ids)
-        return any(shared_length(other.token_ids, job.token_ids) > ready + _WORTH_WAITING_TOKENS for other in others)
+        _, ready = self._pool.best_prefix(sequence.scope, sequence.token_ids)
+        return any(
+            shared_length(other.token_ids, sequence.token_ids) > ready + _WORTH_WAITING_TOKENS for other in others
+        )
 
-    def _splice(self, job: Job) -> None:
+    def _splice(self, sequence: SequenceState) -> None:
         began = time.perf_counter()
-        self._spliced_sessions.add(job.request.session)
-        for piece in job.request.pieces:
+        self._spliced_sessions.add(sequence.request.session)
+        for piece in sequence.request.pieces:
             assert isinstance(piece.handle, KeptSpan)
-            placement = piece.move.placement
-            span_map = SpanMap(piece.move, self._model.rotary, self._model.device)
+            placement = piece.transform.placement
+            span_map = SpanMap(piece.transform, self._model.rotary, self._model.device)
             source = piece.handle.tensor[:, :, :, -placement.num_tokens :]
-            target = job.cache.tensor[:, :, :, placement.slot : placement.slot + placement.num_tokens]
+            target = sequence.cache.tensor[:, :, :, placement.slot : placement.slot + placement.num_tokens]
             for layers in span_map.groups(source):
                 span_map.apply(source, layers, out=target[layers])
-        job.cache.token_ids = [_SPLICED] * job.request.spliced_tokens
+        sequence.cache.token_ids = [_SPLICED] * sequence.request.spliced_tokens
         if self._model.device.type == "cuda":
             torch.cuda.synchronize(self._model.device)
-        job.result.prepare_sec = time.perf_counter() - began
+        sequence.result.prepare_sec = time.perf_counter() - began
 
-    def _pick_batch(self) -> dict[Job, list[int]]:
+    def _pick_batch(self) -> dict[SequenceState, list[int]]:
         """Every sequence that is decoding, and as much prefill as a step takes; urgent ones first."""
         allowance = self._prefill_tokens_a_step
         batch = {}
-        for job in sorted(self._running, key=lambda job: not job.request.urgent):
-            pending = job.pending
+        for sequence in sorted(self._running, key=lambda sequence: not sequence.request.urgent):
+            pending = sequence.pending
             if len(pending) > 1:
                 pending = pending[:allowance]
                 allowance -= len(pending)
             if pending:
-                batch[job] = pending
+                batch[sequence] = pending
         # Rows of one LoRA must be neighbours.
         return dict(sorted(batch.items(), key=lambda item: id(item[0].request.lora)))
 
-    def _forward(self, batch: dict[Job, list[int]]) -> torch.Tensor:
+    def _forward(self, batch: dict[SequenceState, list[int]]) -> torch.Tensor:
         """Computes the batch's tokens, and returns the logits after each sequence's last one."""
         token_ids: list[int] = []
         positions: list[int] = []
         segments = {}
-        for job, tokens in batch.items():
-            done = len(job.cache.token_ids)
-            job.cache.make_room(done + len(tokens))
+        for sequence, tokens in batch.items():
+            done = len(sequence.cache.token_ids)
+            sequence.cache.make_room(done + len(tokens))
             rows = slice(len(token_ids), len(token_ids) + len(tokens))
-            segments[job] = BufferedSegment(rows, done + len(tokens), job.cache.tensor)
+            segments[sequence] = BufferedSegment(rows, done + len(tokens), sequence.cache.tensor)
             token_ids += tokens
             positions += range(done, done + len(tokens))
         self._switch_loras(segments)
@@ -169,50 +174,50 @@ class Batcher:
             use_cache=False,
             segments=list(segments.values()),
         ).logits[0]
-        for job, tokens in batch.items():
-            job.cache.token_ids += tokens
+        for sequence, tokens in batch.items():
+            sequence.cache.token_ids += tokens
         return logits
 
-    def _switch_loras(self, segments: dict[Job, BufferedSegment]) -> None:
+    def _switch_loras(self, segments: dict[SequenceState, BufferedSegment]) -> None:
         for row_lora in self._loras.values():
             row_lora.rows = None
-        for lora, group in groupby(segments, key=lambda job: job.request.lora):
+        for lora, group in groupby(segments, key=lambda sequence: sequence.request.lora):
             if lora is None:
                 continue
             if lora not in self._loras:
                 self._loras[lora] = RowLora(self._network, lora, self._model.device, self._model.dtype)
-            jobs = list(group)
-            self._loras[lora].rows = slice(segments[jobs[0]].rows.start, segments[jobs[-1]].rows.stop)
+            sequences = list(group)
+            self._loras[lora].rows = slice(segments[sequences[0]].rows.start, segments[sequences[-1]].rows.stop)
 
-    def _advance(self, job: Job, logits: torch.Tensor) -> None:
-        sampling, result = job.request.sampling, job.result
-        token = sample(logits, sampling, self._model.top_k, job.generator)
+    def _advance(self, sequence: SequenceState, logits: torch.Tensor) -> None:
+        sampling, result = sequence.request.sampling, sequence.result
+        token = sample(logits, sampling, self._model.top_k, sequence.generator)
         if not result.sampled_ids:
             result.first_token_at = time.perf_counter()
         if sampling.logprobs:
             result.logprobs.append(float(logits.float().log_softmax(-1)[token]))
         result.sampled_ids.append(token)
-        job.token_ids.append(token)
+        sequence.token_ids.append(token)
         stopped = token in self._model.stop_ids and not sampling.ignore_eos
-        if stopped or len(result.sampled_ids) == job.request.max_sampled:
-            self._finish(job)
+        if stopped or len(result.sampled_ids) == sequence.request.max_sampled:
+            self._finish(sequence)
 
-    def _finish(self, job: Job) -> None:
-        if job.request.keep:
-            computed = job.cache.tensor[:, :, :, : len(job.cache.token_ids)]
-            runs = [computed[:, :, :, run.start : run.stop] for run in job.request.keep]
+    def _finish(self, sequence: SequenceState) -> None:
+        if sequence.request.keep:
+            computed = sequence.cache.tensor[:, :, :, : len(sequence.cache.token_ids)]
+            runs = [computed[:, :, :, run.start : run.stop] for run in sequence.request.keep]
             shape = self._model.kv_shape(sum(run.shape[3] for run in runs))
             span = KeptSpan(torch.cat(runs, dim=3, out=buffers.empty(shape, computed.dtype, computed.device)))
             self._spans.add(span)
-            job.result.handle = span
-        self._retire([job])
-        if job.future.set_running_or_notify_cancel():
-            job.future.set_result(job.result)
+            sequence.result.handle = span
+        self._retire([sequence])
+        if sequence.future.set_running_or_notify_cancel():
+            sequence.future.set_result(sequence.result)
 
-    def _retire(self, jobs: list[Job]) -> None:
-        for job in jobs:
-            if job in self._running:
-                self._running.remove(job)
-                job.cache.in_use = False
+    def _retire(self, sequences: list[SequenceState]) -> None:
+        for sequence in sequences:
+            if sequence in self._running:
+                self._running.remove(sequence)
+                sequence.cache.in_use = False
             else:
-                self._waiting.remove(job)
+                self._waiting.remove(sequence)

@@ -1,4 +1,4 @@
-"""An example as the synthesizer would meet it, made by the code that makes it at inference."""
+"""Turns training examples into tokens and caches, with the same code that prepares the synthesizer in a run."""
 
 import asyncio
 import random
@@ -8,49 +8,49 @@ from itertools import groupby
 
 from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.agent.settings import AgentSettings
-from parallel_synthesis.engines.hf.batcher import KeptSpan
+from parallel_synthesis.engines.hf.scheduler import KeptSpan
 from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.protocol import Memory, Span
 from parallel_synthesis.errors import ContextOverflow, UserError
-from parallel_synthesis.synthesis.briefing import Branch
+from parallel_synthesis.synthesis.method_config import MethodConfig
 from parallel_synthesis.synthesis.rebuild import between_replies, rebuild, text_branches
-from parallel_synthesis.synthesis.recipe import Recipe
 from parallel_synthesis.synthesis.solver import Solver
+from parallel_synthesis.synthesis.synthesizer_input import Branch
 from parallel_synthesis.training.examples import Example
 
 Branches = tuple[list[Branch], Span | None]
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TokenizedExample:
     memory: Memory | None
     token_ids: list[int]
     targets: list[int]
     """Indices of the tokens that the loss is taken on: the replies, and the stop token after each."""
 
 
-class LessonMaker:
-    def __init__(self, engine: LocalEngine, recipe: Recipe, prompts: Prompts, budget_bytes: float) -> None:
+class Collator:
+    def __init__(self, engine: LocalEngine, config: MethodConfig, prompts: Prompts, budget_bytes: float) -> None:
         self._engine = engine
-        self._solver = Solver(engine, recipe, prompts, AgentSettings())
+        self._solver = Solver(engine, config, prompts, AgentSettings())
         self._room = budget_bytes
         self._kept: dict[Example, Branches] = {}
 
-    def make(self, examples: Sequence[Example], order: random.Random, *, keep: bool) -> list[Lesson]:
+    def make(self, examples: Sequence[Example], order: random.Random, *, keep: bool) -> list[TokenizedExample]:
         """Call with the LoRA off and no gradients. `keep` is for examples that will come again."""
 
         async def all_branches() -> list[Branches]:
             return await asyncio.gather(*(self._branches(example, keep) for example in examples))
 
-        lessons = []
+        batch = []
         for example, (branches, anchor) in zip(examples, asyncio.run(all_branches()), strict=True):
-            lessons.append(self._lesson(example, order.sample(branches, len(branches)), anchor))
-        return lessons
+            batch.append(self._tokenize(example, order.sample(branches, len(branches)), anchor))
+        return batch
 
     async def _branches(self, example: Example, keep: bool) -> Branches:
         if example in self._kept:
             return self._kept[example]
-        if not self._solver.recipe.layout:
+        if not self._solver.config.layout:
             return text_branches(example.workers, "final_output"), None
         try:
             async with rebuild(
@@ -69,9 +69,9 @@ class LessonMaker:
             self._kept[example] = made
         return made
 
-    def _lesson(self, example: Example, branches: list[Branch], anchor: Span | None) -> Lesson:
-        briefing = self._solver.briefer.brief(example.opening, branches, anchor)
-        conversation = briefing.start(self._engine, self._solver.recipe)
+    def _tokenize(self, example: Example, branches: list[Branch], anchor: Span | None) -> TokenizedExample:
+        synthesizer_input = self._solver.input_builder.build(example.opening, branches, anchor)
+        conversation = synthesizer_input.start(self._engine, self._solver.config)
         chat, token_ids = self._engine.chat, list(conversation.token_ids)
         targets: list[int] = []
         longest = len(token_ids) + conversation.room()
@@ -83,4 +83,6 @@ class LessonMaker:
             else:
                 token_ids += between_replies(list(turns), example.opening[0].tools, chat)
         token_ids.append(chat.end_of_turn or chat.tokenizer.eos_token_id)
-        return Lesson(briefing.memory, token_ids[:longest], [index for index in targets if index < longest])
+        return TokenizedExample(
+            synthesizer_input.memory, token_ids[:longest], [index for index in targets if index < longest]
+        )

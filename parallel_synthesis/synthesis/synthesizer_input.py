@@ -10,7 +10,7 @@ from parallel_synthesis.engines.protocol import Conversation, Engine, Memory, Sp
 from parallel_synthesis.errors import ContextOverflow
 from parallel_synthesis.formats.control_tokens import REPLY_TAGS
 from parallel_synthesis.messages import Message
-from parallel_synthesis.synthesis.recipe import Recipe
+from parallel_synthesis.synthesis.method_config import MethodConfig
 
 _LONGEST_REPEATED_ANSWER = 200
 
@@ -25,34 +25,34 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Briefing:
+class SynthesizerInput:
     messages: list[Message]
     memory: Memory | None = None
 
-    def start(self, engine: Engine, recipe: Recipe) -> Conversation:
-        return engine.start(self.messages, memory=self.memory, lora=recipe.lora, urgent=True)
+    def start(self, engine: Engine, config: MethodConfig) -> Conversation:
+        return engine.start(self.messages, memory=self.memory, lora=config.lora, urgent=True)
 
 
 @dataclass(frozen=True)
-class Briefer:
+class InputBuilder:
     engine: Engine
     prompts: Prompts
-    recipe: Recipe
+    config: MethodConfig
     reserve: int
     """Tokens that must stay free for the synthesizer's own turns."""
 
-    def brief(self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None) -> Briefing:
+    def build(self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None) -> SynthesizerInput:
         """`opening` is the workers' prompt. A failed or empty worker is left out.
 
         Outputs that do not fit the context lose their start, since a worker concludes at its end.
         """
         spoke = [branch for branch in branches if branch.text.strip()]
         cached = [branch for branch in spoke if branch.span]
-        if self.recipe.layout and cached:
+        if self.config.layout and cached:
             return self._from_caches(opening, cached, anchor)
         return self._from_text(opening, spoke)
 
-    def _from_text(self, opening: Sequence[Message], branches: Sequence[Branch]) -> Briefing:
+    def _from_text(self, opening: Sequence[Message], branches: Sequence[Branch]) -> SynthesizerInput:
         texts = [self.engine.plain(branch.text.strip(), keep=REPLY_TAGS) for branch in branches]
         blank = [Report(number, "") for number in range(1, len(texts) + 1)]
         probe = self.engine.start(self._messages(opening, blank))
@@ -60,9 +60,11 @@ class Briefer:
         if sum(len(text.encode()) for text in texts) > budget:  # no token is shorter than a byte
             texts = fit(texts, budget, probe.count, partial(self.prompts.notice, "cut"), keep_end=True)
         reports = [replace(report, text=text) for report, text in zip(blank, texts, strict=True)]
-        return Briefing(self._messages(opening, reports))
+        return SynthesizerInput(self._messages(opening, reports))
 
-    def _from_caches(self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None) -> Briefing:
+    def _from_caches(
+        self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None
+    ) -> SynthesizerInput:
         reports = [Report(number, answer=self._repeated(branch)) for number, branch in enumerate(branches, 1)]
         if anchor:
             messages = [Message(role="user", content=self.prompts.synthesizer(None, reports), tools=opening[0].tools)]
@@ -74,13 +76,13 @@ class Briefer:
         spans = [branch.span for branch in branches if branch.span]
         shares = fair_shares([span.shape.num_tokens for span in spans], budget)
         spans = [span.tail(share) for span, share in zip(spans, shares, strict=True)]
-        return Briefing(messages, Memory(spans, anchor, self.recipe.mapper))
+        return SynthesizerInput(messages, Memory(spans, anchor, self.config.mapper))
 
     def _messages(self, opening: Sequence[Message], reports: Sequence[Report]) -> list[Message]:
         system, task = opening
         return [system, Message(role="user", content=self.prompts.synthesizer(task.content, reports))]
 
     def _repeated(self, branch: Branch) -> str | None:
-        if not self.recipe.repeat_answers or branch.answer is None:
+        if not self.config.repeat_answers or branch.answer is None:
             return None
         return self.engine.plain(branch.answer[:_LONGEST_REPEATED_ANSWER])
