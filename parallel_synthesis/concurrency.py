@@ -1,7 +1,13 @@
-"""Running tasks side by side."""
+"""Running work side by side."""
 
 import asyncio
+import math
+import os
+import threading
 from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -21,3 +27,27 @@ async def for_each(items: Iterable[Item], work: Callable[[Item], Awaitable[None]
                 lanes.create_task(lane())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__
+
+
+def start_thread(work: Callable[[], Item]) -> Future[Item]:
+    """A thread of its own, so that work that is stuck holds up neither other work nor the exit."""
+    future: Future[Item] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, which in a cluster's job or a container are fewer than the machine's."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # with no limit, the file is missing or says "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores

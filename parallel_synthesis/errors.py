@@ -5,6 +5,10 @@ class ToolError(Exception):
     """The model can act: the message goes back to it as an observation."""
 
 
+class ServiceError(ToolError):
+    """A tool's service was down or refused to work. The model is told, and its task is marked as degraded."""
+
+
 class UserError(Exception):
     """The user can act: the command prints the message as one line and exits."""
 
@@ -25,13 +29,19 @@ class EngineDead(UserError):
     """No further request can succeed, so the run stops."""
 
 
+class WriteFailed(UserError):
+    """Results cannot be saved, so the run stops."""
+
+
 class Stopped(Exception):
     """A run ended early, by an interrupt or for a cause, and can be resumed."""
 
-    def __init__(self, cause: UserError | None, rows_kept: int) -> None:
+    def __init__(self, cause: UserError | None, rows_kept: int, *, has_begun: bool) -> None:
+        """`has_begun` says that the folder now holds this run, and no earlier one that it was to overwrite."""
         super().__init__(cause or "Interrupted.")
         self.cause = cause
         self.rows_kept = rows_kept
+        self.has_begun = has_begun
 
 
 def describe(error: BaseException) -> str:

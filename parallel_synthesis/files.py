@@ -4,14 +4,17 @@ import fcntl
 import logging
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from parallel_synthesis.errors import UserError
+from parallel_synthesis.errors import UserError, WriteFailed
 
 log = logging.getLogger(__name__)
+
+_LOCK_FILE = ".lock"
 
 
 def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
@@ -33,16 +36,16 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+        raise WriteFailed(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def lock_folder(folder: Path) -> IO[str]:
     """Held until the file is closed. The kernel drops it with the process, so a kill leaves none behind."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / ".lock").open("w")
+        lock = (folder / _LOCK_FILE).open("w")
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _take_lock(lock)
     except BlockingIOError:
         lock.close()
         raise UserError(f"Another process is writing to {folder}.") from None
@@ -51,6 +54,24 @@ def lock_folder(folder: Path) -> IO[str]:
             "%s cannot be locked (%s), so make sure that only this process writes to it.", folder, error.strerror
         )
     return lock
+
+
+def is_locked(folder: Path) -> bool:
+    """Whether a process is writing to the folder."""
+    try:
+        with (folder / _LOCK_FILE).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _take_lock(lock: IO[str]) -> None:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        time.sleep(0.1)  # `is_locked` holds it for an instant
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def default_folder(*parts: str) -> Path:

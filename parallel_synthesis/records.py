@@ -16,7 +16,7 @@ ToolFormat = Literal["native", "tags"]
 PromptVersion = Literal[1, 2]
 LATEST_PROMPTS: PromptVersion = 2
 Status = Literal["answered", "no_answer", "error"]
-Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "error"]
+Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "out_of_time", "error"]
 
 SYNTHESIZER_ROLE = "judger"
 SINGLE_AGENT_ROLE = "singleagent"
@@ -38,6 +38,8 @@ class ToolCallRecord(BaseModel):
     empty_results: int = 0
     leaks_blocked: int = 0
     call_id: str | None = None
+    service_failures: Annotated[int, OMIT_IF_EMPTY] = 0
+    """Queries or pages that were lost because a service was down."""
 
 
 class TurnRecord(BaseModel):
@@ -57,6 +59,11 @@ class TurnRecord(BaseModel):
     """Output tokens that we wrote for the model, to begin its reply."""
     cut_while_thinking: Annotated[bool, OMIT_IF_EMPTY] = False
     """The reply reached its limit before it had said anything."""
+
+    @property
+    def end(self) -> int:
+        """Where the reply ends in its agent's `token_ids`."""
+        return self.prompt_tokens + self.output_tokens
 
 
 class AgentRecord(BaseModel):
@@ -102,6 +109,10 @@ class Row(BaseModel):
     """In a replay: the time to rebuild the workers' caches, which is no part of TTFT."""
     seconds: float = 0.0
     agents: list[AgentRecord] = []
+    degraded: list[str] = []
+    """What hindered the agents, through no fault of the model. Such a row counts, and can be redone."""
+    attempt: int = 1
+    """Above 1 for a row that replaced an earlier one."""
 
     @property
     def workers(self) -> list[AgentRecord]:

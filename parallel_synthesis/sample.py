@@ -1,14 +1,19 @@
-"""From a task to its row. One task's failure or timeout is an error row, and no more."""
+"""Takes one task from its start to its row. A task's failure or timeout is an error row, and no more."""
 
 import asyncio
 import time
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
-from parallel_synthesis.errors import EngineDead, ToolsRefused, describe
+from parallel_synthesis.agent.deadline import Deadline
+from parallel_synthesis.errors import EngineDead, ToolsRefused, WriteFailed, describe
 from parallel_synthesis.gaia.dataset import Task
 from parallel_synthesis.gaia.verdicts import is_right
 from parallel_synthesis.records import AgentRecord, Row
-from parallel_synthesis.synthesis.solver import Question, Solution, Solver
+from parallel_synthesis.synthesis.solver import Question, Solver
+from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.tools.web.leaks import LeakGuard
 
@@ -25,49 +30,81 @@ class Sample:
     def file_paths(self) -> list[str]:
         return [str(path.absolute()) for path in self.task.attachments]
 
-    def new_agents(self, row: Row) -> list[AgentRecord]:
-        """The ones that ran for this row."""
-        return row.agents
+    @property
+    def stored_agents(self) -> list[AgentRecord]:
+        """Agents of the row that do not run for it."""
+        return []
 
-    async def solve(self, solver: Solver, question: Question) -> Solution:
-        return await solver.solve(question)
+    async def solve(self, solver: Solver, question: Question) -> float | None:
+        """Returns the time spent on rebuilding stored workers' caches, if any."""
+        await solver.solve(question)
+        return None
 
-    async def answer(self, solver: Solver, toolbox: Toolbox, timeout_sec: float) -> Row:
-        began, task = time.perf_counter(), self.task
-        row = self.failed_row(None)
+    async def answer(
+        self, solver: Solver, toolbox: Toolbox, timeout_sec: float, log: TaskLog, scratch_root: Path | None = None
+    ) -> Row:
+        """Carries on from the events in `log`. The timeout starts anew each time."""
+        task, began = self.task, time.perf_counter() - log.seconds
+        error = rebuild_sec = None
         try:
-            with toolbox.for_task(task.attachments, LeakGuard(task.task_id, task.question)) as tools:
+            with toolbox.for_task(task.attachments, LeakGuard(task.task_id, task.question), scratch_root) as tools:
+                question = Question(
+                    task.task_id, task.question, task.files, tools, began, Deadline.after(timeout_sec), log
+                )
                 async with asyncio.timeout(timeout_sec):
-                    _fill(row, await self.solve(solver, Question(task.task_id, task.question, task.files, tools)))
-        except (EngineDead, ToolsRefused):
+                    rebuild_sec = await self.solve(solver, question)
+        except (EngineDead, ToolsRefused, WriteFailed):
             raise
         except TimeoutError:
-            row.error = f"The task timed out after {timeout_sec:g} s (--task_timeout)."
-        except Exception as error:
-            row.error = describe(error)
-        row.correct = None if task.gold is None else is_right(row.prediction, task.gold)
-        row.seconds = time.perf_counter() - began
+            error = f"The task timed out after {timeout_sec:g} s (--task_timeout)."
+        except Exception as fault:
+            error = describe(fault)
+        row = self.row(log, error)
+        row.seconds, row.rebuild_sec = time.perf_counter() - began, rebuild_sec
         return row
 
-    def failed_row(self, error: str | None) -> Row:
+    def row(self, log: TaskLog, error: str | None) -> Row:
+        """What the events add up to. With an `error`, the agents that had not ended keep their transcripts."""
         task = self.task
-        return Row(
+        row = Row(
             task_id=task.task_id,
             level=task.level,
             question=task.question,
             files=task.files,
             file_paths=self.file_paths,
             gold=task.gold,
-            correct=None if task.gold is None else False,
             status="error",
             error=error,
+            agents=[*self.stored_agents, *log.records],
+            seconds=log.seconds,
         )
+        if error:
+            for role in log.agents:
+                log.fail(role, error)
+        elif log.met_outage and any(agent.ending == "out_of_time" for agent in log.records):
+            row.error = "The server's outage used up the task's time (--task_timeout)."
+        else:
+            row.error = row.agents[-1].error
+        if not row.error:
+            last = row.agents[-1]
+            row.prediction, row.raw_prediction = last.final_answer or "", last.output
+            row.status = "answered" if last.final_answer else "no_answer"
+            row.degraded = list(_hindrances(row))
+        if first := log.first_token:
+            row.ttft_sec, row.cache_prepare_sec = first.ttft_sec, first.cache_prepare_sec
+        row.correct = None if task.gold is None else is_right(row.prediction, task.gold)
+        return row
 
 
-def _fill(row: Row, solution: Solution) -> None:
-    last = solution.agents[-1]
-    row.agents += solution.agents
-    row.prediction, row.raw_prediction, row.error = last.final_answer or "", last.output, last.error
-    row.status = "error" if last.error else "answered" if last.final_answer else "no_answer"
-    row.ttft_sec, row.cache_prepare_sec = solution.ttft_sec, solution.cache_prepare_sec
-    row.rebuild_sec = solution.rebuild_sec
+def _hindrances(row: Row) -> Iterator[str]:
+    for agent in row.agents:
+        if agent.error:
+            yield f"{agent.name} was lost: {agent.error}"
+        elif agent.ending == "out_of_time":
+            yield f"{agent.name} had to answer early (--task_timeout)."
+    failures: Counter[str] = Counter()
+    for agent in row.agents:
+        for call in agent.tool_calls:
+            failures[call.name] += call.service_failures
+    for name, count in (+failures).items():
+        yield f"The service behind {name} failed {count} of its requests."

@@ -24,6 +24,7 @@ from parallel_synthesis.synthesis.method_config import MethodConfig, resolve
 from parallel_synthesis.synthesis.prompting import Precedent, Prompting, choose_prompting
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.synthesis.solver import Solver
+from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.tools.function import FunctionTool
 from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -106,18 +107,14 @@ class LoadedTeam:
     toolbox: Toolbox
 
     @property
-    def generated_tokens(self) -> int:
-        return self.solver.engine.generated_tokens
-
-    @property
     def facts(self) -> EngineFacts:
         engine = self.solver.engine
         return EngineFacts(self.solver.prompts.tool_format, engine.context_length, engine.sent)
 
-    async def answer(self, sample: Sample) -> Row:
+    async def answer(self, sample: Sample, task_log: TaskLog, scratch_root: Path | None = None) -> Row:
         """Raises EngineDead when no further task can succeed."""
         try:
-            return await sample.answer(self.solver, self.toolbox, self.plan.task_timeout)
+            return await sample.answer(self.solver, self.toolbox, self.plan.task_timeout, task_log, scratch_root)
         except ToolsRefused as refusal:
             if not self.plan.prompting.may_fall_back:
                 raise EngineDead(f"{refusal} Give it a tool parser, or pass --tool_format tags.") from None
@@ -125,7 +122,7 @@ class LoadedTeam:
                 log.warning("%s The tool format is tags from now on.", refusal)
                 self.solver = replace(self.solver, prompts=self.solver.prompts.in_tags())
         # No request with tools has been answered, so nothing is lost.
-        return await sample.answer(self.solver, self.toolbox, self.plan.task_timeout)
+        return await sample.answer(self.solver, self.toolbox, self.plan.task_timeout, task_log, scratch_root)
 
     async def close(self) -> None:
         await self.solver.engine.close()
@@ -169,4 +166,6 @@ class Team:
         names = [path.name for path in attachments]
         if len(set(names)) < len(names):
             raise UserError("Agents see attachments by base name, so two of them cannot share one.")
-        return await self._loaded.answer(Sample(Task(task_key(question, names), question, None, gold, attachments)))
+        return await self._loaded.answer(
+            Sample(Task(task_key(question, names), question, None, gold, attachments)), TaskLog()
+        )

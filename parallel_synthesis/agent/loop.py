@@ -1,53 +1,51 @@
-"""The tool loop: reply, run the calls, observe, until there is an answer."""
+"""One agent's loop: it replies, its calls are run, it is told the results, and so on until it has an answer.
+
+Each step is an event, and the next step depends on those events alone. So a task that was killed
+carries on from its journal in the same way as one that was not.
+"""
 
 import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from functools import cache, partial
 
-from parallel_synthesis.agent.fitting import fit
+from parallel_synthesis.agent.budget import ContextBudget, reply_reserve
+from parallel_synthesis.agent.deadline import Deadline
 from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.agent.settings import AgentSettings
+from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.protocol import Conversation, Engine, Reply, Sampling, Span
 from parallel_synthesis.errors import ContextOverflow, GenerationError, describe
+from parallel_synthesis.events import AgentStarted, Called, Ended, Replied, Returned, Told, Waiting
 from parallel_synthesis.formats.answers import find_begun_answer
-from parallel_synthesis.formats.reader import Reading
-from parallel_synthesis.messages import Result, ToolSchema
-from parallel_synthesis.records import AgentRecord, Ending, TurnRecord
+from parallel_synthesis.formats.turns import up_to_last_reply
+from parallel_synthesis.messages import Call, Result, ToolSchema
+from parallel_synthesis.records import AgentRecord, Ending, ToolCallRecord, TurnRecord
+from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.tools.base import CallTool
 
 log = logging.getLogger(__name__)
 
-_LAST_TURN_TOKENS = 192  # always held back: the request for an answer, and a short answer
-_LEAST_REPLY_TOKENS = 64
-_LEAST_OBSERVATION_TOKENS = 128
-_TAG_TOKENS = 24  # the tags around an observation, or around a turn
 _OVERFLOW_RETRIES = 4
-_SECOND_CHANCES = 1  # in a row; a tool call earns them anew
+_SECOND_CHANCES = 1  # in a row; a new tool call earns them anew
 _BEGUN_REPLY_TOKENS = 128
-_LONGEST_REMINDER_CHARS = 2000
+_OUT_OF_TIME = "Error: the task's time is nearly up, so this call was stopped."
 
 
 @dataclass
 class Outcome:
     record: AgentRecord
     span: Span | None = None
-    """The cache of the last reply, where the conversation captures them."""
-    first_token_at: float | None = None
-    prepare_sec: float = 0.0
+    """The cache of the last reply, if the conversation captures them and this process generated it."""
 
 
 def turn_seed(seed: int, task_id: str, role: str, turn: int) -> int:
     digest = hashlib.sha256(repr((seed, task_id, role, turn)).encode()).digest()
     return int.from_bytes(digest[:4]) >> 1  # 31 bits, which every server takes
-
-
-def reply_reserve(settings: AgentSettings, context_length: int) -> int:
-    """Room that must stay free behind a prompt."""
-    return min(settings.max_new_tokens, context_length // 8) + _LAST_TURN_TOKENS
 
 
 @dataclass
@@ -56,83 +54,108 @@ class Agent:
     role: str
     task_id: str
     question: str
-    """For notices to repeat, since a long result can make a small model lose the thread."""
     engine: Engine
     conversation: Conversation
     schemas: Sequence[ToolSchema]
     call_tool: CallTool
     prompts: Prompts
     settings: AgentSettings
+    task_log: TaskLog = field(default_factory=TaskLog)
     began: float = field(default_factory=time.perf_counter)
     """When the question was started; a record's times count from here."""
+    deadline: Deadline = field(default_factory=Deadline)
+    ready_at: float | None = None
+    """For a synthesizer: when the last worker was done. Its time to first token counts from here."""
+    memory_tokens: int = 0
+    prefilled_tokens: int | None = None
 
     def __post_init__(self) -> None:
-        self._record = AgentRecord(name=self.name, role=self.role, input=self.conversation.messages[-1].content)
-        self._outcome = Outcome(self._record)
-        self._observations: list[Result] = []
-        self._observation_tokens = 0
-        # Set once the next reply is the last, to the reason for that.
-        self._last_turn: Ending | None = None
-        self._steps = 0
-        self._stumbles = 0
-        self._was_asked_outright = False
+        conversation, state = self.conversation, self.task_log.agents.get(self.role)
+        if state and state.record.turns:
+            conversation.restore(state)
+        elif not (state and state.has_ended):
+            opening = {"messages": conversation.messages, "token_ids": conversation.token_ids}
+            counts = {"memory_tokens": self.memory_tokens, "prefilled_tokens": self.prefilled_tokens}
+            self.task_log.emit(AgentStarted.model_validate({"role": self.role, "name": self.name} | opening | counts))
+        self._state = self.task_log.agents[self.role]
+        self._progress = self._state.progress.model_copy()
+        reserve = reply_reserve(self.settings, self.engine.context_length)
+        self._budget = ContextBudget(conversation, self.prompts, self.question, reserve)
         self._reply_start = self.prompts.nudge("reply_start")
+        self._span: Span | None = None
 
     async def run(self) -> Outcome:
         """A failed request ends this agent only, with `error` in its record."""
-        record = self._record
-        try:
-            await self._loop()
-        except GenerationError as error:
-            record.ending, record.error = "error", describe(error)
-            record.output, self._outcome.span = "", None
-        finally:
-            self.conversation.close()
-        record.messages, record.token_ids = self.conversation.messages, self.conversation.token_ids
-        return self._outcome
+        with closing(self.conversation):
+            try:
+                if not self._state.has_ended:
+                    await self._loop()
+            except GenerationError as error:
+                self.task_log.emit(Ended(role=self.role, ending="error", error=describe(error)))
+                return Outcome(self._state.record)
+        return Outcome(self._state.record, self._span)
 
     async def _loop(self) -> None:
         while True:
-            reading = await self._reply()
-            if reading.answer is not None or not await self._follow_up(reading):
+            if self._state.awaits_reply:
+                await self._reply()
+            reply = self._last_reply
+            if reply.answer is not None or not await self._follow_up(reply):
                 break
-        if reading.answer is None and self._record.turns[-1].cut_while_thinking:
+        # An answer given once steps, context or time had run out still says so.
+        ending = self._progress.last_turn or "no_answer"
+        if reply.answer is None and reply.turn.cut_while_thinking:
             raise GenerationError(_cut_while_thinking(self.settings.max_new_tokens))
-        self._record.final_answer, self._record.ending = reading.answer, self._ending(reading)
+        if reply.answer is None and ending == "out_of_time":
+            raise GenerationError("The task timed out before the agent had an answer (--task_timeout).")
+        if reply.answer is not None and ending == "no_answer":
+            ending = "answered"
+        self.task_log.emit(Ended(role=self.role, ending=ending, final_answer=reply.answer))
 
-    async def _follow_up(self, reading: Reading) -> bool:
+    # Deciding what follows a reply.
+
+    async def _follow_up(self, reply: Replied) -> bool:
         """Respond to a reply that has no answer. Returns False if the agent gets no further turn."""
-        if self._last_turn:
-            return self._can_begin_reply and not self._was_asked_outright and self._ask_outright()
+        progress = self._progress
+        if progress.last_turn:
+            return self._can_begin_reply and not progress.was_asked_outright and self._ask_outright()
         # A model that takes its second chance to repeat an old call has nothing more to look up.
-        if reading.tries_to_call and not (self._stumbles and self._only_repeats(reading)):
-            self._steps, self._stumbles = self._steps + 1, 0
-            self._observe(await self._run_calls(reading))
+        if reply.format_errors or (reply.message.calls and not (progress.stumbles and self._only_repeats(reply))):
+            progress.steps, progress.stumbles = progress.steps + 1, 0
+            if progress.steps <= self.settings.max_tool_steps:
+                await self._run_calls(reply)
+            progress.last_turn = self._what_has_run_out()
+            # While steps remain, half of the room is kept for what they will find.
+            self._show_results(self._budget.free_tokens // (1 if progress.last_turn else 2))
             return True
-        self._observations = []
-        self._stumbles += 1
-        second_chance = self.prompts.nudge("second_chance")
-        if second_chance and self._stumbles <= _SECOND_CHANCES and self._has_steps_left and self._has_room_to_work:
-            self.conversation.tell(second_chance)
+        progress.stumbles += 1
+        second_chance, run_out = self.prompts.nudge("second_chance"), self._what_has_run_out()
+        if second_chance and progress.stumbles <= _SECOND_CHANCES and not run_out:
+            self._tell(second_chance)
             return True
-        self._last_turn = "no_answer"
+        progress.last_turn = "out_of_time" if run_out == "out_of_time" else "no_answer"
         return self._ask_outright()
 
-    def _only_repeats(self, reading: Reading) -> bool:
-        made = [(record.name, record.arguments) for record in self._record.tool_calls]
-        return not reading.format_errors and all((call.name, call.arguments) in made for call in reading.calls)
+    def _what_has_run_out(self) -> Ending | None:
+        if not self.deadline.allows_a_turn(self._last_reply.turn.seconds):
+            return "out_of_time"
+        if self._progress.steps >= self.settings.max_tool_steps:
+            return "out_of_steps"
+        return None if self._budget.has_room_for_results else "out_of_context"
+
+    def _only_repeats(self, reply: Replied) -> bool:
+        record = self._state.record
+        made = [(call.name, call.arguments) for call in record.tool_calls if call.turn < len(record.turns) - 1]
+        return all((call.name, call.arguments) in made for call in reply.message.calls)
 
     def _ask_outright(self) -> bool:
         """Repeat the question, and begin the reply for the model. Returns False if there is no room for that."""
-        room = self.conversation.room() - 2 * _TAG_TOKENS
-        wording = partial(self.prompts.notice, "no_answer")
-        if self._can_begin_reply:
-            wording = partial(self.prompts.nudge, "last_question")
-        notice = self._with_question(wording, room - _LEAST_REPLY_TOKENS)
-        if self.conversation.count(notice) >= room:
+        begins = self._can_begin_reply
+        wording = partial(self.prompts.nudge, "last_question") if begins else partial(self.prompts.notice, "no_answer")
+        if (request := self._budget.last_request(wording)) is None:
             return False
-        self._observations, self._was_asked_outright = [], True
-        self.conversation.tell(notice, self._reply_start if self._can_begin_reply else "")
+        self._progress.was_asked_outright = True
+        self._tell(request, self._reply_start if begins else "")
         return True
 
     @property
@@ -140,125 +163,136 @@ class Agent:
         return bool(self._reply_start) and self.engine.can_begin_replies
 
     @property
-    def _has_steps_left(self) -> bool:
-        return self._steps < self.settings.max_tool_steps
+    def _last_reply(self) -> Replied:
+        assert self._state.last_reply
+        return self._state.last_reply
 
-    @property
-    def _free_tokens(self) -> int:
-        return self.conversation.room() - reply_reserve(self.settings, self.engine.context_length) - _TAG_TOKENS
+    # Asking the model.
 
-    @property
-    def _has_room_to_work(self) -> bool:
-        return self._free_tokens >= 2 * _LEAST_OBSERVATION_TOKENS
-
-    def _ending(self, reading: Reading) -> Ending:
-        """An answer given once steps or context had run out still says so."""
-        if self._last_turn in ("out_of_steps", "out_of_context"):
-            return self._last_turn
-        return "no_answer" if reading.answer is None else "answered"
-
-    async def _reply(self) -> Reading:
+    async def _reply(self) -> None:
         started = time.perf_counter()
         reply = await self._generate()
-        record, outcome = self._record, self._outcome
-        record.input_tokens += reply.prompt_tokens
-        record.output_tokens += reply.output_tokens
-        if reply.prefilled_tokens is not None:
-            record.prefilled_tokens = (record.prefilled_tokens or 0) + reply.prefilled_tokens
-        reading = reply.reading
+        reading, generated_tokens = reply.reading, reply.output_tokens
         # A model may also choose these words itself, as a synthesizer does that has read them from its workers.
         if self._reply_start and reading.text.startswith(self._reply_start) and not reading.tries_to_call:
             reading.answer = find_begun_answer(self._reply_start, reading.text, reply.finish == "stop")
-        cut_while_thinking = reply.finish == "length" and not reading.text and not reading.tries_to_call
-        if cut_while_thinking:
-            _warn_once(_cut_while_thinking(self.settings.max_new_tokens))
-        if reading.invented_from is not None and not self._last_turn:
+        if reading.invented_from is not None and not self._progress.last_turn:
             self.conversation.cut_reply(reply, reading.invented_from)
-        if not record.turns:
-            outcome.first_token_at, outcome.prepare_sec = reply.first_token_at, reply.prepare_sec
-        record.output, outcome.span = reply.text, reply.span
-        record.turns.append(
-            TurnRecord(
-                prompt_tokens=reply.prompt_tokens,
-                output_tokens=reply.output_tokens,
-                prefilled_tokens=reply.prefilled_tokens,
-                finish=reply.finish,
-                started_sec=started - self.began,
-                seconds=time.perf_counter() - started,
-                cached_tokens=reply.cached_tokens,
-                reasoning_tokens=reply.reasoning_tokens,
-                begun_tokens=reply.begun_tokens,
-                cut_while_thinking=cut_while_thinking,
-            )
+        turn = TurnRecord(
+            prompt_tokens=reply.prompt_tokens,
+            output_tokens=reply.output_tokens,
+            prefilled_tokens=reply.prefilled_tokens,
+            finish=reply.finish,
+            started_sec=started - self.began,
+            seconds=time.perf_counter() - started,
+            cached_tokens=reply.cached_tokens,
+            reasoning_tokens=reply.reasoning_tokens,
+            begun_tokens=reply.begun_tokens,
+            cut_while_thinking=reply.finish == "length" and not reading.text and not reading.tries_to_call,
         )
-        return reading
+        if turn.cut_while_thinking:
+            _warn_once(_cut_while_thinking(self.settings.max_new_tokens))
+        event = Replied(
+            role=self.role,
+            message=self.conversation.messages[-1],
+            token_ids=self.conversation.token_ids[turn.prompt_tokens :],
+            turn=turn,
+            generated_tokens=generated_tokens,
+            answer=reading.answer,
+            format_errors=reading.format_errors,
+            progress=self._progress.model_copy(),
+            echo=reply.echo,
+        )
+        if self.ready_at and reply.first_token_at and not self._state.record.turns:
+            event.ttft_sec, event.cache_prepare_sec = reply.first_token_at - self.ready_at, reply.prepare_sec
+        self._span = reply.span
+        self.task_log.emit(event)
 
     async def _generate(self) -> Reply:
+        progress = self._progress
         for _ in range(_OVERFLOW_RETRIES):
             try:
                 return await self._request()
             except ContextOverflow:
                 # A server's count can be above our estimate.
-                if not self._observations:
+                if progress.result_tokens is None:
                     raise
-                self._last_turn = self._last_turn or "out_of_context"
-                self._tell_observations(self._observation_tokens // 3)
+                progress.last_turn = progress.last_turn or "out_of_context"
+                self._show_results(progress.result_tokens // 3)
         return await self._request()
 
     async def _request(self) -> Reply:
-        room = self.conversation.room()
-        if room - _LAST_TURN_TOKENS < _LEAST_REPLY_TOKENS:
-            self._last_turn = self._last_turn or "out_of_context"
-        longest = room if self._last_turn else room - _LAST_TURN_TOKENS
-        settings = self.settings
-        if self._was_asked_outright and self._can_begin_reply:
-            # It only states what the model has concluded, which chance should not change.
-            longest, settings = min(longest, _BEGUN_REPLY_TOKENS), replace(settings, temperature=0.0)
-        seed = turn_seed(settings.seed, self.task_id, self.role, len(self._record.turns))
-        sampling = Sampling(max(min(settings.max_new_tokens, longest), 1), settings.temperature, settings.top_p, seed)
-        return await self.conversation.reply(sampling, self.schemas, last=self._last_turn is not None)
+        progress, settings = self._progress, self.settings
+        if not self._budget.has_room_for_two_replies:
+            progress.last_turn = progress.last_turn or "out_of_context"
+        is_last, temperature = progress.last_turn is not None, settings.temperature
+        longest = min(settings.max_new_tokens, self._budget.longest_reply(is_last=is_last))
+        if self._state.reply_start:  # it only states what the model has concluded, which chance should not change
+            longest, temperature = min(longest, _BEGUN_REPLY_TOKENS), 0.0
+        seed = turn_seed(settings.seed, self.task_id, self.role, len(self._state.record.turns))
+        sampling = Sampling(max(longest, 1), temperature, settings.top_p, seed)
+        return await self.conversation.reply(sampling, self.schemas, last=is_last, on_outage=self._note_outage)
 
-    async def _run_calls(self, reading: Reading) -> list[Result]:
-        if self._steps > self.settings.max_tool_steps:
-            return [Result()]
-        started = time.perf_counter() - self.began
-        records = await asyncio.gather(*(self.call_tool(call.name, call.arguments) for call in reading.calls))
-        results = []
-        for call, record in zip(reading.calls, records, strict=True):
-            record.turn, record.started_sec, record.call_id = len(self._record.turns) - 1, started, call.id
-            results.append(Result(self.engine.plain(record.result), call.id, call.name))
-        self._record.tool_calls += records
-        errors = dict.fromkeys(map(self.engine.plain, reading.format_errors))
-        return results + [Result(self.prompts.notice("bad_call", error)) for error in errors]
+    def _note_outage(self, reason: str) -> None:
+        if not isinstance(self._state.latest, Waiting):
+            self.task_log.emit(Waiting(role=self.role, reason=reason))
 
-    def _observe(self, observations: list[Result]) -> None:
-        if not self._has_steps_left:
-            self._last_turn = "out_of_steps"
-        elif not self._has_room_to_work:
-            self._last_turn = "out_of_context"
-        self._observations = observations
-        # While steps remain, half of the room is kept for what they will find.
-        self._tell_observations(self._free_tokens if self._last_turn else self._free_tokens // 2)
+    # Running calls, and telling the model.
 
-    def _tell_observations(self, budget: int) -> None:
-        count, cut_note = self.conversation.count, partial(self.prompts.notice, "cut")
-        results = self._observations
-        if len(results) > 1 and budget < len(results) * _LEAST_OBSERVATION_TOKENS:
-            results = [Result("\n\n".join(result.text for result in results))]  # no room for tags around each
-        notice = self._with_question(
-            partial(self.prompts.notice, "last_turn" if self._last_turn else "next_turn"), budget // 2
+    async def _run_calls(self, reply: Replied) -> None:
+        """Those that have no result yet, all at once."""
+        started, turn = time.perf_counter(), len(self._state.record.turns) - 1
+
+        def unanswered() -> list[Call]:
+            answered = {record.call_id for record in self._state.latest_results}
+            return [call for call in reply.message.calls if call.id not in answered]
+
+        def finish(call: Call, record: ToolCallRecord) -> None:
+            record.turn, record.started_sec, record.call_id = turn, started - self.began, call.id
+            self.task_log.emit(Returned(role=self.role, record=record))
+
+        async def run(call: Call) -> None:
+            self.task_log.emit(Called(role=self.role, call_id=call.id, name=call.name))
+            finish(call, await self.call_tool(call.name, call.arguments))
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.deadline.seconds_to_work(reply.turn.seconds)):
+                await for_each(unanswered(), run, len(reply.message.calls))
+        for call in unanswered():
+            arguments = call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
+            seconds = time.perf_counter() - started
+            finish(
+                call,
+                ToolCallRecord(name=call.name, arguments=arguments, result=_OUT_OF_TIME, ok=False, seconds=seconds),
+            )
+
+    def _show_results(self, budget: int) -> None:
+        plain = self.engine.plain
+        results = [Result(plain(call.result), call.call_id, call.name) for call in self._state.latest_results]
+        if self._progress.steps <= self.settings.max_tool_steps:
+            errors = dict.fromkeys(map(plain, self._last_reply.format_errors))
+            results += [Result(self.prompts.notice("bad_call", error)) for error in errors]
+        wording = partial(self.prompts.notice, "last_turn" if self._progress.last_turn else "next_turn")
+        results = self._budget.fitted(results or [Result()], budget, wording)
+        self.conversation.observe(results)
+        self._note_told(min(budget, sum(len(result.text) for result in results)))
+
+    def _tell(self, text: str, reply_start: str = "") -> None:
+        self.conversation.tell(text, reply_start)
+        self._note_told(None, reply_start)
+
+    def _note_told(self, result_tokens: int | None, reply_start: str = "") -> None:
+        self._progress.result_tokens = result_tokens
+        messages = self.conversation.messages
+        self.task_log.emit(
+            Told(
+                role=self.role,
+                messages=messages[len(up_to_last_reply(messages)) :],
+                token_ids=self.conversation.token_ids[self._last_reply.turn.end :],
+                reply_start=reply_start,
+                progress=self._progress.model_copy(),
+            )
         )
-        room = budget - len(results) * _TAG_TOKENS - count(notice)
-        texts = fit([result.text for result in results], room, count, cut_note)
-        self._observation_tokens = min(budget, sum(map(len, texts)))
-        # Inside the result: Qwen3's template erases earlier reasoning at a user turn, and Mistral refuses one here.
-        texts[-1] = "\n\n".join(filter(None, [texts[-1], notice]))
-        self.conversation.observe([replace(result, text=text) for result, text in zip(results, texts, strict=True)])
-
-    def _with_question(self, wording: Callable[[str], str], budget: int) -> str:
-        """A notice that repeats the question, if that is short and fits."""
-        notice = wording(self.question if len(self.question) <= _LONGEST_REMINDER_CHARS else "")
-        return notice if self.conversation.count(notice) <= budget else wording("")
 
 
 def _cut_while_thinking(limit: int) -> str:

@@ -87,18 +87,29 @@ class Summary(Score, RunLabel):
     empty_searches: int
     leaks_blocked: int
     replies_cut_while_thinking: int = 0
+    failed_searches: int = 0
+    """Queries that the search service did not answer."""
+    degraded: int = 0
 
     @property
     def warnings(self) -> list[str]:
         """What a reader must know before trusting the accuracy."""
         search = self.tools.get("search", ToolUse())
-        queries = sum(search.backends.values()) + search.failures
-        fruitless = search.empty_results + search.failures
+        # Rows of format version 1 have failed calls, but no count of failed queries.
+        failed = self.failed_searches or search.failures
+        queries, fruitless = sum(search.backends.values()) + failed, search.empty_results + failed
         notes = [self.training_warning] if self.training_warning else []
-        if fruitless >= 3 and fruitless > queries / 4:
+        if self.failed_searches:
+            notes.append(f"{failed} of {queries} search queries failed, because the search service did not answer.")
+        elif fruitless >= 3 and fruitless > queries / 4:
             notes.append(f"{fruitless} of {queries} searches failed or found nothing. Search may have been throttled.")
         if self.worker_errors:
             notes.append(f"{self.worker_errors} workers ended in an engine error, and were left out of the synthesis.")
+        if self.degraded:
+            notes.append(
+                f"{self.degraded} tasks are degraded: they lost a worker, met a tool's outage or ran short of time. "
+                "They count as they are. The same command with --redo_degraded runs them again."
+            )
         if cut := self.replies_cut_while_thinking:
             notes.append(f"{cut} replies were cut off before they had said anything. Raise --max_new_tokens.")
         return notes
@@ -147,6 +158,8 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
         tools=dict(sorted(tools.items())),
         empty_searches=sum(use.empty_results for use in tools.values()),
         leaks_blocked=sum(use.leaks_blocked for use in tools.values()),
+        failed_searches=tools.get("search", ToolUse()).service_failures,
+        degraded=sum(digest.is_degraded for digest in digests),
         replies_cut_while_thinking=sum(digest.replies_cut_while_thinking for digest in digests),
     )
 

@@ -22,6 +22,7 @@ from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.rebuild import rebuild
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.synthesis.synthesizer_input import Branch
+from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.terminal import counting
 from parallel_synthesis.tools.toolbox import TaskTools
 from parallel_synthesis.training.examples import problem_toolbox
@@ -147,7 +148,7 @@ async def _predict(solver: Solver, condition: Condition, own: _Prepared, other: 
     synthesizer_input = solver.input_builder.build(solver.opening(own.question), branches, anchor)
     if condition.caches == "none" and synthesizer_input.memory:
         synthesizer_input = replace(synthesizer_input, memory=replace(synthesizer_input.memory, spans=[], mapper=None))
-    record = (await solver.run_synthesizer(own.question, synthesizer_input)).record
+    record = await solver.run_synthesizer(replace(own.question, log=TaskLog()), synthesizer_input)
     if record.error:
         raise UserError(f"{condition.name} failed on a problem: {record.error}")
     return record.final_answer

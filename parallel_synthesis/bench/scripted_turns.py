@@ -18,12 +18,12 @@ _CALL = Call("search", {"query": "tides"}, id="call00001")
 class _ScriptedConversation(LocalConversation):
     calls_left = 0
 
-    async def reply(self, sampling: Sampling, schemas: Sequence[ToolSchema] = (), *, last: bool = False) -> Reply:
+    async def reply(self, sampling: Sampling, schemas: Sequence[ToolSchema] = (), **_: Any) -> Reply:
         reply = await super().reply(replace(sampling, ignore_eos=True))
         self.calls_left -= 1
-        return replace(
-            reply, reading=Reading(calls=[_CALL]) if self.calls_left >= 0 else Reading(answer="7"), finish="stop"
-        )
+        reading = Reading(calls=[_CALL]) if self.calls_left >= 0 else Reading(text=reply.text, answer="7")
+        self.messages[-1].parts = reading.parts
+        return replace(reply, reading=reading, finish="stop")
 
 
 class ScriptedEngine(LocalEngine):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from parallel_synthesis.agent.loop import reply_reserve
+from parallel_synthesis.agent.budget import reply_reserve
 from parallel_synthesis.agent.prompts import Prompts, Report
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.bench.filler import filler
@@ -19,6 +19,7 @@ from parallel_synthesis.kv.layout import Layout, SpanShape
 from parallel_synthesis.synthesis.method_config import MethodConfig
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.synthesis.synthesizer_input import Branch
+from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.tools.toolbox import TaskTools
 
 if TYPE_CHECKING:
@@ -101,12 +102,13 @@ class Trials:
     async def _synthesize(
         self, solver: Solver, branches: Sequence[Branch], anchor: Span | None = None
     ) -> tuple[Timing, list[int]]:
-        solution = await solver.synthesize(self._question, self._opening, branches, anchor)
-        (record,) = solution.agents
-        if solution.ttft_sec is None:
+        question = replace(self._question, log=TaskLog())
+        record = await solver.synthesize(question, self._opening, branches, anchor)
+        first = question.log.first_token
+        if first is None or first.ttft_sec is None:
             raise UserError(f"The synthesizer failed: {record.error}")
-        prefilled, prepare_sec = record.turns[0].prefilled_tokens or 0, solution.cache_prepare_sec or 0.0
-        return Timing(solution.ttft_sec, prefilled, record.memory_tokens, prepare_sec), record.token_ids
+        prefilled, prepare_sec = first.turn.prefilled_tokens or 0, first.cache_prepare_sec or 0.0
+        return Timing(first.ttft_sec, prefilled, record.memory_tokens, prepare_sec), record.token_ids
 
     async def _finish_worker(self, number: int) -> Branch:
         text = filler(self._engine.chat, self._worker_tokens, ("worker", number))

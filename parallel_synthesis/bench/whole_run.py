@@ -133,7 +133,7 @@ class _Track:
         async def solve(number: int) -> None:
             with toolbox.for_task() as tools:
                 text = filler(engine.chat, _QUESTION_TOKENS, ("question", number))
-                solved.append((await solver.solve(Question(str(number), text, [], tools))).agents)
+                solved.append(await solver.solve(Question(str(number), text, [], tools)))
 
         began = time.perf_counter()
         numbers = [next(self._serial) for _ in range(questions)]

@@ -9,6 +9,10 @@ from parallel_synthesis.errors import UserError
 PROGRAM = "parallel-synthesis"
 # Each is the function `module.name(prog, args)` in this package.
 COMMANDS = {
+    "run": ("gaia.run", "Answer questions with parallel tool-using agents"),
+    "replay": ("sanity.run", "Rerun only the synthesis, over a finished run's workers"),
+    "status": ("status.main", "Show how a run stands, from another terminal"),
+    "report": ("report.main", "Write a run's HTML report"),
     "doctor": ("doctor.main", "Say what this machine can do, and how to mend the rest"),
     "tool": ("tool.main", "Run one tool and print what an agent would see"),
     "compare": ("compare.main", "Compare two runs on the tasks that they share"),
@@ -42,4 +46,4 @@ def main() -> None:
             raise UserError(f"There is no command '{' '.join(words[:2])}'. The commands are: {', '.join(COMMANDS)}.")
         print(f"usage: {PROGRAM} COMMAND [--help]\n")
         print("\n".join(f"  {name:<18}{COMMANDS[name][1]}" for name in listed))
-        print(f"\nRuns are made by {PROGRAM}-gaia, and replayed by {PROGRAM}-gaia-sanity.")
+        print(f"\nrun and replay are also {PROGRAM}-gaia and {PROGRAM}-gaia-sanity.")

@@ -50,10 +50,9 @@ class EnginePlan:
             )
         if self.name == "openai" and not settings.base_url:
             raise UserError("--engine openai needs --base_url, such as http://localhost:8000/v1.")
-        if self.name != "openai" and settings.base_url:
-            raise UserError("--base_url needs --engine openai.")
-        if self.name != "openai" and settings.extra_body:
-            raise UserError("--extra_body needs --engine openai.")
+        for flag in ("base_url", "extra_body", "outage_timeout"):
+            if self.name != "openai" and getattr(settings, flag):
+                raise UserError(f"--{flag} needs --engine openai.")
 
     @cached_property
     def model(self) -> ModelFiles:

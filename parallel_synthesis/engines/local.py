@@ -10,13 +10,14 @@ from dataclasses import dataclass
 
 from parallel_synthesis.engines.backend import Backend, Piece, TokenRequest
 from parallel_synthesis.engines.model_files import ModelFiles
-from parallel_synthesis.engines.protocol import Memory, Reply, Sampling, Span
+from parallel_synthesis.engines.protocol import Memory, OnOutage, Reply, Sampling, Span
 from parallel_synthesis.errors import ContextOverflow
 from parallel_synthesis.formats.turns import reply_message, result_messages, up_to_last_reply
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.kv.lora import Lora
 from parallel_synthesis.kv.splice import plan_transforms
 from parallel_synthesis.messages import Message, Result, ToolSchema
+from parallel_synthesis.task_log import AgentState
 
 
 class LocalEngine:
@@ -29,7 +30,6 @@ class LocalEngine:
         self.chat = model.chat
         self.context_length = model.context_length
         self.takes_tools = model.chat.takes_tools
-        self.generated_tokens = 0
         self.span_budget_tokens = span_budget_tokens
         self._reserved = 0
         self._queue = asyncio.Lock()
@@ -104,7 +104,14 @@ class LocalConversation:
     def count(self, text: str) -> int:
         return len(self.engine.chat.encode(text))
 
-    async def reply(self, sampling: Sampling, schemas: Sequence[ToolSchema] = (), *, last: bool = False) -> Reply:
+    async def reply(
+        self,
+        sampling: Sampling,
+        schemas: Sequence[ToolSchema] = (),
+        *,
+        last: bool = False,
+        on_outage: OnOutage | None = None,
+    ) -> Reply:
         if sampling.max_new_tokens > self.room():
             raise ContextOverflow(
                 f"A prompt of {self._memory_tokens + len(self.token_ids)} tokens leaves no room "
@@ -124,7 +131,6 @@ class LocalConversation:
         *sampled, final = result.sampled_ids
         self.token_ids += sampled
         self._end_of_reply, self._begun_tokens = len(self.token_ids), 0
-        self.engine.generated_tokens += len(sampled)
         chat, output = self.engine.chat, self.token_ids[prompt_tokens:]
         text = chat.decode(output)
         stopped = final in self.engine.model.stop_ids and not sampling.ignore_eos
@@ -165,6 +171,11 @@ class LocalConversation:
         tools = self.messages[0].tools
         messages = result_messages(results, native=bool(tools))
         self._follow_reply(messages, self.engine.chat.continuation(messages, tools))
+
+    def restore(self, state: AgentState) -> None:
+        self.messages, self.token_ids = list(state.record.messages), list(state.record.token_ids)
+        self._end_of_reply = state.record.turns[-1].end
+        self._begun_tokens = self.count(state.reply_start)
 
     def _follow_reply(self, messages: Sequence[Message], token_ids: Sequence[int]) -> None:
         self.messages = [*up_to_last_reply(self.messages), *messages]

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from parallel_synthesis.formats.reader import Reading
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.messages import Message, Result, ToolSchema
+from parallel_synthesis.task_log import AgentState
 
 if TYPE_CHECKING:
     from parallel_synthesis.engines.chat import ChatFormat
     from parallel_synthesis.kv.lora import Lora
     from parallel_synthesis.kv.mapper import CacheMapper
+
+OnOutage = Callable[[str], None]
+"""Is told the cause, when a request has to wait for a server."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ class Reply:
     """The part of `output_tokens` that was written for the model."""
     cached_tokens: int | None = None
     reasoning_tokens: int | None = None
+    echo: dict[str, Any] = field(default_factory=dict)
+    """What a server wants back with this reply."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +105,14 @@ class Conversation(Protocol):
     def count(self, text: str) -> int:
         """Tokens that the text would take."""
 
-    async def reply(self, sampling: Sampling, schemas: Sequence[ToolSchema] = (), *, last: bool = False) -> Reply:
+    async def reply(
+        self,
+        sampling: Sampling,
+        schemas: Sequence[ToolSchema] = (),
+        *,
+        last: bool = False,
+        on_outage: OnOutage | None = None,
+    ) -> Reply:
         """Generate and read the next reply, and add it to the history.
 
         `schemas` are the tools that it may call. With `last`, a server is told that no call is wanted.
@@ -114,13 +127,15 @@ class Conversation(Protocol):
     def observe(self, results: Sequence[Result]) -> None:
         """Like `tell`, for the results of the latest reply's calls."""
 
+    def restore(self, state: AgentState) -> None:
+        """Take up the history of an agent that has replied before, in another process."""
+
     def close(self) -> None:
         """Let the engine drop this history's cache."""
 
 
 class Engine(Protocol):
     context_length: int
-    generated_tokens: int
 
     @property
     def takes_tools(self) -> bool:

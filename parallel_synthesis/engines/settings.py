@@ -10,6 +10,7 @@ from parallel_synthesis.setting_kinds import FREE_TO_CHANGE, INHERITED, Mark
 
 EngineName = Literal["vllm", "transformers", "openai"]
 SERVER_CONTEXT = 32768
+OUTAGE_TIMEOUT = 600
 # The agent builds these itself, and reads one whole reply.
 _NOT_IN_EXTRA_BODY = ("model", "messages", "tools", "stream", "n")
 
@@ -52,13 +53,15 @@ class EngineSettings:
     """A JSON object of further fields for each request to a server. A null leaves a field out."""
     date: Annotated[str | None, INHERITED] = None
     """The day that the model is told it is, as YYYY-MM-DD; by default the day on which the run began."""
+    outage_timeout: Annotated[float | None, FREE_TO_CHANGE] = None
+    """Seconds to wait for a server that is away or limits the rate, before the run stops; by default 600."""
 
     def __post_init__(self) -> None:
         if self.use_vllm and self.engine not in ("auto", "vllm"):
             raise UserError(f"--use_vllm contradicts --engine {self.engine}.")
         if not 0 < self.gpu_memory_utilization <= 1:
             raise UserError("--gpu_memory_utilization must be above 0 and at most 1.")
-        for flag in ("tensor_parallel_size", "max_model_len", "kv_cache_tokens", "span_memory_gb"):
+        for flag in ("tensor_parallel_size", "max_model_len", "kv_cache_tokens", "span_memory_gb", "outage_timeout"):
             if (value := getattr(self, flag)) is not None and value <= 0:
                 raise UserError(f"--{flag} must be above 0.")
         _ = self.extra_fields, self.day  # both refuse a faulty value

@@ -6,6 +6,7 @@ import zlib
 from pydantic import BaseModel
 
 from parallel_synthesis.gaia.verdicts import is_right
+from parallel_synthesis.messages import as_json
 from parallel_synthesis.records import AgentRecord, Row, ToolCallRecord
 
 _PACK_ABOVE_CHARS = 4000
@@ -55,6 +56,7 @@ class Details(BaseModel):
     question: str
     files: list[str]
     error: str | None
+    degraded: list[str]
     agents: list[AgentView]
     results: list[Result]
 
@@ -66,6 +68,7 @@ class Details(BaseModel):
             question=row.question,
             files=row.files,
             error=row.error,
+            degraded=row.degraded,
             agents=[_view(agent, row.gold, numbers, include_prompts) for agent in row.agents],
             results=list(map(_result, texts)),
         )
@@ -87,6 +90,8 @@ def _view(agent: AgentRecord, gold: str | None, numbers: dict[str, int], include
             turns.append(Turn(reply=message.content, calls=calls))
         elif not turns:
             opening.append(f"[{message.role}]\n{message.content}")
+            if message.tools:
+                opening.append("\n".join(["[tools]", *map(as_json, message.tools)]))
         elif include_prompts and not turns[-1].calls:
             turns[-1].told = message.content
     if not turns and (agent.output or agent.tool_calls):

@@ -8,6 +8,7 @@ from parallel_synthesis.store.digest import Digest
 OUTCOMES = {
     "right": "Right",
     "wrong": "Wrong answer",
+    "degraded": "Degraded",
     "tool_errors": "Tool errors",
     "out_of_steps": "Out of steps",
     "no_answer": "No answer",
@@ -64,10 +65,12 @@ def outcome_of(row: Row) -> str:
         return "error"
     if row.correct or (row.correct is None and row.prediction):
         return "right" if row.correct else "unscored"
+    if row.degraded:
+        return "degraded"
     calls = [call for agent in row.agents for call in agent.tool_calls]
     if 2 * sum(not call.ok or bool(call.empty_results) for call in calls) > len(calls):
         return "tool_errors"
-    ran_out = [agent.ending in ("out_of_steps", "out_of_context") for agent in row.agents]
+    ran_out = [agent.ending in ("out_of_steps", "out_of_context", "out_of_time") for agent in row.agents]
     if ran_out and (ran_out[-1] or 2 * sum(ran_out[:-1]) > len(ran_out[:-1])):
         return "out_of_steps"
     return "wrong" if row.prediction else "no_answer"

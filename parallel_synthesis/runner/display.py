@@ -1,7 +1,7 @@
 """A run in the terminal: live progress, a line for each task, and the closing table."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich import progress as bars
@@ -10,49 +10,57 @@ from rich.table import Table
 from rich.text import Text
 
 from parallel_synthesis.analysis.summary import Score, Summary
+from parallel_synthesis.events import Event, Replied, TaskStarted, Told
+from parallel_synthesis.gaia.dataset import Task
 from parallel_synthesis.records import Row
 from parallel_synthesis.store.writer import RunStore
+from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.terminal import console, literal
 
 _PREVIEW_CHARS = 600
 
 
-class _Pace(bars.ProgressColumn):
-    def __init__(self, store: RunStore, generated_tokens: Callable[[], int]) -> None:
+class Display(bars.ProgressColumn):
+    """Shows events and rows as they come. It is also the progress bar's last column, which gives the pace."""
+
+    def __init__(self, store: RunStore, total: int, pending: int, *, with_turns: bool) -> None:
         super().__init__()
         self._store = store
-        self._generated_tokens = generated_tokens
+        self._with_turns = with_turns
         self._began = time.perf_counter()
+        self._generated_tokens = 0
+        self._done_before = total - pending
+        columns = bars.SpinnerColumn(), bars.MofNCompleteColumn(), bars.BarColumn(20), self
+        self.progress = bars.Progress(*columns, console=console, transient=True, refresh_per_second=2)
+        self._bar = self.progress.add_task("", total=total, completed=self._done_before)
+
+    def show_event(self, task: Task, task_log: TaskLog, event: Event) -> None:
+        if isinstance(event, Replied):
+            self._generated_tokens += event.generated_tokens
+        if self._with_turns:
+            _print_turn(task, task_log, event)
+
+    def show_row(self, row: Row) -> None:
+        self.progress.advance(self._bar)
+        state = self.progress.tasks[0]
+        line = Text(f"[{state.completed}/{state.total}] ") + _verdict(row)
+        # A log file has no live bar, so its lines carry the pace.
+        console.print(line if console.is_terminal else line + " | " + self.render(state), soft_wrap=True)
 
     def render(self, task: bars.Task) -> Text:
         elapsed = time.perf_counter() - self._began
         score = Score.of([digest.correct for digest in list(self._store.digests.values())])
-        done_now = task.completed - task.fields["done_before"]
+        done_now = task.completed - self._done_before
         left = f"{(task.remaining or 0) * elapsed / done_now / 60:.0f} min" if done_now else "?"
         accuracy = "-" if score.accuracy is None else f"{score.accuracy:.0%}"
-        return Text(f"accuracy {accuracy}, {self._generated_tokens() / elapsed:.1f} tokens/s, {left} left")
+        return Text(f"accuracy {accuracy}, {self._generated_tokens / elapsed:.1f} tokens/s, {left} left")
 
 
 @contextmanager
-def show_progress(
-    store: RunStore, total: int, pending: int, generated_tokens: Callable[[], int], *, with_turns: bool
-) -> Iterator[Callable[[Row], None]]:
-    """Yields what to call with each finished row."""
-    pace = _Pace(store, generated_tokens)
-    columns = bars.SpinnerColumn(), bars.MofNCompleteColumn(), bars.BarColumn(20), pace
-    with bars.Progress(*columns, console=console, transient=True, refresh_per_second=2) as progress:
-        bar = progress.add_task("", total=total, completed=total - pending, done_before=total - pending)
-
-        def report(row: Row) -> None:
-            progress.advance(bar)
-            if with_turns:
-                _print_turns(row)
-            state = progress.tasks[0]
-            line = Text(f"[{state.completed}/{total}] ") + _verdict(row)
-            # A log file has no live bar, so its lines carry the pace.
-            console.print(line if console.is_terminal else line + " | " + pace.render(state), soft_wrap=True)
-
-        yield report
+def show_progress(store: RunStore, total: int, pending: int, *, with_turns: bool) -> Iterator[Display]:
+    display = Display(store, total, pending, with_turns=with_turns)
+    with display.progress:
+        yield display
 
 
 def _verdict(row: Row) -> Text:
@@ -62,20 +70,22 @@ def _verdict(row: Row) -> Text:
     word, colour = {True: ("right", "green"), False: ("wrong", "yellow"), None: ("answered", "")}[row.correct]
     said = f"{word}: {row.prediction[:80]}" if row.prediction else "no answer"
     expected = f", expected {row.gold}" if row.correct is False else ""
-    return literal(" ".join(f"{row.task_id} {said}{expected} (tools: {tools or 'none'})".split()), colour)
+    notes = f"tools: {tools or 'none'}" + "; degraded" * bool(row.degraded)
+    return literal(" ".join(f"{row.task_id} {said}{expected} ({notes})".split()), colour)
 
 
-def _print_turns(row: Row) -> None:
-    console.rule(literal(row.task_id))
-    console.print(literal(row.question, "bold"))
-    for agent in row.agents:
-        first_reply = next((n for n, message in enumerate(agent.messages) if message.role == "assistant"), None)
-        for message in agent.messages[first_reply:] if first_reply else ():
-            if message.role == "assistant":
-                console.print(Text(f"{agent.name}: ", "cyan") + literal(message.content.strip()))
-            else:
+def _print_turn(task: Task, task_log: TaskLog, event: Event) -> None:
+    """Tasks run side by side, so each line names its own."""
+    if isinstance(event, TaskStarted):
+        console.print(literal(f"{task.task_id}: {task.question}", "bold"))
+    elif isinstance(event, Replied | Told):
+        speaker = f"{task.task_id} {task_log.agents[event.role].record.name}"
+        if isinstance(event, Replied):
+            console.print(literal(f"{speaker}: ", "cyan") + literal(event.message.content.strip()))
+        else:
+            for message in event.messages:
                 more = " ..." if len(message.content) > _PREVIEW_CHARS else ""
-                console.print(literal(message.content[:_PREVIEW_CHARS] + more, "dim"))
+                console.print(literal(f"{speaker} is told: {message.content[:_PREVIEW_CHARS]}{more}", "dim"))
 
 
 def print_summary(summary: Summary, out: Console = console) -> None:
@@ -113,6 +123,7 @@ def print_summary(summary: Summary, out: Console = console) -> None:
     add("Tokens", f"{tokens.input:,} in{cached}, {tokens.output:,} out{reasoning}")
     for name, use in summary.tools.items():
         counts = {"failed": use.failures, "empty": use.empty_results, "leaks blocked": use.leaks_blocked}
+        counts["requests lost to an outage"] = use.service_failures
         add(name[:40], ", ".join([f"{use.calls} calls", *(f"{n} {what}" for what, n in counts.items() if n)]))
     out.print(table)
     for warning in summary.warnings:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING
 from parallel_synthesis.analysis.summary import RunLabel, Summary, summarize
 from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.errors import EngineDead, Stopped, UserError
+from parallel_synthesis.events import Event, Replied, TaskStarted
 from parallel_synthesis.gaia.dataset import Task
-from parallel_synthesis.records import task_key
+from parallel_synthesis.records import Row, task_key
 from parallel_synthesis.runner.cluster.connection import check_ray, connect
-from parallel_synthesis.runner.display import print_summary, show_progress
+from parallel_synthesis.runner.display import Display, print_summary, show_progress
 from parallel_synthesis.sample import Sample
 from parallel_synthesis.store.run_args import RunArgs
 from parallel_synthesis.store.settings import OutputSettings, ScaleSettings
 from parallel_synthesis.store.writer import RunStore
+from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.team import LoadedTeam, TeamPlan
 from parallel_synthesis.terminal import say
 
@@ -58,15 +60,18 @@ class Execution:
             pending = self._pending(store)
             store.carry_on()
             say(str(self.team.prompting))
-            if store.digests:
-                say(f"Resuming: {len(self.tasks) - len(pending)} tasks are done, {len(pending)} to go.")
+            unfinished = len(store.journal.tasks())
+            if store.digests or unfinished:
+                begun = f" ({unfinished} of them begun)" if unfinished else ""
+                say(f"Resuming: {len(self.tasks) - len(pending)} tasks are done, {len(pending)} to go{begun}.")
             try:
                 if pending:
                     await self._work_through(pending, store)
             except (asyncio.CancelledError, KeyboardInterrupt, UserError) as cause:
-                if isinstance(cause, UserError) and not store.digests:
+                fault = cause if isinstance(cause, UserError) else None
+                if fault and not store.digests and not store.journal.has_replies:
                     raise
-                raise Stopped(cause if isinstance(cause, UserError) else None, len(store.digests)) from cause
+                raise Stopped(fault, len(store.digests), has_begun=store.has_begun) from cause
         summary = summarize(list(store.digests.values()), label)
         print_summary(summary)
         say(f"Run folder: {folder}")
@@ -86,8 +91,13 @@ class Execution:
             else:
                 continue
             raise UserError(f"Task {task_id} in {store.folder} {change}. Pass another --output_dir, or --overwrite.")
-        failed = [by_id[task_id] for task_id, digest in store.digests.items() if digest.status == "error"]
-        return [task for task in self.tasks if task.task_id not in store.digests] + failed
+        begun = {start.task_id for journal in store.journal.tasks() if (start := journal.start)}
+        again = [
+            by_id[task_id]
+            for task_id, digest in store.digests.items()
+            if digest.status == "error" or task_id in begun or (digest.is_degraded and self.output.redo_degraded)
+        ]
+        return [task for task in self.tasks if task.task_id not in store.digests] + again
 
     async def _work_through(self, pending: list[Task], store: RunStore) -> None:
         concurrency = self.output.concurrency or self.team.engine.default_concurrency
@@ -96,27 +106,47 @@ class Execution:
 
         async def work(task: Task) -> None:
             nonlocal errors_in_a_row
-            is_retry = task.task_id in store.digests
-            row = await team.answer(self.sample_for(task))
-            if team.facts:
-                store.update_args(asdict(team.facts))
-            store.append(row)
-            report(row)
-            errors_in_a_row = errors_in_a_row + (not is_retry) if row.status == "error" else 0
+            row = await self._answer(task, team, store, display)
+            errors_in_a_row = errors_in_a_row + (row.attempt == 1) if row.status == "error" else 0
             if errors_in_a_row >= _ERRORS_IN_A_ROW:
                 raise EngineDead(f"{errors_in_a_row} tasks in a row have failed, the last with: {row.error}")
 
         try:
             with show_progress(
-                store,
-                len(self.tasks),
-                len(pending),
-                lambda: team.generated_tokens,
-                with_turns=self.output.print_intermediate,
-            ) as report:
+                store, len(self.tasks), len(pending), with_turns=self.output.print_intermediate
+            ) as display:
                 await for_each(pending, work, concurrency * (self.scale.replicas or 1))
         finally:
             await team.close()
+
+    async def _answer(self, task: Task, team: "LoadedTeam | Replicas", store: RunStore, display: Display) -> Row:
+        """From the task's last event in the journal, or from its start, until its row is safe."""
+        earlier = store.digests.get(task.task_id)
+        key, attempt = task_key(task.question, task.files), earlier.attempt + 1 if earlier else 1
+        journal = store.journal.of_task(task.task_id)
+        if (start := journal.start) and start.task_key != key:  # the question has been edited since
+            journal.discard()
+
+        def note_facts() -> None:
+            if team.facts:
+                store.update_args(asdict(team.facts))
+
+        def on_event(event: Event) -> None:
+            if isinstance(event, Replied) and len(task_log.agents[event.role].record.turns) == 1:
+                note_facts()  # a resume must know the tool format that this reply was written in
+            journal.append(event)
+            display.show_event(task, task_log, event)
+
+        with closing(journal):
+            task_log = TaskLog(journal.read(), on_event)
+            task_log.emit(TaskStarted(task_id=task.task_id, task_key=key, attempt=attempt))
+            row = await team.answer(self.sample_for(task), task_log, journal.scratch_root)
+        row.attempt = attempt
+        note_facts()
+        store.append(row)
+        journal.discard()
+        display.show_row(row)
+        return row
 
     async def _open(self, concurrency: int) -> "LoadedTeam | Replicas":
         if not self.scale.uses_ray:

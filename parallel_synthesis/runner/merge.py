@@ -75,6 +75,7 @@ def _check_nothing_is_lost(folder: Path) -> None:
 
 def _write(folder: Path, shards: Sequence[RunFolder]) -> Summary:
     args = dict(shards[0].args)
+    args.pop("run_id", None)  # the shards' journals stay with the shards
     planned = args.pop("planned_task_ids")
     args |= {"num_shards": 1, "shard_id": None, "planned_samples": len(planned), "merged_shards": len(shards)}
     args["trained_on_tasks"] = sum(shard.args["trained_on_tasks"] for shard in shards)

@@ -18,7 +18,8 @@ from parallel_synthesis.store.replay_settings import ReplaySettings
 from parallel_synthesis.store.run_args import RunArgs, describe_run, precedents_in
 from parallel_synthesis.synthesis.memory_modes import MemoryMode
 from parallel_synthesis.synthesis.rebuild import rebuild
-from parallel_synthesis.synthesis.solver import Question, Solution, Solver
+from parallel_synthesis.synthesis.solver import Question, Solver
+from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.tools.recorded import with_recordings
 from parallel_synthesis.tools.toolbox import Toolbox
 
@@ -63,31 +64,31 @@ class Resynthesis(Sample):
     def file_paths(self) -> list[str]:
         return self.stored.file_paths
 
-    def new_agents(self, row: Row) -> list[AgentRecord]:
-        return row.agents[len(self.stored.workers) :]
+    @property
+    def stored_agents(self) -> list[AgentRecord]:
+        return self.stored.workers
 
-    def failed_row(self, error: str | None) -> Row:
-        return super().failed_row(error).model_copy(update={"agents": self.stored.workers})
-
-    async def answer(self, solver: Solver, toolbox: Toolbox, timeout_sec: float) -> Row:
+    async def answer(
+        self, solver: Solver, toolbox: Toolbox, timeout_sec: float, log: TaskLog, scratch_root: Path | None = None
+    ) -> Row:
         calls = [call for agent in self.stored.agents for call in agent.tool_calls]
         tools = with_recordings(toolbox, calls, live_web=self.live_web, lost_files=_lost(self.task))
-        return await super().answer(solver, tools, timeout_sec)
+        return await super().answer(solver, tools, timeout_sec, log, scratch_root)
 
-    async def solve(self, solver: Solver, question: Question) -> Solution:
+    async def solve(self, solver: Solver, question: Question) -> float:
         workers = self.stored.workers
-        if not workers:
-            raise GenerationError(f"The source run has no workers for this task: {self.stored.error}")
+        if all(worker.error for worker in workers):
+            raise GenerationError(f"The source run has no finished workers for this task: {self.stored.error}")
         opening = solver.opening(question)
         began = time.perf_counter()
         async with rebuild(solver, opening, workers, self.mode, use_tokens=self.same_model) as (branches, anchor):
             rebuild_sec = time.perf_counter() - began
             # On the timeline, the synthesizer follows the stored workers.
-            ends = [turn.started_sec + turn.seconds for worker in workers for turn in worker.turns]
+            agents = (*workers, *question.log.records)
+            ends = [turn.started_sec + turn.seconds for agent in agents for turn in agent.turns]
             question.began = time.perf_counter() - max(ends, default=0.0)
-            solution = await solver.synthesize(question, opening, branches, anchor)
-        solution.rebuild_sec = rebuild_sec
-        return solution
+            await solver.synthesize(question, opening, branches, anchor)
+        return rebuild_sec
 
 
 def _tasks(source: RunFolder, max_samples: int) -> list[Task]:

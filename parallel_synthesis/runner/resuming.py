@@ -8,6 +8,7 @@ from parallel_synthesis.store.folder import ROWS_FILE, read_args
 from parallel_synthesis.store.replay_settings import ReplaySettings
 from parallel_synthesis.store.run_args import RunArgs, precedents_in, upgraded
 from parallel_synthesis.store.settings import SHARDS_FOLDER, OutputSettings, RunSettings, ScaleSettings
+from parallel_synthesis.store.writer import args_of_unfinished_work
 from parallel_synthesis.synthesis.prompting import Precedent
 from parallel_synthesis.team import TeamPlan
 
@@ -24,6 +25,8 @@ class EarlierRun:
         for path in () if output.overwrite else (scale.own_folder(folder), *others):
             if (path / ROWS_FILE).is_file() and (path / ROWS_FILE).stat().st_size:
                 return cls(upgraded(read_args(path)))
+            if args := args_of_unfinished_work(path):
+                return cls(args)
         return cls({})
 
     def plan_team(
@@ -41,6 +44,8 @@ class EarlierRun:
             settings.tools,
             settings.output.task_timeout,
             given=given,
-            resumed=precedents_in(self.args, "the run that is resumed", same_model=True),
+            resumed=precedents_in(
+                self.args, "the run that is resumed", same_model=self.args.get("model_name") == engine.model_name
+            ),
             replayed=replayed,
         )

@@ -16,6 +16,7 @@ class ToolUse(BaseModel):
     seconds: float = 0.0
     empty_results: int = 0
     leaks_blocked: int = 0
+    service_failures: int = 0
     backends: dict[str, int] = {}
 
     @classmethod
@@ -26,6 +27,7 @@ class ToolUse(BaseModel):
             seconds=call.seconds,
             empty_results=call.empty_results,
             leaks_blocked=call.leaks_blocked,
+            service_failures=call.service_failures,
             backends=Counter(call.backends),
         )
 
@@ -48,6 +50,9 @@ class Digest:
     ttft_sec: float | None
     cache_prepare_sec: float | None
     rebuild_sec: float | None
+    seconds: float
+    attempt: int
+    is_degraded: bool
     worker_errors: int
     input_tokens: int
     output_tokens: int
@@ -78,6 +83,10 @@ class Digest:
             ttft_sec=row.ttft_sec,
             cache_prepare_sec=row.cache_prepare_sec,
             rebuild_sec=row.rebuild_sec,
+            seconds=row.seconds,
+            attempt=row.attempt,
+            # Rows of format version 1 do not say so themselves.
+            is_degraded=row.status != "error" and bool(row.degraded or any(worker.error for worker in row.workers)),
             worker_errors=sum(worker.ending == "error" for worker in row.workers),
             input_tokens=sum(agent.input_tokens for agent in row.agents),
             output_tokens=sum(agent.output_tokens for agent in row.agents),

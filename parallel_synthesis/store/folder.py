@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 from pydantic import ValidationError
 
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.events import TaskStarted
 from parallel_synthesis.records import FORMAT_VERSION, Row
 from parallel_synthesis.store.digest import Digest
 from parallel_synthesis.store.paper_rows import from_paper
@@ -53,6 +54,10 @@ class RunFolder:
     def labels(self) -> dict[str, Any]:
         """What names the run. Some of the paper's folders have it in the summary alone."""
         return self.args or _read_object(self.path / SUMMARY_FILE)
+
+    def has_outcome_of(self, start: TaskStarted) -> bool:
+        """Whether that attempt at a task has its row. A kill can come between the row and the end of its journal."""
+        return start.task_id in self.digests and self.digests[start.task_id].attempt >= start.attempt
 
     def line(self, task_id: str) -> bytes:
         self._file.seek(self.offsets[task_id])

@@ -30,6 +30,7 @@ class Bookkeeping(TypedDict):
     """The entries that are neither a flag nor a cause of answers. The tasks are checked row by row."""
 
     format_version: Annotated[int, FREE_TO_CHANGE]
+    run_id: Annotated[str, FREE_TO_CHANGE]
     versions: Annotated[dict[str, str], FREE_TO_CHANGE]
     planned_samples: Annotated[int, FREE_TO_CHANGE]
     planned_task_ids: Annotated[list[str], FREE_TO_CHANGE]

@@ -30,9 +30,11 @@ class OutputSettings:
     concurrency: Annotated[int | None, FREE_TO_CHANGE] = None
     """Questions at once on each engine; by default 4 on transformers, else 16."""
     task_timeout: Annotated[float, FREE_TO_CHANGE] = DEFAULT_TASK_TIMEOUT
-    """Seconds after which a task becomes an error row."""
+    """Seconds after which a task becomes an error row. Shortly before, its agents are asked for their answers."""
     print_intermediate: Annotated[bool, FREE_TO_CHANGE] = False
-    """Print each finished task's turns."""
+    """Print the agents' turns as they happen."""
+    redo_degraded: Annotated[bool, FREE_TO_CHANGE] = False
+    """On resuming, also redo the tasks that lost a worker, met a tool's outage or ran short of time."""
 
     def __post_init__(self) -> None:
         if (self.concurrency is not None and self.concurrency < 1) or not self.task_timeout > 0:

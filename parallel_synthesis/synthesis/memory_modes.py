@@ -6,7 +6,7 @@ from typing import Literal
 
 from parallel_synthesis.formats.turns import portable_text, up_to_last_reply
 from parallel_synthesis.kv.layout import SpanShape
-from parallel_synthesis.records import AgentRecord, Message
+from parallel_synthesis.records import Message
 
 MemoryMode = Literal["final_output", "each_turn_output", "full_prompt_output", "full_prompt_output_no_system"]
 
@@ -32,10 +32,6 @@ class Transcript:
             starts = {"final_output": last.start, "full_prompt_output": 0}
             shape = SpanShape.between(starts.get(mode, self.system_tokens), last.stop)
         return shape if shape.num_tokens else None
-
-
-def last_reply(worker: AgentRecord) -> str:
-    return "" if worker.error else as_text(worker.messages, "final_output")
 
 
 def as_text(messages: Sequence[Message], mode: MemoryMode) -> str:

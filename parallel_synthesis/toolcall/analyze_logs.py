@@ -1,32 +1,14 @@
-"""python -m parallel_synthesis.toolcall.analyze_logs"""
+"""python -m parallel_synthesis.toolcall.analyze_logs, which is the same as `parallel-synthesis report`."""
 
-from dataclasses import dataclass
-from pathlib import Path
+import sys
 
-from parallel_synthesis.cli.common import command, parse
-from parallel_synthesis.report.page import write_report
-from parallel_synthesis.store.folder import RunFolder
-from parallel_synthesis.terminal import say
-
-
-@dataclass(frozen=True)
-class ReportCommand:
-    """Write a run's report, toolcall_analysis.html: one file that works offline."""
-
-    run_dir: Path
-    """The run folder, finished or not."""
-    include_prompts: bool = False
-    """Also show the prompts that each agent was given."""
-    compare: Path | None = None
-    """A second run to put beside it."""
+from parallel_synthesis.cli import report
+from parallel_synthesis.cli.common import command
 
 
 def main() -> None:
     with command():
-        settings = parse(ReportCommand, "python -m parallel_synthesis.toolcall.analyze_logs")
-        other = RunFolder(settings.compare) if settings.compare else None
-        path = write_report(RunFolder(settings.run_dir), other, include_prompts=settings.include_prompts)
-        say(f"Report: {path.absolute()}")
+        report.main("python -m parallel_synthesis.toolcall.analyze_logs", sys.argv[1:])
 
 
 if __name__ == "__main__":

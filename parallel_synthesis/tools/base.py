@@ -44,6 +44,7 @@ class Output:
     backends: list[str] = field(default_factory=list)
     empty_results: int = 0
     leaks_blocked: int = 0
+    service_failures: int = 0
 
     @classmethod
     def join(cls, parts: list["Output"]) -> "Output":
@@ -54,6 +55,7 @@ class Output:
             [backend for part in parts for backend in part.backends],
             sum(part.empty_results for part in parts),
             sum(part.leaks_blocked for part in parts),
+            sum(part.service_failures for part in parts),
         )
 
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.temporary import temporary_folder
 
 Value = TypeVar("Value", bound=BaseModel)
 _FORMAT = 1  # part of every key, so a later format never misreads these entries
@@ -23,7 +25,7 @@ class ToolCache:
 
     def __init__(self, folder: Path | None = None) -> None:
         if folder is None:
-            self._temporary = tempfile.TemporaryDirectory(prefix="parallel-synthesis-cache-")
+            self._temporary = temporary_folder()
             folder = Path(self._temporary.name)
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -32,6 +34,7 @@ class ToolCache:
             raise UserError(f"Cannot write to --tool_cache {folder}: {error.strerror}.") from error
         self._folder = folder
         self._running: dict[Path, asyncio.Task] = {}
+        self._num_waiting: Counter[Path] = Counter()
 
     async def get(
         self,
@@ -50,19 +53,23 @@ class ToolCache:
             self._running[path] = asyncio.create_task(self._fill(path, compute, worth_keeping))
             # Nobody may be left to see a failure, if every caller was cancelled.
             self._running[path].add_done_callback(lambda task: task.cancelled() or task.exception())
-        # Shielded, so that one caller's timeout does not cancel it for the others.
-        return await asyncio.shield(self._running[path]), shared
+        self._num_waiting[path] += 1
+        try:
+            # Shielded, so that one caller's timeout does not cancel it for the others.
+            return await asyncio.shield(self._running[path]), shared
+        finally:
+            self._num_waiting[path] -= 1
+            if not self._num_waiting[path]:
+                del self._num_waiting[path]
+                self._running.pop(path).cancel()
 
     async def _fill(
         self, path: Path, compute: Callable[[], Awaitable[Value]], worth_keeping: Callable[[Value], bool]
     ) -> Value:
-        try:
-            value = await compute()
-            if worth_keeping(value):
-                with suppress(OSError):  # a full disk costs the entry, not the call
-                    draft = path.with_suffix(f".{os.getpid()}.tmp")
-                    draft.write_bytes(value.model_dump_json().encode())
-                    draft.replace(path)
-            return value
-        finally:
-            del self._running[path]
+        value = await compute()
+        if worth_keeping(value):
+            with suppress(OSError):  # a full disk costs the entry, not the call
+                draft = path.with_suffix(f".{os.getpid()}.tmp")
+                draft.write_bytes(value.model_dump_json().encode())
+                draft.replace(path)
+        return value

@@ -1,18 +1,27 @@
 """Running a child process within limits, and leaving nothing of it behind."""
 
 import asyncio
+import atexit
 import os
 import signal
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import IO, Any
 
 import psutil
 
+from parallel_synthesis.concurrency import start_thread
+
 _CHECK_EVERY_SEC = 0.1
 _DRAIN_SEC = 1.0
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,11 @@ class Ended:
     """The limit that it ran into."""
 
 
+def thread_limits(threads: int) -> dict[str, str]:
+    """Variables for a child. Threads that outnumber the free cores spin on each other, and OCR then takes minutes."""
+    return dict.fromkeys(_THREAD_VARIABLES, str(threads))
+
+
 async def run_child(
     command: Sequence[str],
     limits: Limits,
@@ -43,40 +57,79 @@ async def run_child(
     cwd: Path | None = None,
     writes_to: Sequence[Path] = (),
 ) -> Ended:
-    transport, collector = await asyncio.get_running_loop().subprocess_exec(
-        lambda: _Collector(limits.output_bytes),
-        *command,
-        stderr=asyncio.subprocess.STDOUT,
-        env=env,
-        cwd=cwd,
-        start_new_session=True,
-    )
-    try:
-        feed = transport.get_pipe_transport(0)
-        assert isinstance(feed, asyncio.WriteTransport)
+    """Nothing here waits while it starts or stops the child, so a cancellation cannot come in between.
+
+    asyncio's own subprocesses hang for ever if they are cancelled while they start.
+    """
+    guardian = _guardian()
+    with tempfile.TemporaryFile() as feed:
         feed.write(stdin)
-        feed.write_eof()
-        stopped_for = await _watch(transport.get_pid(), collector.exited, limits, writes_to)
-    finally:
-        _kill(transport.get_pid(), alive=not collector.exited.done())
+        feed.seek(0)
+        process = subprocess.Popen(  # noqa: ASYNC220 (it returns as soon as the program has started)
+            command,
+            stdin=feed,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=env,
+            cwd=cwd,
+            start_new_session=True,
+        )
+    assert process.stdout
+    _tell(guardian, process.pid)
+    with closing(_Collector(process.stdout, limits.output_bytes)) as collector:
+        exited = asyncio.wrap_future(start_thread(process.wait))
         try:
-            await collector.exited
-            await asyncio.wait([collector.drained], timeout=_DRAIN_SEC)
+            stopped_for = await _watch(process.pid, exited, limits, writes_to)
         finally:
-            transport.close()
-    return Ended(collector.output(), transport.get_returncode() or 0, stopped_for)
+            _kill(process.pid, alive=not exited.done())
+            _tell(guardian, -process.pid)
+        exit_code = await exited
+        await asyncio.wait([collector.drained], timeout=_DRAIN_SEC)
+    return Ended(collector.output(), exit_code, stopped_for)
 
 
-class _Collector(asyncio.SubprocessProtocol):
-    def __init__(self, limit: int) -> None:
+@cache
+def _guardian() -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guardian.py"))]
+    silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": {}}
+    # In a session of its own, so that a signal to the run's whole group spares it.
+    guardian = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, start_new_session=True, **silent)
+    atexit.register(guardian.communicate)  # closes the pipe, and waits
+    return guardian
+
+
+def _tell(guardian: subprocess.Popen[bytes], group: int) -> None:
+    assert guardian.stdin
+    with suppress(OSError):  # tools work without it
+        guardian.stdin.write(b"%d\n" % group)
+
+
+class _Collector:
+    """Reads a pipe as its data comes, and keeps the start and the end."""
+
+    def __init__(self, pipe: IO[bytes], limit: int) -> None:
+        self._pipe = pipe
         self._half = limit // 2
         self._head = bytearray()
         self._tail = bytearray()
         self._dropped = 0
-        self.exited: asyncio.Future[None] = asyncio.Future()
-        self.drained: asyncio.Future[None] = asyncio.Future()
+        self._loop = asyncio.get_running_loop()
+        self.drained: asyncio.Future[None] = self._loop.create_future()
+        self._loop.add_reader(pipe.fileno(), self._read)
 
-    def pipe_data_received(self, fd: int, data: bytes | bytearray) -> None:
+    def output(self) -> bytes:
+        gap = f"\n[{self._dropped} bytes of output are left out here]\n".encode() if self._dropped else b""
+        return bytes(self._head + gap + self._tail)
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._pipe.fileno())
+        self._pipe.close()
+
+    def _read(self) -> None:
+        data = os.read(self._pipe.fileno(), 2**18)
+        if not data:
+            self._loop.remove_reader(self._pipe.fileno())
+            self.drained.set_result(None)
         room = self._half - len(self._head)
         self._head += data[:room]
         self._tail += data[room:]
@@ -84,20 +137,8 @@ class _Collector(asyncio.SubprocessProtocol):
         self._dropped += excess
         del self._tail[:excess]
 
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd == 1:
-            self.drained.set_result(None)
 
-    def process_exited(self) -> None:
-        if not self.exited.done():
-            self.exited.set_result(None)
-
-    def output(self) -> bytes:
-        gap = f"\n[{self._dropped} bytes of output are left out here]\n".encode() if self._dropped else b""
-        return bytes(self._head + gap + self._tail)
-
-
-async def _watch(pid: int, exited: asyncio.Future[None], limits: Limits, folders: Sequence[Path]) -> str | None:
+async def _watch(pid: int, exited: asyncio.Future[int], limits: Limits, folders: Sequence[Path]) -> str | None:
     """Kernel limits hold for one process or one file, and not for root; totals have to be watched."""
     deadline = time.monotonic() + limits.seconds
     while not exited.done():
@@ -121,11 +162,29 @@ def _process_excess(pid: int, limits: Limits) -> str | None:
     family = _family(pid)
     if len(family) > limits.processes:
         return f"started more than {limits.processes} processes"
-    memory = 0
+    # The quick measure counts a shared page once for each process, so the exact one has the last word.
+    if all(_total(family, measure) > limits.memory_bytes for measure in (_resident, _proportional)):
+        return f"used more than {limits.memory_bytes >> 20} MB of memory"
+    return None
+
+
+def _total(family: Sequence[psutil.Process], measure: Callable[[psutil.Process], int]) -> int:
+    total = 0
     for process in family:
         with suppress(psutil.Error):
-            memory += process.memory_info().rss
-    return f"used more than {limits.memory_bytes >> 20} MB of memory" if memory > limits.memory_bytes else None
+            total += measure(process)
+    return total
+
+
+def _resident(process: psutil.Process) -> int:
+    return process.memory_info().rss
+
+
+def _proportional(process: psutil.Process) -> int:
+    try:
+        return process.memory_full_info().pss
+    except (psutil.AccessDenied, AttributeError):  # a process can hide its pages, and only Linux has the figure
+        return _resident(process)
 
 
 def _disk_excess(folders: Sequence[Path], limits: Limits) -> str | None:

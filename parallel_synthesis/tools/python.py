@@ -1,20 +1,22 @@
 """The PythonInterpreter tool."""
 
+import asyncio
 import tempfile
 import textwrap
 from pathlib import Path
 
 from pydantic import Field
 
+from parallel_synthesis.concurrency import usable_cores
 from parallel_synthesis.tools.base import Arguments, Caller, Output
-from parallel_synthesis.tools.child import Limits, run_child
+from parallel_synthesis.tools.child import Limits, run_child, thread_limits
 from parallel_synthesis.tools.sandbox import INTERPRETER, Sandbox, library_folders
 from parallel_synthesis.tools.settings import Environment
 
 _OUTPUT_BYTES = 20_000
 _LAUNCHER = Path(__file__).with_name("launcher.py").read_text()
 # All that the code sees of the environment. One thread, since the cores are shared with other agents.
-_ENVIRONMENT = {"LANG": "C.UTF-8", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MPLBACKEND": "Agg"}
+_ENVIRONMENT = {"LANG": "C.UTF-8", "MPLBACKEND": "Agg"} | thread_limits(1)
 
 
 class PythonArguments(Arguments):
@@ -29,8 +31,14 @@ class PythonInterpreter:
     def __init__(self, environment: Environment, sandbox: Sandbox) -> None:
         self.limits = Limits(environment.tool_py_timeout, _OUTPUT_BYTES)
         self._sandbox = sandbox
+        self._cores = asyncio.Semaphore(usable_cores())
 
     async def run(self, arguments: PythonArguments, caller: Caller) -> Output:
+        # The time limit begins only once the call has a core, so that other calls cannot use it up.
+        async with self._cores:
+            return await self._run(arguments, caller)
+
+    async def _run(self, arguments: PythonArguments, caller: Caller) -> Output:
         workspace, limits = caller.workspace, self.limits
         scratch = workspace.scratch(caller.role)
         with tempfile.TemporaryDirectory(dir=workspace.root, ignore_cleanup_errors=True) as temporary:

@@ -3,12 +3,13 @@
 import asyncio
 import os
 import sys
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from parallel_synthesis.concurrency import usable_cores
 from parallel_synthesis.errors import ToolError, UserError
-from parallel_synthesis.tools.child import Limits, run_child
+from parallel_synthesis.temporary import temporary_folder
+from parallel_synthesis.tools.child import Limits, run_child, thread_limits
 from parallel_synthesis.tools.readers.formats import SOUND, format_of
 from parallel_synthesis.tools.settings import Environment
 
@@ -21,14 +22,16 @@ class FileReader:
     def __init__(self, environment: Environment) -> None:
         self._limits = Limits(environment.parse_file_timeout, 2000, _MEMORY_BYTES)
         self._whisper_model = environment.whisper_model
-        self._readers = asyncio.Semaphore(max(os.cpu_count() or 1, 4))
+        self._readers = asyncio.Semaphore(usable_cores())
         self._transcribers = asyncio.Semaphore(1)  # each loads a model
 
     async def read(self, path: Path, base_url: str = "") -> str:
         env = {name: value for name, value in os.environ.items() if name not in _SECRETS}
-        env |= {"WHISPER_MODEL": self._whisper_model, "OMP_THREAD_LIMIT": "2", "CUDA_VISIBLE_DEVICES": ""}
-        async with self._transcribers if format_of(path.name) is SOUND else self._readers:
-            with tempfile.TemporaryDirectory(prefix="parallel-synthesis-") as folder:
+        env |= {"WHISPER_MODEL": self._whisper_model, "CUDA_VISIBLE_DEVICES": ""}
+        is_sound = format_of(path.name) is SOUND
+        env |= thread_limits(max(usable_cores() // 2, 1) if is_sound else 1)
+        async with self._transcribers if is_sound else self._readers:
+            with temporary_folder() as folder:
                 target = Path(folder, "text")
                 command = [sys.executable, "-P", "-m", f"{__package__}.readers", str(path), str(target), base_url]
                 ended = await run_child(command, self._limits, env=env | {"TMPDIR": folder})

@@ -75,4 +75,4 @@ def with_recordings(
 
 
 def _replayed(call: ToolCallRecord) -> Output:
-    return Output(call.result, call.ok, ["recorded"], call.empty_results, call.leaks_blocked)
+    return Output(call.result, call.ok, ["recorded"], call.empty_results, call.leaks_blocked, call.service_failures)

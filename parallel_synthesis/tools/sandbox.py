@@ -6,12 +6,12 @@ import site
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.temporary import temporary_folder
 from parallel_synthesis.tools.workspace import SANDBOX_FOLDER
 
 INTERPRETER = Path(sys.executable).resolve()
@@ -87,7 +87,7 @@ def bubblewrap_fault() -> str | None:
     program = shutil.which("bwrap")
     if program is None:
         return "bubblewrap is not installed"
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         command = [
             *Bubblewrap(program).enclose(Path(folder), Path(folder), []),
             str(INTERPRETER),

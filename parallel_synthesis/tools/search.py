@@ -4,7 +4,7 @@ import asyncio
 import logging
 from functools import partial
 
-from parallel_synthesis.errors import ToolError
+from parallel_synthesis.errors import ServiceError, ToolError
 from parallel_synthesis.tools.base import Arguments, Caller, OneOrMany, Output
 from parallel_synthesis.tools.cache import ToolCache
 from parallel_synthesis.tools.settings import Environment
@@ -37,7 +37,7 @@ class Search:
                 (self.name, query), Hits, partial(self._search, query), worth_keeping=lambda found: bool(found.hits)
             )
         except ToolError as error:
-            return Output(f"Error: {query}: {error}.", ok=False)
+            return Output(f"Error: {query}: {error}.", ok=False, service_failures=int(isinstance(error, ServiceError)))
         # After the cache, since what counts as a leak depends on the task.
         hits = [hit for hit in found.hits if not caller.leaks.blocks_hit(hit.link, f"{hit.title}\n{hit.text}")]
         return Output(

@@ -54,8 +54,10 @@ class Toolbox:
                     service.pacer = make_pacer(type(service).__name__, service.pacer.interval_sec)
 
     @contextmanager
-    def for_task(self, attachments: Sequence[Path] = (), leaks: LeakGuard | None = None) -> Iterator["TaskTools"]:
-        with closing(Workspace(attachments)) as workspace:
+    def for_task(
+        self, attachments: Sequence[Path] = (), leaks: LeakGuard | None = None, scratch_root: Path | None = None
+    ) -> Iterator["TaskTools"]:
+        with closing(Workspace(attachments, scratch_root)) as workspace:
             yield TaskTools(self, workspace, leaks or LeakGuard())
 
 
@@ -93,6 +95,7 @@ class TaskTools:
             backends=output.backends,
             empty_results=output.empty_results,
             leaks_blocked=output.leaks_blocked,
+            service_failures=output.service_failures,
         )
 
 

@@ -5,7 +5,7 @@ import re
 from functools import partial
 from urllib.parse import urldefrag
 
-from parallel_synthesis.errors import ToolError
+from parallel_synthesis.errors import ServiceError, ToolError
 from parallel_synthesis.tools.base import Arguments, Caller, OneOrMany, Output, PageNumber
 from parallel_synthesis.tools.cache import ToolCache
 from parallel_synthesis.tools.paging import page_bounds, show_page
@@ -52,7 +52,12 @@ class Visit:
                 raise Leak
             text = await asyncio.to_thread(self._excerpt, page.text, arguments)
         except ToolError as error:
-            return Output(f"Error: {url}: {str(error).rstrip('.')}.", False, leaks_blocked=int(isinstance(error, Leak)))
+            return Output(
+                f"Error: {url}: {str(error).rstrip('.')}.",
+                ok=False,
+                leaks_blocked=int(isinstance(error, Leak)),
+                service_failures=int(isinstance(error, ServiceError)),
+            )
         return Output(f"Content of {url}:\n{text}", backends=["cache" if cached else page.backend])
 
     def _excerpt(self, text: str, arguments: VisitArguments) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from parallel_synthesis.errors import ToolError
 from parallel_synthesis.records import SYNTHESIZER_ROLE
+from parallel_synthesis.temporary import temporary_folder
 
 SANDBOX_FOLDER = "/task"
 _NAMES_LISTED = 30
@@ -17,15 +18,19 @@ _NAMES_LISTED = 30
 class Workspace:
     """Attachments are copied in, so that nothing beside them, such as the table of answers, is in reach."""
 
-    def __init__(self, attachments: Sequence[Path]) -> None:
-        self._temporary = tempfile.TemporaryDirectory(prefix="parallel-synthesis-", ignore_cleanup_errors=True)
+    def __init__(self, attachments: Sequence[Path], scratch_root: Path | None = None) -> None:
+        """`scratch_root` is for agents' files that must outlast this process, so that a resumed task finds them."""
+        self._temporary = temporary_folder()
         self.root = Path(self._temporary.name).resolve()
+        self._scratch_root = scratch_root.resolve() if scratch_root else self.root / "scratch"
         self._folder = self.root / "attachments"
         self._folder.mkdir()
         self.attachments = [shutil.copyfile(path, self._folder / path.name) for path in attachments]
 
     def scratch(self, role: str) -> Path:
-        folder = self.root / "scratch" / role
+        folder = self._scratch_root / role
+        if folder.is_symlink():  # a run folder may come from a stranger, and this one is mounted in the sandbox
+            folder.unlink()
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
@@ -63,7 +68,7 @@ class Workspace:
     def _readable(self, role: str) -> dict[str, Path]:
         files = {path.name: path for path in self.attachments}
         # Workers never see each other's files; the synthesizer may check any of them.
-        others = sorted(self.root.glob("scratch/*")) if role == SYNTHESIZER_ROLE else []
+        others = sorted(self._scratch_root.glob("*")) if role == SYNTHESIZER_ROLE else []
         for folder in [self.scratch(role), *others]:
             for path in sorted(folder.rglob("*")):
                 if not path.is_symlink() and path.is_file() and path.resolve() == path:

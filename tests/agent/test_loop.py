@@ -34,10 +34,10 @@ def solve(server, tmp_path):
         try:
             with toolbox.for_task([tmp_path / "a.txt"]) as tools:
                 solver = Solver(engine, MethodConfig(method), prompts or Prompts(), AgentSettings(**settings))
-                solution = await solver.solve(Question("t", "How many?", ["a.txt"], tools))
+                agents = await solver.solve(Question("t", "How many?", ["a.txt"], tools))
         finally:
             await engine.close()
-        return solution.agents, [request.json for request in chat.requests]
+        return agents, [request.json for request in chat.requests]
 
     return run
 

@@ -59,10 +59,9 @@ async def test_a_reply_ends_at_the_stop_token_and_leaves_it_out(ask):
     assert conversation.messages[-1] == Message(role="assistant", content=reply.text, parts=[Text(reply.text)])
 
 
-async def test_the_length_limit_is_exact(engine, ask):
-    before = engine.generated_tokens
+async def test_the_length_limit_is_exact(ask):
     reply = await ask("Tell a long story.").reply(Sampling(5))
-    assert (reply.output_tokens, reply.finish, engine.generated_tokens - before) == (5, "length", 5)
+    assert (reply.output_tokens, reply.finish) == (5, "length")
 
 
 async def test_the_seed_alone_decides_a_sample(ask):

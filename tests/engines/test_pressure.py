@@ -31,8 +31,8 @@ async def test_forty_questions_at_once_finish_and_leave_nothing_held(rig):
         questions = [Question(f"q{n}", f"Ferry {n} leaves at {n} o'clock. " * 4, [], tools) for n in range(40)]
         solutions = await asyncio.gather(*map(solver.solve, questions))
 
-    assert [agent.error for solution in solutions for agent in solution.agents] == [None] * 160
-    assert sum(solution.agents[-1].memory_tokens for solution in solutions) > 3 * engine.context_length
+    assert [agent.error for agents in solutions for agent in agents] == [None] * 160
+    assert sum(agents[-1].memory_tokens for agents in solutions) > 3 * engine.context_length
     assert await engine.backend.usage() == IDLE
 
 

@@ -4,7 +4,6 @@ import json
 import resource
 import shlex
 import signal
-import subprocess
 import threading
 import time
 
@@ -13,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from parallel_synthesis.store.writer import RunStore
-from tests.support.commands import argv, read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
+from tests.support import commands
+from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.run_folders import contents, make_row, write_run
 from tests.support.servers import Response, is_synthesizer, scripted, serve
 
@@ -41,16 +41,12 @@ def flags(tmp_path):
 
 
 def start(flags, cwd, **options):
-    return subprocess.Popen(
-        argv(GAIA, *flags), cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
-    )
+    return commands.start(GAIA, *flags, cwd=cwd, **options)
 
 
 def wait_for_rows(process, folder, count):
     path = folder / "preds.jsonl"
-    while not (path.exists() and path.read_bytes().count(b"\n") >= count):
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.005)
+    commands.wait_until(lambda: path.exists() and path.read_bytes().count(b"\n") >= count, process)
 
 
 def without_times(value):
@@ -162,13 +158,13 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(server, flags, tmp_path):
     assert len(read_rows(tmp_path / "out")) == len(TASKS)
 
 
-def test_a_dead_server_stops_the_run_with_no_error_rows(flags, tmp_path):
+def test_a_server_that_stays_away_stops_the_run_with_no_error_rows(flags, tmp_path):
     def script(body):
         time.sleep(0 if number_of(body) < 2 else 0.5)
         return by_seed(body)
 
     with serve(scripted(script)) as chat:
-        process = start(flags(chat, "--concurrency", 1), tmp_path)
+        process = start(flags(chat, "--concurrency", 1, "--outage_timeout", 2), tmp_path)
         wait_for_rows(process, tmp_path / "out", 2)
     assert "No server answers" in process.communicate()[1]
     assert process.returncode == 1

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -22,6 +23,17 @@ def run(program, *args, cwd, env=None):
         text=True,
         timeout=600,
     )
+
+
+def start(program, *args, cwd, env=None, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(argv(program, *args), cwd=cwd, env=os.environ | (env or {}), **pipes, **options)
+
+
+def wait_until(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.005)
 
 
 def succeeded(process):

@@ -62,8 +62,8 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serve(respond, tls=None):
-    server = _Server(("127.0.0.1", 0), _Handler)
+def serve(respond, tls=None, port=0):
+    server = _Server(("127.0.0.1", port), _Handler)
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
     server.respond, server.requests, server.url = respond, [], f"http://127.0.0.1:{server.server_port}"

@@ -1,7 +1,10 @@
-"""HTTP to the server: retries, and keeping the key out of every message."""
+"""HTTP to the server: retries, telling an outage from one request's failure, and keeping the key out of messages."""
 
+import asyncio
 import json
 import os
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,18 +12,24 @@ from urllib.parse import urlsplit
 import openai
 import tenacity
 
+from parallel_synthesis.engines.protocol import OnOutage
 from parallel_synthesis.engines.server.failures import Refusal
+from parallel_synthesis.engines.server.outage import OutageGate
 from parallel_synthesis.errors import ContextOverflow, EngineDead, GenerationError, UserError, describe
 
 _TRIES = 5
-_LONGEST_WAIT_SEC = 120
+_LONGEST_WAIT_SEC = 20
 _SHORTEST_KEY = 7  # anything shorter is a placeholder, such as EMPTY, and would match ordinary words
 _TIMEOUT_SEC = 1800
 _LISTING_TIMEOUT_SEC = 10
+_PROBE_TIMEOUT_SEC = 30
+_UNREACHABLE, _TIMED_OUT = "unreachable", "timed out"
 
 
 class Client:
-    def __init__(self, base_url: str) -> None:
+    def __init__(
+        self, base_url: str, outage_timeout_sec: float, smallest_request: Callable[[], dict[str, Any]]
+    ) -> None:
         if urlsplit(base_url).scheme not in ("http", "https"):
             raise UserError("--base_url must start with http:// or https://, as in http://localhost:8000/v1.")
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
@@ -29,9 +38,13 @@ class Client:
         )
         self._headers: dict[str, Any] = {} if self._key else {"Authorization": openai.omit}
         self.host = f"{self._sdk.base_url.host}:{self._sdk.base_url.port or self._sdk.base_url.scheme}"
+        self._gate = OutageGate(outage_timeout_sec)
+        self._smallest_request = smallest_request
+        self._probing: asyncio.Task[int | str | None] | None = None
+        self._has_answered = self._has_worked = False
 
-    async def post(self, path: str, body: dict[str, Any]) -> Any:
-        """One request, tried again after a passing failure. Raises Refusal for one that the server will not take."""
+    async def post(self, path: str, body: dict[str, Any], on_outage: OnOutage | None = None) -> Any:
+        """One request, through passing failures and outages. Raises Refusal for one that the server will not take."""
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(_is_passing),
             stop=tenacity.stop_after_attempt(_TRIES),
@@ -39,12 +52,10 @@ class Client:
             reraise=True,
         )
         try:
-            return await retrying(self._post_once, path, body)
+            return await retrying(self._post_between_outages, path, body, on_outage)
         except openai.APITimeoutError as error:
             raise GenerationError(f"The server did not reply in {_TIMEOUT_SEC} s.") from error
         except openai.APIConnectionError as error:
-            if type(error.__cause__).__name__ == "ConnectError":
-                raise EngineDead(f"No server answers at {self.host}. Check --base_url.") from error
             raise GenerationError("The server dropped the connection.") from error
         except json.JSONDecodeError as error:
             raise GenerationError(f"The server's reply is not JSON: {describe(error)}") from None
@@ -60,6 +71,8 @@ class Client:
         return []
 
     async def close(self) -> None:
+        if self._probing:
+            self._probing.cancel()
         await self._sdk.close()
 
     def error_for(self, refusal: Refusal) -> Exception:
@@ -85,14 +98,75 @@ class Client:
     def without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_KEY else text
 
+    async def _post_between_outages(self, path: str, body: dict[str, Any], on_outage: OnOutage | None) -> Any:
+        """A try that fails because of an outage is not counted as one."""
+        first_failure = None
+        while True:
+            await self._gate.wait(on_outage)
+            try:
+                return await self._post_once(path, body)
+            except (Refusal, openai.APIConnectionError) as failure:
+                if not await self._is_outage(failure):
+                    raise
+                self._gate.close(self._cause(failure), getattr(failure, "retry_after_sec", None))
+                # One request can be turned away for good while others get through, and end each outage.
+                first_failure = first_failure or time.monotonic()
+                if time.monotonic() - first_failure > 2 * self._gate.timeout_sec:
+                    raise GenerationError(f"{self._cause(failure)} It has taken other requests meanwhile.") from None
+
     async def _post_once(self, path: str, body: dict[str, Any]) -> Any:
+        sent_at = time.monotonic()
         try:
             response = await self._sdk.post(path, body=body, cast_to=object, options={"headers": self._headers})
+            refusal = Refusal.inside(response)
         except openai.APIStatusError as error:
-            raise Refusal(error.status_code, error.body or error.message, _retry_after(error)) from None
-        if refusal := Refusal.inside(response):
+            refusal = Refusal(error.status_code, error.body or error.message, _retry_after(error))
+        self._has_answered = True
+        if not (refusal and refusal.is_passing):
+            self._gate.open(sent_at)
+        if refusal:
             raise refusal
+        self._has_worked = True
         return response
+
+    async def _is_outage(self, failure: Exception) -> bool:
+        """Whether any other request would fail too."""
+        if _kind(failure) == _UNREACHABLE and not self._has_answered:
+            raise EngineDead(f"No server answers at {self.host}. Check --base_url.") from failure
+        if not _is_passing(failure):
+            return False
+        if _kind(failure) in (_UNREACHABLE, 429):
+            return True
+        return self._has_worked and await self._probe() in (_kind(failure), _UNREACHABLE)
+
+    async def _probe(self) -> int | str | None:
+        """How the smallest request fails, if it does. Requests that fail together share one."""
+        if self._probing is None or self._probing.done():
+            self._probing = asyncio.create_task(self._send_probe())
+        return await asyncio.shield(self._probing)
+
+    async def _send_probe(self) -> int | str | None:
+        try:
+            async with asyncio.timeout(_PROBE_TIMEOUT_SEC):
+                await self._post_once("/chat/completions", self._smallest_request())
+        except TimeoutError:
+            return _TIMED_OUT
+        except (Refusal, openai.APIConnectionError, ValueError) as failure:
+            return _kind(failure)
+        return None
+
+    def _cause(self, failure: Exception) -> str:
+        if isinstance(failure, Refusal):
+            return f"The server at {self.host} turns requests away ({self.quote(failure)})."
+        return f"No server answers at {self.host}."
+
+
+def _kind(failure: Exception) -> int | str:
+    if isinstance(failure, Refusal):
+        return failure.status
+    if type(failure.__cause__).__name__ in ("ConnectError", "ConnectTimeout"):
+        return _UNREACHABLE
+    return _TIMED_OUT if isinstance(failure, openai.APITimeoutError) else type(failure).__name__
 
 
 def _is_passing(error: BaseException) -> bool:

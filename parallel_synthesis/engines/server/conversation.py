@@ -7,12 +7,13 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from parallel_synthesis.engines.protocol import Reply, Sampling
+from parallel_synthesis.engines.protocol import OnOutage, Reply, Sampling
 from parallel_synthesis.engines.server.completions import Completion, api_messages
 from parallel_synthesis.engines.server.fields import Json
 from parallel_synthesis.errors import GenerationError
 from parallel_synthesis.formats.turns import reply_message, result_messages, up_to_last_reply
 from parallel_synthesis.messages import Message, Result, ToolSchema, as_function, as_json
+from parallel_synthesis.task_log import AgentState
 
 if TYPE_CHECKING:
     from parallel_synthesis.engines.server.engine import ServerEngine
@@ -40,10 +41,19 @@ class ServerConversation:
     def count(self, text: str) -> int:
         return estimate_tokens(text)
 
-    async def reply(self, sampling: Sampling, schemas: Sequence[ToolSchema] = (), *, last: bool = False) -> Reply:
+    async def reply(
+        self,
+        sampling: Sampling,
+        schemas: Sequence[ToolSchema] = (),
+        *,
+        last: bool = False,
+        on_outage: OnOutage | None = None,
+    ) -> Reply:
         tools = list(map(as_function, self.messages[0].tools))
         turns = api_messages(self.messages, self._echoes)
-        completion = await self._engine.complete(turns, sampling, tools, last=last, reply_start=self._reply_start)
+        completion = await self._engine.complete(
+            turns, sampling, tools, last=last, reply_start=self._reply_start, on_outage=on_outage
+        )
         self._check_whole(completion)
         text, reading = self._engine.read(completion, schemas)
         reply = Reply(
@@ -54,8 +64,8 @@ class ServerConversation:
             reading=reading,
             cached_tokens=completion.cached_tokens,
             reasoning_tokens=completion.reasoning_tokens,
+            echo=completion.echo,
         )
-        self._engine.generated_tokens += reply.output_tokens
         self._echoes[len(self.messages)] = completion.echo
         self.messages.append(reply_message(text, reading, self.messages))
         self._counted_messages, self._counted_tokens = len(self.messages), reply.prompt_tokens + reply.output_tokens
@@ -71,6 +81,13 @@ class ServerConversation:
     def observe(self, results: Sequence[Result]) -> None:
         told = result_messages(results, native=bool(self.messages[0].tools))
         self.messages, self._reply_start = [*up_to_last_reply(self.messages), *told], ""
+
+    def restore(self, state: AgentState) -> None:
+        assert state.last_reply
+        self.messages, self._echoes = list(state.record.messages), dict(state.echoes)
+        self._reply_start = state.reply_start
+        self._counted_messages = len(up_to_last_reply(self.messages))
+        self._counted_tokens = state.last_reply.turn.prompt_tokens + state.last_reply.generated_tokens
 
     def close(self) -> None:
         """The server holds nothing for us."""

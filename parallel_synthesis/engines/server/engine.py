@@ -8,14 +8,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from parallel_synthesis.engines.protocol import Memory, Sampling, SentFields
+from parallel_synthesis.engines.protocol import Memory, OnOutage, Sampling, SentFields
 from parallel_synthesis.engines.server import model_facts
 from parallel_synthesis.engines.server.client import Client
 from parallel_synthesis.engines.server.completions import Completion
 from parallel_synthesis.engines.server.conversation import ServerConversation
 from parallel_synthesis.engines.server.failures import Refusal
 from parallel_synthesis.engines.server.fields import BEGIN_REPLY_FIELDS, Json, RequestFields
-from parallel_synthesis.engines.settings import SERVER_CONTEXT, EngineSettings
+from parallel_synthesis.engines.settings import OUTAGE_TIMEOUT, SERVER_CONTEXT, EngineSettings
 from parallel_synthesis.errors import GenerationError, ToolsRefused, UserError
 from parallel_synthesis.formats import tags
 from parallel_synthesis.formats.control_tokens import ControlTokens
@@ -31,9 +31,8 @@ log = logging.getLogger(__name__)
 class ServerEngine:
     def __init__(self, settings: EngineSettings, user_set: Collection[str] = ()) -> None:
         """`user_set` names the sampling settings that the user chose. The server may not talk us out of those."""
-        self.client = Client(settings.base_url or "")
+        self.client = Client(settings.base_url or "", settings.outage_timeout or OUTAGE_TIMEOUT, self._smallest_request)
         self.context_length = settings.max_model_len or SERVER_CONTEXT
-        self.generated_tokens = 0
         self._settings = settings
         own = {"max_tokens" if name == "max_new_tokens" else name for name in user_set}
         self._fields = RequestFields({*own, "reasoning_effort", "chat_template_kwargs"}, settings.extra_fields)
@@ -99,6 +98,7 @@ class ServerEngine:
         *,
         last: bool = False,
         reply_start: str = "",
+        on_outage: OnOutage | None = None,
     ) -> Any:
         """The server's response, after as many tries as it takes to learn which fields it refuses."""
         while True:
@@ -107,7 +107,7 @@ class ServerEngine:
             changes_known = self._fields.num_changes
             body = self._fields.fit(self._body(messages, sampling, tools, last, reply_start))
             try:
-                response = await self.client.post("/chat/completions", body)
+                response = await self.client.post("/chat/completions", body, on_outage)
             except Refusal as refusal:
                 # Requests that went out together are all refused for the same field, and only the first may learn.
                 is_outdated = changes_known != self._fields.num_changes
@@ -118,9 +118,16 @@ class ServerEngine:
                 return response
 
     async def complete(
-        self, messages: Sequence[Json], sampling: Sampling, tools: Sequence[Json], *, last: bool, reply_start: str
+        self,
+        messages: Sequence[Json],
+        sampling: Sampling,
+        tools: Sequence[Json],
+        *,
+        last: bool,
+        reply_start: str,
+        on_outage: OnOutage | None,
     ) -> Completion:
-        response = await self.chat(messages, sampling, tools, last=last, reply_start=reply_start)
+        response = await self.chat(messages, sampling, tools, last=last, reply_start=reply_start, on_outage=on_outage)
         try:
             completion = Completion.of(response)
         except (LookupError, TypeError, AttributeError, ValueError) as error:
@@ -148,6 +155,10 @@ class ServerEngine:
             opens = not READER.begins_with_markup(content)
         is_all_thought = opens and completion.is_cut and tags.THOUGHT.closing not in content
         return completion.read(schemas, opened=tags.THOUGHT.opening if is_all_thought else "")
+
+    def _smallest_request(self) -> Json:
+        turns = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Say yes."}]
+        return self._fields.fit(self._body(turns, Sampling(16), (), last=False, reply_start=""))
 
     def _body(
         self, messages: Sequence[Json], sampling: Sampling, tools: Sequence[Json], last: bool, reply_start: str

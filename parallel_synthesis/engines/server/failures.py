@@ -64,6 +64,8 @@ class Refusal(Exception):
 
     @property
     def is_overflow(self) -> bool:
+        if self.status == 429:  # larger than all that a minute's limit allows
+            return "request too large" in self.words.lower()
         return self.status == 413 or (self.status in (200, 400, 422) and bool(_TOO_LONG.search(self.words)))
 
     @property

@@ -1,7 +1,6 @@
 """The vLLM backend: token requests to the async engine, with spans moved by our connector."""
 
 import asyncio
-import tempfile
 import time
 import uuid
 import weakref
@@ -19,6 +18,7 @@ from parallel_synthesis.engines.vllm.startup import fitted_context, start_vllm
 from parallel_synthesis.engines.vllm.transfer import PieceOrder, Receipt, Transfer
 from parallel_synthesis.errors import EngineDead, GenerationError, UserError, describe
 from parallel_synthesis.kv.lora import Lora
+from parallel_synthesis.temporary import temporary_folder
 
 _STAND_IN = 0
 
@@ -35,7 +35,7 @@ class VllmBackend:
         self._model = model
         self._llm = start_vllm(model, settings, loras, with_spans)
         self.context_length = fitted_context(self._llm, model)
-        self._folder = tempfile.TemporaryDirectory(prefix="parallel-synthesis-lora-")
+        self._folder = temporary_folder()
         self._lora_requests = {lora: self._register(lora, number) for number, lora in enumerate(loras, 1)}
         self._loop = asyncio.get_running_loop()
         self._unreferenced: asyncio.Queue[str] = asyncio.Queue()

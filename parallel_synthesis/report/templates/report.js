@@ -138,6 +138,7 @@ function runView(details, name, outcome) {
   return make("div", {},
     hasSecondRun && make("h2", {}, badge(name, `Run ${name.toUpperCase()}`), " ", outcomeBadge(outcome)),
     details.error && make("p", { class: "warning" }, details.error),
+    details.degraded.map((reason) => make("p", { class: "warning" }, `Degraded: ${reason}`)),
     timeline(details.agents), group(true), group(false));
 }
 

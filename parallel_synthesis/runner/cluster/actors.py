@@ -1,15 +1,19 @@
 """What runs in the cluster: replicas, and the one pacer that their searches share."""
 
+import asyncio
 import os
-import tempfile
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from parallel_synthesis.errors import EngineDead, UserError
+from parallel_synthesis.events import Event
 from parallel_synthesis.records import Row
 from parallel_synthesis.sample import Sample
+from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.team import EngineFacts, TeamPlan
+from parallel_synthesis.temporary import temporary_folder
 from parallel_synthesis.tools.web.transport import Pacer
 
 _KEY_VARIABLES = ("OPENAI_API_KEY", "HF_TOKEN")
@@ -34,7 +38,14 @@ class SharedPacer(Pacer):
         self._pacers, self._service = pacers, service
 
     async def wait(self) -> None:
-        await self._pacers.wait.remote(self._service, self.interval_sec)
+        import ray
+
+        waiting = self._pacers.wait.remote(self._service, self.interval_sec)
+        try:
+            await waiting
+        except asyncio.CancelledError:
+            ray.cancel(waiting)  # or it would still take its place in the queue
+            raise
 
 
 class Replica:
@@ -49,13 +60,25 @@ class Replica:
             return error
         return None
 
-    async def answer(self, sample: Sample, attachments: dict[str, bytes]) -> tuple[Row, EngineFacts] | EngineDead:
-        with tempfile.TemporaryDirectory(prefix="parallel-synthesis-") as folder:
+    async def answer(
+        self, sample: Sample, attachments: dict[str, bytes], events: list[Event]
+    ) -> AsyncIterator[tuple[Event | Row | EngineDead, EngineFacts]]:
+        """Carries on from `events`. Yields each new one, for the driver's journal, and last the outcome."""
+        news: asyncio.Queue[Event | None] = asyncio.Queue()
+        with temporary_folder() as folder:
             task = replace(sample.task, attachments=_unpack(attachments, Path(folder)))
+            answering = asyncio.create_task(
+                self._team.answer(replace(sample, task=task), TaskLog(events, news.put_nowait))
+            )
+            answering.add_done_callback(lambda _: news.put_nowait(None))
             try:
-                return await self._team.answer(replace(sample, task=task)), self._team.facts
+                while event := await news.get():
+                    yield event, self._team.facts
+                yield answering.result(), self._team.facts
             except EngineDead as error:
-                return error
+                yield error, self._team.facts
+            finally:
+                answering.cancel()
 
     async def close(self) -> None:
         await self._team.close()

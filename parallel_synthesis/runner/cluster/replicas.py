@@ -1,8 +1,9 @@
-"""The driver's side: each question goes to the replica with the most room, and to another if that one dies."""
+"""The driver's side: a question goes to the replica with the most room, and on to another if that one dies."""
 
 import asyncio
 import logging
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -14,6 +15,7 @@ from parallel_synthesis.errors import EngineDead, UserError, describe
 from parallel_synthesis.records import Row
 from parallel_synthesis.runner.cluster.actors import Pacers, Replica, keys_for_replicas
 from parallel_synthesis.sample import Sample
+from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.team import EngineFacts, TeamPlan
 from parallel_synthesis.terminal import say
 
@@ -33,7 +35,6 @@ class _Slot:
 class Replicas:
     def __init__(self, plan: TeamPlan, count: int, concurrency: int) -> None:
         """Needs a connection, which it closes. Each replica takes questions as soon as it has loaded."""
-        self.generated_tokens = 0
         self.facts: EngineFacts | None = None
         self._concurrency = concurrency
         self._changed = asyncio.Event()
@@ -50,23 +51,33 @@ class Replicas:
         stored = ray.put(plan)
         self._opening = [asyncio.create_task(self._open(slot, stored)) for slot in self._live]
 
-    async def answer(self, sample: Sample) -> Row:
+    async def answer(self, sample: Sample, task_log: TaskLog, scratch_root: Path | None = None) -> Row:
+        """No disk is shared, so agents' files stay on their replica, and `scratch_root` has no use."""
+        try:
+            attachments = {path.name: path.read_bytes() for path in sample.task.attachments}
+        except OSError as error:
+            return sample.row(task_log, describe(error))
         for _ in range(_TRIES):
             slot = await self._take_room()
             try:
-                attachments = {path.name: path.read_bytes() for path in sample.task.attachments}
-                outcome = await _outcome(slot.actor.answer.remote(sample, attachments))
-            except OSError as error:
-                return sample.failed_row(describe(error))
+                outcome = await _outcome(
+                    self._follow(slot.actor.answer.remote(sample, attachments, task_log.events), task_log)
+                )
             finally:
                 slot.questions -= 1
                 self._changed.set()
-            if isinstance(outcome, tuple):
-                row, self.facts = outcome
-                self.generated_tokens += sum(agent.output_tokens for agent in sample.new_agents(row))
-                return row.model_copy(update={"file_paths": sample.file_paths})
+            if isinstance(outcome, Row):
+                return outcome.model_copy(update={"file_paths": sample.file_paths})
             self._lose(slot, outcome)
-        return sample.failed_row(f"{_TRIES} replicas died while they had this task. {self._last_fault}")
+        return sample.row(task_log, f"{_TRIES} replicas died while they had this task. {self._last_fault}")
+
+    async def _follow(self, stream: Any, task_log: TaskLog) -> Row | EngineDead:
+        async for reference in stream:
+            news, self.facts = await reference
+            if isinstance(news, Row | EngineDead):
+                return news
+            task_log.emit(news)
+        return EngineDead("It stopped without a row.")
 
     async def close(self) -> None:
         for opening in self._opening:

@@ -10,7 +10,7 @@ from functools import partial
 
 import requests
 
-from parallel_synthesis.errors import ToolError
+from parallel_synthesis.errors import ServiceError, ToolError
 from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.web.transport import NETWORK_ERRORS, in_thread, name_failure, read_body
 
@@ -44,7 +44,7 @@ class JinaReader:
             try:
                 reply = await in_thread(partial(self._get, url, key), timeout)
             except NETWORK_ERRORS as error:
-                fault, wait = name_failure(error), 0.0
+                fault, wait, is_down = name_failure(error), 0.0, isinstance(error, requests.ConnectionError)
             else:
                 if reply.status == 200:
                     return _page(reply.text, url)
@@ -52,9 +52,10 @@ class JinaReader:
                     self._retire(key, _DEAD_KEY[reply.status])
                     continue
                 fault, wait = f"HTTP {reply.status}", self._wait(reply, failures)
+                is_down = reply.status == 429 or reply.status >= 500
             failures += 1
             if failures >= tries or wait > _LONGEST_WAIT_SEC:
-                raise ToolError(fault)
+                raise ServiceError(fault) if is_down else ToolError(fault)
             await asyncio.sleep(wait)
 
     def _wait(self, reply: _Reply, failures: int) -> float:

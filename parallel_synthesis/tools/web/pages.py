@@ -2,14 +2,15 @@
 
 import asyncio
 import mimetypes
-import tempfile
+import re
 from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from parallel_synthesis.errors import ToolError
+from parallel_synthesis.errors import ServiceError, ToolError
+from parallel_synthesis.temporary import temporary_folder
 from parallel_synthesis.text_files import decode_declared
 from parallel_synthesis.tools.readers.formats import HTML, TEXT, format_of, known_format
 from parallel_synthesis.tools.reading import FileReader
@@ -20,6 +21,7 @@ from parallel_synthesis.tools.web.jina import JinaReader
 from parallel_synthesis.tools.web.transport import NETWORK_ERRORS, in_thread, name_failure
 
 _LONGEST_PAGE_CHARS = 3_000_000
+_GONE = re.compile(r"HTTP (404|410)")
 _MEDIA_TYPES = {
     "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": ".xlsx",
     "application/vnd.openxmlformats-officedocument.wordprocessingml.document": ".docx",
@@ -48,7 +50,7 @@ class Pages:
             del routes["Jina Reader"]  # a private address is none of the public service's business
         elif format_of(urlsplit(target.url).path) not in (TEXT, HTML):
             routes = dict(reversed(routes.items()))  # our readers keep more of a file
-        faults = []
+        faults, is_outage = [], False
         for name, route in routes.items():
             try:
                 page = await route(target.url)
@@ -56,11 +58,14 @@ class Pages:
                 raise
             except ToolError as error:
                 faults.append(f"{name}: {str(error).rstrip('.')}")
+                is_outage |= isinstance(error, ServiceError)
                 continue
             if len(page.text) > _LONGEST_PAGE_CHARS:
                 page.text = f"{page.text[:_LONGEST_PAGE_CHARS]}\n[The rest is past the limit for a page.]"
             return page
-        raise ToolError(f"it could not be read ({'; '.join(faults)})")
+        said = f"it could not be read ({'; '.join(faults)})"
+        # A page that is gone would have failed with the service up too.
+        raise ServiceError(said) if is_outage and not _GONE.search(said) else ToolError(said)
 
     async def _through_jina(self, url: str) -> Page:
         text, source = await self._jina.read(url)
@@ -72,7 +77,7 @@ class Pages:
             found = await in_thread(partial(download, url, self._guard, timeout), timeout)
         except NETWORK_ERRORS as error:
             raise ToolError(name_failure(error)) from None
-        with tempfile.TemporaryDirectory(prefix="parallel-synthesis-") as folder:
+        with temporary_folder() as folder:
             path = Path(folder, f"download{_suffix(found)}")
             await asyncio.to_thread(_save, found, path)
             text = await self._reader.read(path, base_url=found.url)

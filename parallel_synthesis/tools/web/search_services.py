@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
-from parallel_synthesis.errors import ToolError
+from parallel_synthesis.errors import ServiceError, ToolError
 from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.web.transport import NETWORK_ERRORS, Pacer, in_thread, name_failure
 
@@ -56,7 +56,8 @@ class Serper:
         if status == 400 and "not enough credits" in str(body.get("message")).lower():
             raise KeyRefused("has no credits left")
         if status != 200:
-            raise ToolError(f"the search service answered HTTP {status} {str(body.get('message', ''))[:200]}")
+            kind = ToolError if status == 400 else ServiceError  # only a 400 is about the query
+            raise kind(f"the search service answered HTTP {status} {str(body.get('message', ''))[:200]}")
         return Hits(backend="serper", hits=_serper_hits(body))
 
     async def _post(self, query: str) -> tuple[int, dict[str, Any]]:
@@ -64,11 +65,11 @@ class Serper:
         try:
             response = await in_thread(partial(self._send, query), _SEARCH_SEC)
         except NETWORK_ERRORS as error:
-            raise ToolError(f"the search service was not reached: {name_failure(error)}") from None
+            raise ServiceError(f"the search service was not reached: {name_failure(error)}") from None
         try:
             return response.status_code, dict(json.loads(response.content))
         except (TypeError, ValueError):
-            raise ToolError(f"the search service answered HTTP {response.status_code} with no results") from None
+            raise ServiceError(f"the search service answered HTTP {response.status_code} with no results") from None
 
     def _send(self, query: str) -> requests.Response:
         retry = Retry(
@@ -119,7 +120,7 @@ class Ddgs:
         try:
             found = await in_thread(partial(self._ask, query), _SEARCH_SEC)
         except TimeoutError:
-            raise ToolError("the search timed out") from None
+            raise ServiceError("the search timed out") from None
         hits = [
             Hit(title=_lines(h.get("title")), link=_lines(h.get("href")), text=_lines(h.get("body"))) for h in found
         ]
@@ -135,4 +136,4 @@ class Ddgs:
             # It says the same when it is throttled, which is why empty results are counted and never cached.
             if "No results" in str(error):
                 return []
-            raise ToolError(f"the search failed ({' '.join(str(error).split())[:150]})") from None
+            raise ServiceError(f"the search failed ({' '.join(str(error).split())[:150]})") from None

@@ -1,15 +1,14 @@
 """Blocking HTTP beside the event loop, capped in bytes and time."""
 
 import asyncio
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TypeVar
 
 import requests
 import urllib3
 
+from parallel_synthesis.concurrency import start_thread
 from parallel_synthesis.errors import ToolError
 
 MAX_DOWNLOAD_BYTES = 50 * 2**20
@@ -20,17 +19,7 @@ Result = TypeVar("Result")
 
 async def in_thread(work: Callable[[], Result], timeout_sec: float) -> Result:
     """A thread of its own, so that a stuck request holds up neither other calls nor the exit."""
-    future: Future[Result] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wait_for(asyncio.wrap_future(future), timeout_sec)
+    return await asyncio.wait_for(asyncio.wrap_future(start_thread(work)), timeout_sec)
 
 
 def read_body(response: requests.Response, deadline: float) -> bytes:

@@ -1,0 +1,29 @@
+"""parallel-synthesis report"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from parallel_synthesis.cli.common import parse
+from parallel_synthesis.report.page import write_report
+from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.terminal import say
+
+
+@dataclass(frozen=True)
+class ReportCommand:
+    """Write a run's report, toolcall_analysis.html: one file that works offline."""
+
+    run_dir: Path
+    """The run folder, finished or not."""
+    include_prompts: bool = False
+    """Also show the prompts that each agent was given."""
+    compare: Path | None = None
+    """A second run to put beside it."""
+
+
+def main(prog: str, args: Sequence[str]) -> None:
+    settings = parse(ReportCommand, prog, args)
+    other = RunFolder(settings.compare) if settings.compare else None
+    path = write_report(RunFolder(settings.run_dir), other, include_prompts=settings.include_prompts)
+    say(f"Report: {path.absolute()}")

@@ -1,0 +1,75 @@
+"""parallel-synthesis status"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.table import Table
+from tyro.conf import Positional
+
+from parallel_synthesis.cli.common import parse
+from parallel_synthesis.runner.status import RunStatus, statuses_of
+from parallel_synthesis.terminal import console, literal, say
+
+_DOING_CHARS = 100
+
+
+@dataclass(frozen=True)
+class StatusCommand:
+    """Show how a run stands, from another terminal. Nothing is changed."""
+
+    run: Positional[Path]
+    """The run folder."""
+    json: bool = False
+    """Print a JSON list instead, with one object for the run or for each of its shards."""
+
+
+def main(prog: str, args: Sequence[str]) -> None:
+    settings = parse(StatusCommand, prog, args)
+    statuses = statuses_of(settings.run)
+    if settings.json:
+        print(json.dumps([status.model_dump(mode="json") for status in statuses]))
+        return
+    for status in statuses:
+        _show(status)
+
+
+def _show(status: RunStatus) -> None:
+    is_complete = status.done >= status.planned and not status.errors
+    state = "running" if status.is_running else "finished" if is_complete else "stopped; the same command carries on"
+    say(f"{status.folder}: {state}", "bold")
+    flawed = [f"{count} {kind}" for kind, count in (("failed", status.errors), ("degraded", status.degraded)) if count]
+    done = f"{status.done} of {status.planned} done" + (f" ({', '.join(flawed)})" if flawed else "")
+    unfinished = f"{len(status.unfinished)} {'running' if status.is_running else 'unfinished'}"
+    say(f"Tasks: {done}, {unfinished}, {status.waiting} waiting")
+    say(f"Accuracy so far: {status.score.describe()}")
+    if status.is_running:
+        left = (
+            "unknown until a task has ended" if status.seconds_left is None else f"about {_span(status.seconds_left)}"
+        )
+        say(f"Time left: {left}")
+    if status.outage:
+        when = "when it stopped" if status.outage_seconds is None else f"for {_span(status.outage_seconds)}"
+        say(f"Outage {when}: {status.outage}", "yellow")
+    table = Table("Task", "Agent", "Turns", "Doing", "For", box=None)
+    for task in status.unfinished:
+        name = literal(f"{task.task_id} ({_span(task.seconds)})")
+        if not task.agents:
+            table.add_row(name, "", "", "preparing caches")
+        for number, agent in enumerate(task.agents):
+            doing = " ".join(agent.doing.split())[:_DOING_CHARS]
+            cells = agent.name, str(agent.turns), doing, "" if agent.seconds is None else _span(agent.seconds)
+            table.add_row("" if number else name, *map(literal, cells))
+    if status.unfinished:
+        console.print(table)
+
+
+def _span(seconds: float) -> str:
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 120
+        else f"{seconds / 60:.0f} min"
+        if seconds < 7200
+        else f"{seconds / 3600:.1f} h"
+    )

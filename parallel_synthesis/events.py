@@ -1,0 +1,104 @@
+"""Events: what an agent has just done. The journal, the display and the row are all made from them."""
+
+import time
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from parallel_synthesis.messages import Message
+from parallel_synthesis.records import Ending, ToolCallRecord, TurnRecord
+
+
+class Progress(BaseModel):
+    """Where an agent stands in its loop, beyond what its transcript shows."""
+
+    steps: int = 0
+    stumbles: int = 0
+    """Replies in a row with neither call nor answer."""
+    last_turn: Ending | None = None
+    """Set once the agent is asked for its answer, to the reason for that."""
+    was_asked_outright: bool = False
+    result_tokens: int | None = None
+    """The room that the latest results were given; None if the latest message holds none."""
+
+
+class _Event(BaseModel):
+    time: float = Field(default_factory=time.time)
+
+
+class TaskStarted(_Event):
+    """It comes again each time that the task is resumed."""
+
+    type: Literal["task_started"] = "task_started"
+    task_id: str
+    task_key: str
+    attempt: int
+
+
+class AgentEvent(_Event):
+    role: str
+
+
+class AgentStarted(AgentEvent):
+    type: Literal["agent_started"] = "agent_started"
+    name: str
+    messages: list[Message]
+    token_ids: list[int]
+    memory_tokens: int = 0
+    prefilled_tokens: int | None = None
+    """Tokens that were computed for it beforehand: the anchor counts for the first worker."""
+
+
+class Replied(AgentEvent):
+    type: Literal["replied"] = "replied"
+    message: Message
+    token_ids: list[int]
+    turn: TurnRecord
+    generated_tokens: int
+    """More than the turn's output if an invented result was cut from it."""
+    answer: str | None
+    format_errors: list[str]
+    progress: Progress
+    echo: dict[str, Any] = {}
+    """What the server wants back with this reply."""
+    ttft_sec: float | None = None
+    cache_prepare_sec: float | None = None
+
+
+class Called(AgentEvent):
+    type: Literal["called"] = "called"
+    call_id: str | None
+    name: str
+
+
+class Returned(AgentEvent):
+    type: Literal["returned"] = "returned"
+    record: ToolCallRecord
+
+
+class Told(AgentEvent):
+    """The messages that follow the latest reply, in place of any that followed it before."""
+
+    type: Literal["told"] = "told"
+    messages: list[Message]
+    token_ids: list[int]
+    reply_start: str = ""
+    progress: Progress
+
+
+class Waiting(AgentEvent):
+    """The agent's request waits for an outage to end."""
+
+    type: Literal["waiting"] = "waiting"
+    reason: str
+
+
+class Ended(AgentEvent):
+    type: Literal["ended"] = "ended"
+    ending: Ending
+    final_answer: str | None = None
+    error: str | None = None
+
+
+Event = TaskStarted | AgentStarted | Replied | Called | Returned | Told | Waiting | Ended
+EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])

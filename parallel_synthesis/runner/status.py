@@ -1,0 +1,109 @@
+"""How a run stands, read from its rows and its journal while another process writes them."""
+
+import time
+from pathlib import Path
+from statistics import fmean
+
+from pydantic import BaseModel
+
+from parallel_synthesis.analysis.summary import Score, summary_of
+from parallel_synthesis.events import Waiting
+from parallel_synthesis.files import is_locked
+from parallel_synthesis.store.folder import ROWS_FILE, RunFolder
+from parallel_synthesis.store.journal import Journal
+from parallel_synthesis.store.settings import SHARDS_FOLDER
+from parallel_synthesis.task_log import AgentState, TaskLog
+
+
+class AgentStatus(BaseModel):
+    name: str
+    doing: str
+    seconds: float | None
+    """For how long; None for an agent that has ended, or in a run that is not going."""
+    turns: int
+
+
+class TaskStatus(BaseModel):
+    task_id: str
+    seconds: float
+    agents: list[AgentStatus]
+
+
+class RunStatus(BaseModel):
+    folder: Path
+    is_running: bool
+    planned: int
+    done: int
+    errors: int
+    degraded: int
+    unfinished: list[TaskStatus]
+    """Running, or in a run that is not going, stopped on the way."""
+    waiting: int
+    score: Score
+    seconds_left: float | None
+    outage: str | None
+    outage_seconds: float | None
+
+
+def statuses_of(path: Path) -> list[RunStatus]:
+    """The run's, or each shard's if they have not been merged."""
+    shards = sorted(rows.parent for rows in path.glob(f"{SHARDS_FOLDER}/*/{ROWS_FILE}"))
+    return [_status(folder) for folder in (shards if shards and not (path / ROWS_FILE).exists() else [path])]
+
+
+def _status(path: Path) -> RunStatus:
+    run = RunFolder(path)
+    summary, is_running = summary_of(run), is_locked(run.path)
+    journals = Journal(run.path, run.args.get("run_id")).tasks()
+    logs = {
+        start.task_id: TaskLog(journal.read())
+        for journal in journals
+        if (start := journal.start) and not run.has_outcome_of(start)
+    }
+    logs = {task_id: log for task_id, log in logs.items() if log.events}  # a task may have ended meanwhile
+    now = time.time() if is_running else None
+    tasks = [_task_status(task_id, log, now) for task_id, log in logs.items()]
+    rows = [digest for task_id, digest in run.digests.items() if task_id not in logs]
+    planned = summary.planned_samples or len(rows) + len(tasks)
+    waiting = max(planned - len(rows) - len(tasks), 0)
+    latest = (agent.latest for log in logs.values() for agent in log.agents.values())
+    outage = min((e for e in latest if isinstance(e, Waiting)), key=lambda event: event.time, default=None)
+    seconds_left = None
+    if now and tasks and rows:
+        usual = fmean(digest.seconds for digest in rows)
+        seconds_left = (waiting * usual + sum(max(usual - task.seconds, 0) for task in tasks)) / len(tasks)
+    return RunStatus(
+        folder=run.path,
+        is_running=is_running,
+        planned=planned,
+        done=len(rows),
+        errors=sum(digest.status == "error" for digest in rows),
+        degraded=sum(digest.is_degraded for digest in rows),
+        unfinished=sorted(tasks, key=lambda task: -task.seconds),
+        waiting=waiting,
+        score=Score.of(digest.correct for digest in rows),
+        seconds_left=seconds_left,
+        outage=outage.reason if outage else None,
+        outage_seconds=now - outage.time if outage and now else None,
+    )
+
+
+def _task_status(task_id: str, log: TaskLog, now: float | None) -> TaskStatus:
+    seconds = log.seconds + (now - log.events[-1].time if now else 0)
+    agents = []
+    for state in log.agents.values():
+        doing, since = _activity(state)
+        lasted = now - max(since, log.resumed_at) if now and not state.has_ended else None
+        agents.append(AgentStatus(name=state.record.name, doing=doing, seconds=lasted, turns=len(state.record.turns)))
+    return TaskStatus(task_id=task_id, seconds=seconds, agents=agents)
+
+
+def _activity(state: AgentState) -> tuple[str, float]:
+    """What the agent is doing, and since when."""
+    record, calls = state.record, state.running_calls.values()
+    if state.has_ended:
+        outcome = f"answered {record.final_answer}" if record.final_answer else "gave no answer"
+        return f"failed: {record.error}" if record.error else outcome, state.latest.time
+    if calls:
+        return f"calling {', '.join(dict.fromkeys(call.name for call in calls))}", min(call.time for call in calls)
+    return "waiting for the server" if isinstance(state.latest, Waiting) else "generating", state.latest.time

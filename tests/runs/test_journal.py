@@ -1,0 +1,75 @@
+"""A task that carries on from any of its events ends as an unbroken one does."""
+
+import pytest
+
+from parallel_synthesis import AgentSettings, EngineSettings, MethodSettings
+from parallel_synthesis.events import EVENT, Replied, Returned
+from parallel_synthesis.gaia.dataset import Task
+from parallel_synthesis.sample import Sample
+from parallel_synthesis.task_log import TaskLog
+from parallel_synthesis.team import TeamPlan
+from tests.support.servers import call, completion, scripted, turn_of
+
+SAMPLE = Sample(Task("t", "Where is the Heron?"))
+UNSTEADY = ("seconds", "started_sec", "ttft_sec", "cache_prepare_sec", "prefilled_tokens")
+
+
+def steady(value):
+    if isinstance(value, dict):
+        return {key: steady(item) for key, item in value.items() if key not in UNSTEADY}
+    return list(map(steady, value)) if isinstance(value, list) else value
+
+
+async def resumed_at_each_event(plan):
+    """Yields the unbroken task's events, how many of them were kept, and the events that were then added."""
+    team = await plan.open()
+    try:
+        whole = TaskLog()
+        expected = steady((await team.answer(SAMPLE, whole)).model_dump())
+        assert expected["status"] != "error", expected["error"]
+        lines = [event.model_dump_json() for event in whole.events]
+        for kept in range(len(lines) + 1):
+            added = []
+            row = await team.answer(SAMPLE, TaskLog(map(EVENT.validate_json, lines[:kept]), added.append))
+            assert steady(row.model_dump()) == expected, f"after {kept} events"
+            yield whole.events, kept, added
+    finally:
+        await team.close()
+
+
+def number_of(kind, events):
+    return sum(isinstance(event, kind) for event in events)
+
+
+@pytest.mark.parametrize("tool_format", ["native", "tags"])
+async def test_on_a_server_nothing_is_asked_or_run_twice(server, tool_format):
+    def berth_of(boat: str) -> str:
+        """Look up a berth."""
+        return f"{boat} lies at 41."
+
+    calls = call("berth_of", boat="Heron") + call("berth_of", boat="Swan") + "<tool_call>{</tool_call>"
+    replies = [completion(calls, reasoning_content="So."), "Hm.", call("berth_of", boat="Tern"), "Hm.", "41**"]
+    chat = server(
+        scripted(
+            lambda body: replies[turn_of(body) - ("continue_final_message" in body)],
+            [{"id": "m", "max_model_len": 9000}],
+        )
+    )
+    engine = EngineSettings("m", "openai", base_url=chat.url, tool_format=tool_format)
+    plan = TeamPlan(engine, MethodSettings("text_mas", 2), AgentSettings(max_tool_steps=2), None, 600, [berth_of])
+    first_time = None
+    async for events, kept, added in resumed_at_each_event(plan):
+        first_time = first_time or {request.body for request in chat.requests}
+        for kind in (Replied, Returned):
+            assert number_of(kind, added) == number_of(kind, events[kept:])
+    assert {request.body for request in chat.requests} == first_time
+
+
+@pytest.mark.parametrize("layout", ["anchored", "paper"])
+async def test_parallel_kv_rebuilds_its_caches_from_the_tokens(tiny_model, layout):
+    engine = EngineSettings(tiny_model, "transformers", dtype="float32")
+    plan = TeamPlan(
+        engine, MethodSettings("parallel_kv", 2, kv_layout=layout), AgentSettings(max_new_tokens=3), None, 600
+    )
+    async for events, kept, added in resumed_at_each_event(plan):
+        assert number_of(Replied, added) == number_of(Replied, events[kept:])
