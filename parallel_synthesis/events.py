@@ -14,7 +14,7 @@ class Progress(BaseModel):
 
     steps: int = 0
     stumbles: int = 0
-    """Replies in a row with neither call nor answer."""
+    """Replies with neither call nor answer, since the last call that succeeded."""
     last_turn: Ending | None = None
     """Set once the agent is asked for its answer, to the reason for that."""
     was_asked_outright: bool = False

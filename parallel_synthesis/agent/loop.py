@@ -31,7 +31,7 @@ from parallel_synthesis.tools.base import CallTool
 log = logging.getLogger(__name__)
 
 _OVERFLOW_RETRIES = 4
-_SECOND_CHANCES = 1  # in a row; a new tool call earns them anew
+_SECOND_CHANCES = 1  # a tool call that succeeds earns them anew
 _BEGUN_REPLY_TOKENS = 128
 _OUT_OF_TIME = "Error: the task's time is nearly up, so this call was stopped."
 
@@ -121,9 +121,11 @@ class Agent:
             return self._can_begin_reply and not progress.was_asked_outright and self._ask_outright()
         # A model that takes its second chance to repeat an old call has nothing more to look up.
         if reply.format_errors or (reply.message.calls and not (progress.stumbles and self._only_repeats(reply))):
-            progress.steps, progress.stumbles = progress.steps + 1, 0
+            progress.steps += 1
             if progress.steps <= self.settings.max_tool_steps:
                 await self._run_calls(reply)
+            if any(call.ok for call in self._state.latest_results):
+                progress.stumbles = 0
             progress.last_turn = self._what_has_run_out()
             # While steps remain, half of the room is kept for what they will find.
             self._show_results(self._budget.free_tokens // (1 if progress.last_turn else 2))
@@ -272,10 +274,14 @@ class Agent:
         if self._progress.steps <= self.settings.max_tool_steps:
             errors = dict.fromkeys(map(plain, self._last_reply.format_errors))
             results += [Result(self.prompts.notice("bad_call", error)) for error in errors]
-        wording = partial(self.prompts.notice, "last_turn" if self._progress.last_turn else "next_turn")
-        results = self._budget.fitted(results or [Result()], budget, wording)
+        results = self._budget.fitted(results or [Result()], budget, self._notice_after_results)
         self.conversation.observe(results)
         self._note_told(min(budget, sum(len(result.text) for result in results)))
+
+    def _notice_after_results(self, question: str) -> str:
+        notice = self.prompts.notice("last_turn" if self._progress.last_turn else "next_turn", question)
+        # Behind a long result, a small model copies or sums it up unless it sees the question again.
+        return notice or (self.prompts.nudge("reminder", question) if self.engine.has_small_model else "")
 
     def _tell(self, text: str, reply_start: str = "") -> None:
         self.conversation.tell(text, reply_start)

@@ -29,6 +29,7 @@ class LocalEngine:
         self.backend = backend
         self.chat = model.chat
         self.context_length = model.context_length
+        self.has_small_model = model.is_small
         self.takes_tools = model.chat.takes_tools
         self.span_budget_tokens = span_budget_tokens
         self._reserved = 0

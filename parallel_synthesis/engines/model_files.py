@@ -16,6 +16,7 @@ from parallel_synthesis.hub import fetch_folder
 from parallel_synthesis.kv.rotation import Rotary, head_dim
 
 _SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
+_SMALL_MODEL_BYTES = 5 * 2**30  # under about three billion weights
 _WEIGHTS = ["model*.safetensors"]
 
 
@@ -74,6 +75,11 @@ class ModelFiles:
         if not any(folder.glob("*.safetensors")):
             raise UserError(f"{self.name} has no weights in the safetensors format.")
         return folder
+
+    @property
+    def is_small(self) -> bool:
+        """Call it once the weights have been fetched."""
+        return 0 < sum(path.stat().st_size for path in self.folder.glob("*.safetensors")) < _SMALL_MODEL_BYTES
 
     @cached_property
     def rotary(self) -> Rotary:

@@ -146,6 +146,10 @@ class Engine(Protocol):
         """If not, `reply_start` is left out."""
 
     @property
+    def has_small_model(self) -> bool:
+        """False if the size is not known."""
+
+    @property
     def sent(self) -> SentFields | None:
         """What a server's requests really held; None for a local engine."""
 

@@ -88,10 +88,11 @@ class Recital:
         pass
 
 
-def engine_for(tokenizer, replies):
+def engine_for(tokenizer, replies, is_small=False):
     chat = ChatFormat(tokenizer, date=DAY)
     files = SimpleNamespace(
         chat=chat,
+        is_small=is_small,
         context_length=2**15,
         config=SimpleNamespace(num_hidden_layers=1),
         stop_ids={chat.end_of_turn, chat.end_of_calls},
@@ -200,6 +201,13 @@ async def test_every_call_of_a_reply_gets_its_result(name):
     engine = engine_for(tokenizer_of(model), [two + model.eos, f"<answer>1</answer>{model.eos}"])
     await run_agent(engine)
     assert engine.backend.prompts[1].count("Tessel from") == 2
+
+
+@pytest.mark.parametrize("is_small", [False, True])
+async def test_only_a_small_model_sees_the_question_again_behind_a_result(is_small):
+    tokenizer = tokenizer_of(MODELS["Qwen3"])
+    record = await run_agent(engine_for(tokenizer, transcript(MODELS["Qwen3"], tokenizer)[1], is_small))
+    assert record.messages[3].content.endswith("Where?") == is_small
 
 
 async def test_smollm3_keeps_its_tools_and_the_runs_date():

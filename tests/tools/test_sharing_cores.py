@@ -27,7 +27,9 @@ async def test_calls_run_one_to_a_core_and_their_wait_is_not_counted(tools):
     code = "import time; began = time.monotonic(); time.sleep(0.3); print(began, time.monotonic())"
     records = await asyncio.gather(*(call("PythonInterpreter", code) for _ in range(8 * usable_cores())))
     assert all(record.ok for record in records)
-    edges = [(float(time), step) for record in records for time, step in zip(record.result.split(), (1, -1), strict=True)]
+    edges = [
+        (float(time), step) for record in records for time, step in zip(record.result.split(), (1, -1), strict=True)
+    ]
     assert max(itertools.accumulate(step for _, step in sorted(edges))) <= usable_cores()
 
 
@@ -40,7 +42,9 @@ async def test_ocr_gets_one_thread(tools, tmp_path, monkeypatch):
     from PIL import Image
 
     program = tmp_path / "tesseract"
-    program.write_text(f'#!/bin/sh\necho "$OMP_THREAD_LIMIT" >>{tmp_path}/threads\nPATH="{os.environ["PATH"]}" exec tesseract "$@"\n')
+    program.write_text(
+        f'#!/bin/sh\necho "$OMP_THREAD_LIMIT" >>{tmp_path}/threads\nPATH="{os.environ["PATH"]}" exec tesseract "$@"\n'
+    )
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setenv("OMP_THREAD_LIMIT", "64")

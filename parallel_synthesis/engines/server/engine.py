@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 
 class ServerEngine:
+    has_small_model = False
+
     def __init__(self, settings: EngineSettings, user_set: Collection[str] = ()) -> None:
         """`user_set` names the sampling settings that the user chose. The server may not talk us out of those."""
         self.client = Client(settings.base_url or "", settings.outage_timeout or OUTAGE_TIMEOUT, self._smallest_request)
