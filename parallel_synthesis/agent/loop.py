@@ -119,8 +119,8 @@ class Agent:
         progress = self._progress
         if progress.last_turn:
             return self._can_begin_reply and not progress.was_asked_outright and self._ask_outright()
-        # A model that takes its second chance to repeat an old call has nothing more to look up.
-        if reply.format_errors or (reply.message.calls and not (progress.stumbles and self._only_repeats(reply))):
+        is_stuck = self._is_stuck(reply)
+        if reply.format_errors or (reply.message.calls and not is_stuck):
             progress.steps += 1
             if progress.steps <= self.settings.max_tool_steps:
                 await self._run_calls(reply)
@@ -132,7 +132,7 @@ class Agent:
             return True
         progress.stumbles += 1
         second_chance, run_out = self.prompts.nudge("second_chance"), self._what_has_run_out()
-        if second_chance and progress.stumbles <= _SECOND_CHANCES and not run_out:
+        if second_chance and progress.stumbles <= _SECOND_CHANCES and not run_out and not is_stuck:
             self._tell(second_chance)
             return True
         progress.last_turn = "out_of_time" if run_out == "out_of_time" else "no_answer"
@@ -145,7 +145,11 @@ class Agent:
             return "out_of_steps"
         return None if self._budget.has_room_for_results else "out_of_context"
 
-    def _only_repeats(self, reply: Replied) -> bool:
+    def _is_stuck(self, reply: Replied) -> bool:
+        """It only repeats old calls, and either this was its second chance, or it is small and would go on doing so."""
+        is_small = self.engine.has_small_model and self._can_begin_reply
+        if not reply.message.calls or not (self._progress.stumbles or is_small):
+            return False
         record = self._state.record
         made = [(call.name, call.arguments) for call in record.tool_calls if call.turn < len(record.turns) - 1]
         return all((call.name, call.arguments) in made for call in reply.message.calls)

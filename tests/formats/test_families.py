@@ -210,6 +210,14 @@ async def test_only_a_small_model_sees_the_question_again_behind_a_result(is_sma
     assert record.messages[3].content.endswith("Where?") == is_small
 
 
+@pytest.mark.parametrize(("is_small", "calls_run"), [(False, 2), (True, 1)])
+async def test_a_small_model_that_repeats_a_call_is_asked_for_its_answer(is_small, calls_run):
+    tokenizer = tokenizer_of(MODELS["Qwen3"])
+    first, _, answer = transcript(MODELS["Qwen3"], tokenizer)[1]
+    record = await run_agent(engine_for(tokenizer, [first, first, answer], is_small))
+    assert (len(record.tool_calls), record.final_answer) == (calls_run, "Tessel")
+
+
 async def test_smollm3_keeps_its_tools_and_the_runs_date():
     tokenizer = tokenizer_of(Model("HuggingFaceTB/SmolLM3-3B"))
     call = f"<tool_call>\n{json.dumps(CALLS[0].bare())}\n</tool_call><|im_end|>"
