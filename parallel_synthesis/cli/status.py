@@ -1,6 +1,7 @@
 """parallel-synthesis status"""
 
 import json
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from parallel_synthesis.cli.common import parse
 from parallel_synthesis.runner.status import RunStatus, statuses_of
 from parallel_synthesis.terminal import console, literal, say
 
-_DOING_CHARS = 100
+_DOING_CHARS = 60
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,13 @@ def _show(status: RunStatus) -> None:
     if status.outage:
         when = "when it stopped" if status.outage_seconds is None else f"for {_span(status.outage_seconds)}"
         say(f"Outage {when}: {status.outage}", "yellow")
-    table = Table("Task", "Agent", "Turns", "Doing", "For", box=None)
+    table = Table("Task and agents", "Turns", "For", "Doing", box=None)
     for task in status.unfinished:
-        name = literal(f"{task.task_id} ({_span(task.seconds)})")
-        if not task.agents:
-            table.add_row(name, "", "", "preparing caches")
-        for number, agent in enumerate(task.agents):
-            doing = " ".join(agent.doing.split())[:_DOING_CHARS]
-            cells = agent.name, str(agent.turns), doing, "" if agent.seconds is None else _span(agent.seconds)
-            table.add_row("" if number else name, *map(literal, cells))
+        table.add_row(literal(task.task_id, "bold"), "", _span(task.seconds), "" if task.agents else "preparing caches")
+        for agent in task.agents:
+            doing = textwrap.shorten(agent.doing, _DOING_CHARS, placeholder=" ...")
+            cells = f"  {agent.name}", str(agent.turns), "" if agent.seconds is None else _span(agent.seconds), doing
+            table.add_row(*map(literal, cells))
     if status.unfinished:
         console.print(table)
 

@@ -16,6 +16,7 @@ from parallel_synthesis.records import Row, task_key
 from parallel_synthesis.runner.cluster.connection import check_ray, connect
 from parallel_synthesis.runner.display import Display, print_summary, show_progress
 from parallel_synthesis.sample import Sample
+from parallel_synthesis.store.journal import Sitting
 from parallel_synthesis.store.run_args import RunArgs
 from parallel_synthesis.store.settings import OutputSettings, ScaleSettings
 from parallel_synthesis.store.writer import RunStore
@@ -112,6 +113,7 @@ class Execution:
                 raise EngineDead(f"{errors_in_a_row} tasks in a row have failed, the last with: {row.error}")
 
         try:
+            store.journal.begin(Sitting(lines_before=store.num_lines, pending=len(pending)))
             with show_progress(
                 store, len(self.tasks), len(pending), with_turns=self.output.print_intermediate
             ) as display:

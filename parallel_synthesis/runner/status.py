@@ -2,7 +2,6 @@
 
 import time
 from pathlib import Path
-from statistics import fmean
 
 from pydantic import BaseModel
 
@@ -54,11 +53,11 @@ def statuses_of(path: Path) -> list[RunStatus]:
 def _status(path: Path) -> RunStatus:
     run = RunFolder(path)
     summary, is_running = summary_of(run), is_locked(run.path)
-    journals = Journal(run.path, run.args.get("run_id")).tasks()
+    journal = Journal(run.path, run.args.get("run_id"))
     logs = {
-        start.task_id: TaskLog(journal.read())
-        for journal in journals
-        if (start := journal.start) and not run.has_outcome_of(start)
+        start.task_id: TaskLog(task.read())
+        for task in journal.tasks()
+        if (start := task.start) and not run.has_outcome_of(start)
     }
     logs = {task_id: log for task_id, log in logs.items() if log.events}  # a task may have ended meanwhile
     now = time.time() if is_running else None
@@ -69,14 +68,15 @@ def _status(path: Path) -> RunStatus:
     latest = (agent.latest for log in logs.values() for agent in log.agents.values())
     outage = min((e for e in latest if isinstance(e, Waiting)), key=lambda event: event.time, default=None)
     seconds_left = None
-    if now and tasks and rows:
-        usual = fmean(digest.seconds for digest in rows)
-        seconds_left = (waiting * usual + sum(max(usual - task.seconds, 0) for task in tasks)) / len(tasks)
+    if now and (sitting := journal.sitting):
+        done_now = run.num_lines - sitting.lines_before
+        waiting = max(sitting.pending - done_now - len(tasks), 0)  # with the rows that will be redone
+        seconds_left = (waiting + len(tasks)) * (now - sitting.began) / done_now if done_now > 0 else None
     return RunStatus(
         folder=run.path,
         is_running=is_running,
         planned=planned,
-        done=len(rows),
+        done=max(planned - waiting - len(tasks), 0),
         errors=sum(digest.status == "error" for digest in rows),
         degraded=sum(digest.is_degraded for digest in rows),
         unfinished=sorted(tasks, key=lambda task: -task.seconds),

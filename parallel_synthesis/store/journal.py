@@ -5,18 +5,28 @@ It lies in `journal/<run id>/`, so that a run which overwrites another cannot ta
 
 import hashlib
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from parallel_synthesis.events import EVENT, Event, Replied, TaskStarted
-from parallel_synthesis.files import writing
+from parallel_synthesis.files import write_whole, writing
 
 JOURNAL_FOLDER = "journal"
+_SITTING_FILE = "sitting.json"
 _DIGEST_CHARS = 16
+
+
+class Sitting(BaseModel):
+    """One command's work on a run, from which `status` tells the pace."""
+
+    began: float = Field(default_factory=time.time)
+    lines_before: int
+    pending: int
 
 
 class TaskJournal:
@@ -84,6 +94,17 @@ class Journal:
     @property
     def has_replies(self) -> bool:
         return any(task.has_replies for task in self.tasks())
+
+    @property
+    def sitting(self) -> Sitting | None:
+        with suppress(OSError, ValidationError):
+            return Sitting.model_validate_json((self._folder / _SITTING_FILE).read_bytes())
+        return None
+
+    def begin(self, sitting: Sitting) -> None:
+        with writing(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+        write_whole(self._folder / _SITTING_FILE, [sitting.model_dump_json().encode()])
 
     def drop_links(self) -> None:
         """A run folder may come from a stranger, and we write, delete and mount what lies here."""

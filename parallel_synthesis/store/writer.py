@@ -42,7 +42,7 @@ class RunStore:
         self.digests: dict[str, Digest] = {}
         self._args = args | {"run_id": uuid.uuid4().hex}
         self._rows = folder / ROWS_FILE
-        self._has_stale_rows = False
+        self.num_lines = 0
         self._is_resumed = False
         self._is_started = False
         self._lock = lock_folder(folder)
@@ -88,7 +88,7 @@ class RunStore:
             file.write(row.model_dump_json().encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
-        self._has_stale_rows |= row.task_id in self.digests
+        self.num_lines += 1
         self.digests[row.task_id] = Digest.of(row)
 
     def close(self, summary: BaseModel | None = None) -> None:
@@ -100,7 +100,7 @@ class RunStore:
                 return
             if summary:
                 write_summary(self.folder, summary)
-            if self._has_stale_rows:
+            if self.num_lines > len(self.digests):
                 run = RunFolder(self.folder)
                 write_whole(self._rows, map(run.line, run.offsets))
 
@@ -122,7 +122,7 @@ class RunStore:
             if not (start := task.start) or run.has_outcome_of(start):
                 task.discard()
         self.digests, self._is_resumed = run.digests, True
-        self._has_stale_rows = run.num_lines > len(run.digests)
+        self.num_lines = run.num_lines
         with writing(self._rows), self._rows.open("r+b") as file:
             file.truncate(run.sound_bytes)
             file.seek(max(run.sound_bytes - 1, 0))

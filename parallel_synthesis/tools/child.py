@@ -1,23 +1,21 @@
 """Running a child process within limits, and leaving nothing of it behind."""
 
 import asyncio
-import atexit
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import psutil
 
 from parallel_synthesis.concurrency import start_thread
+from parallel_synthesis.guardian import guarding_group, start_guardian
 
 _CHECK_EVERY_SEC = 0.1
 _DRAIN_SEC = 1.0
@@ -61,7 +59,7 @@ async def run_child(
 
     asyncio's own subprocesses hang for ever if they are cancelled while they start.
     """
-    guardian = _guardian()
+    start_guardian()
     with tempfile.TemporaryFile() as feed:
         feed.write(stdin)
         feed.seek(0)
@@ -75,33 +73,15 @@ async def run_child(
             start_new_session=True,
         )
     assert process.stdout
-    _tell(guardian, process.pid)
-    with closing(_Collector(process.stdout, limits.output_bytes)) as collector:
+    with guarding_group(process.pid), closing(_Collector(process.stdout, limits.output_bytes)) as collector:
         exited = asyncio.wrap_future(start_thread(process.wait))
         try:
             stopped_for = await _watch(process.pid, exited, limits, writes_to)
         finally:
             _kill(process.pid, alive=not exited.done())
-            _tell(guardian, -process.pid)
         exit_code = await exited
         await asyncio.wait([collector.drained], timeout=_DRAIN_SEC)
     return Ended(collector.output(), exit_code, stopped_for)
-
-
-@cache
-def _guardian() -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guardian.py"))]
-    silent: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": {}}
-    # In a session of its own, so that a signal to the run's whole group spares it.
-    guardian = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, start_new_session=True, **silent)
-    atexit.register(guardian.communicate)  # closes the pipe, and waits
-    return guardian
-
-
-def _tell(guardian: subprocess.Popen[bytes], group: int) -> None:
-    assert guardian.stdin
-    with suppress(OSError):  # tools work without it
-        guardian.stdin.write(b"%d\n" % group)
 
 
 class _Collector:

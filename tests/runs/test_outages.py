@@ -254,3 +254,21 @@ def test_a_resume_repeats_no_reply_or_call_and_finds_the_agents_files(server, co
     assert "1 of them begun" in succeeded(run(*command(chat), cwd=tmp_path))
     assert Counter(turn_of(request.json) for request in chat.requests) == {0: 1, 1: 2, 2: 1}
     assert rows()["t0"]["prediction"] == "7"
+
+
+@pytest.mark.vllm
+@pytest.mark.parametrize("when", ["killed at work", "stopped while it loads"])
+def test_vllms_processes_end_with_the_run(tiny_model, tmp_path, when):
+    def has_engine():
+        with suppress(psutil.Error):
+            return any("VLLM" in child.name() for child in psutil.Process(process.pid).children())
+
+    flags = ["--demo", "--model_name", tiny_model, "--engine", "vllm", "--output_dir", "out"]
+    with start(PROGRAM, "run", *flags, "--disable_python_interpreter", cwd=tmp_path) as process:
+        wait_until(has_engine, process)
+        if when == "killed at work":
+            wait_until(lambda: any(tmp_path.glob("out/journal/*/*.jsonl")), process)
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGKILL if when == "killed at work" else signal.SIGTERM)
+        process.communicate(timeout=120)
+    assert are_gone(children)

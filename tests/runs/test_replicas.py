@@ -42,7 +42,7 @@ def _has_an_engine(replica):
 def test_attachments_travel_searches_share_a_pace_and_a_replay_works(tmp_path, server):
     def script(body):
         if turn_of(body):
-            return f"<answer>{body['messages'][-1]['content'].count('forty-one')}</answer>"
+            return f"<answer>{str(body['messages']).count('forty-one')}</answer>"
         return call("parse_file", files=["note.txt"]) + call("search", query=[f"{body['seed']} {n}" for n in "ab"])
 
     times = []

@@ -47,11 +47,14 @@ class VllmBackend:
         cls, model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora], with_spans: bool
     ) -> "VllmBackend":
         backend = cls(model, settings, loras, with_spans)
-        if with_spans:
-            faults = await backend._llm.collective_rpc("open_span_store", args=astuple(model.rotary))
-            if fault := next(filter(None, faults), None):
-                await backend.close()
-                raise UserError(f"parallel_kv cannot run on this vLLM: {fault}.")
+        try:
+            if with_spans:
+                faults = await backend._llm.collective_rpc("open_span_store", args=astuple(model.rotary))
+                if fault := next(filter(None, faults), None):
+                    raise UserError(f"parallel_kv cannot run on this vLLM: {fault}.")
+        except BaseException:  # also a Ctrl-C that came while the model loaded
+            await backend.close()
+            raise
         return backend
 
     async def generate(self, request: TokenRequest) -> TokenResult:

@@ -8,6 +8,7 @@ from typing import Any
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.guardian import guarding_new_children
 from parallel_synthesis.kv.lora import Lora
 
 _CONNECTOR_MODULE = "parallel_synthesis.engines.vllm.connector"
@@ -73,7 +74,8 @@ def start_vllm(model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora
         )
     arguments = engine_arguments(model, settings, loras, with_spans)
     try:
-        return AsyncLLM.from_engine_args(arguments)
+        with guarding_new_children():  # or they would outlive a kill, and keep the GPU from the resumed run
+            return AsyncLLM.from_engine_args(arguments)
     except (RuntimeError, ValueError) as error:
         raise UserError(f"vLLM did not start: {describe(error)[:400]}") from error
 
