@@ -87,10 +87,10 @@ class Told(AgentEvent):
 
 
 class Waiting(AgentEvent):
-    """The agent's request waits for an outage to end."""
+    """The agent's request waits for an outage to end. With no `reason`, it has."""
 
     type: Literal["waiting"] = "waiting"
-    reason: str
+    reason: str | None
 
 
 class Ended(AgentEvent):

@@ -39,6 +39,10 @@ class AgentState:
         return isinstance(self.latest, Ended)
 
     @property
+    def outage(self) -> Waiting | None:
+        return self.latest if isinstance(self.latest, Waiting) and self.latest.reason else None
+
+    @property
     def latest_results(self) -> list[ToolCallRecord]:
         return [call for call in self.record.tool_calls if call.turn == len(self.record.turns) - 1]
 

@@ -239,8 +239,8 @@ class Agent:
         sampling = Sampling(max(longest, 1), temperature, settings.top_p, seed)
         return await self.conversation.reply(sampling, self.schemas, last=is_last, on_outage=self._note_outage)
 
-    def _note_outage(self, reason: str) -> None:
-        if not isinstance(self._state.latest, Waiting):
+    def _note_outage(self, reason: str | None) -> None:
+        if bool(reason) != bool(self._state.outage):
             self.task_log.emit(Waiting(role=self.role, reason=reason))
 
     # Running calls, and telling the model.

@@ -53,9 +53,8 @@ async def _until_signalled(run: Coroutine[Any, Any, object]) -> None:
         signal.signal(number, stop)
     try:
         await run
-    finally:  # only the last words are left, which a signal would turn into a traceback
-        for number in _SIGNALS:
-            signal.signal(number, signal.SIG_IGN)
+    finally:
+        first_at = first_at or time.monotonic()  # there is nothing left to cancel
 
 
 def _on_path() -> bool:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from parallel_synthesis.kv.lora import Lora
     from parallel_synthesis.kv.mapper import CacheMapper
 
-OnOutage = Callable[[str], None]
-"""Is told the cause, when a request has to wait for a server."""
+OnOutage = Callable[[str | None], None]
+"""Is told the cause when a request has to wait for a server, and None when the wait is over."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from parallel_synthesis.analysis.summary import Score, summary_of
-from parallel_synthesis.events import Waiting
 from parallel_synthesis.files import is_locked
 from parallel_synthesis.store.folder import ROWS_FILE, RunFolder
 from parallel_synthesis.store.journal import Journal
@@ -65,8 +64,8 @@ def _status(path: Path) -> RunStatus:
     rows = [digest for task_id, digest in run.digests.items() if task_id not in logs]
     planned = summary.planned_samples or len(rows) + len(tasks)
     waiting = max(planned - len(rows) - len(tasks), 0)
-    latest = (agent.latest for log in logs.values() for agent in log.agents.values())
-    outage = min((e for e in latest if isinstance(e, Waiting)), key=lambda event: event.time, default=None)
+    waits = (agent.outage for log in logs.values() for agent in log.agents.values())
+    outage = min(filter(None, waits), key=lambda event: event.time, default=None)
     seconds_left = None
     if now and (sitting := journal.sitting):
         done_now = run.num_lines - sitting.lines_before
@@ -106,4 +105,4 @@ def _activity(state: AgentState) -> tuple[str, float]:
         return f"failed: {record.error}" if record.error else outcome, state.latest.time
     if calls:
         return f"calling {', '.join(dict.fromkeys(call.name for call in calls))}", min(call.time for call in calls)
-    return "waiting for the server" if isinstance(state.latest, Waiting) else "generating", state.latest.time
+    return "waiting for the server" if state.outage else "generating", state.latest.time

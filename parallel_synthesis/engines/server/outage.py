@@ -34,6 +34,8 @@ class OutageGate:
             while self._cause and (pause := self._next_trial - time.monotonic()) > 0:  # noqa: ASYNC110 (the time moves)
                 await asyncio.sleep(min(pause, _SHORTEST_PAUSE_SEC))
             self._next_trial = time.monotonic() + _TRIAL_SEC
+        if on_outage and self._cause is None:
+            on_outage(None)
 
     def close(self, cause: str, retry_after_sec: float | None) -> None:
         """A request has failed in a way that all others would. Raises EngineDead once that has gone on too long."""
