@@ -12,8 +12,6 @@ from parallel_synthesis.engines.protocol import Reply, Sampling
 from parallel_synthesis.formats.reader import Reading
 from parallel_synthesis.messages import Call, Message, ToolSchema
 
-_CALL = Call("search", {"query": "tides"}, id="call00001")
-
 
 class _ScriptedConversation(LocalConversation):
     calls_left = 0
@@ -21,7 +19,9 @@ class _ScriptedConversation(LocalConversation):
     async def reply(self, sampling: Sampling, schemas: Sequence[ToolSchema] = (), **_: Any) -> Reply:
         reply = await super().reply(replace(sampling, ignore_eos=True))
         self.calls_left -= 1
-        reading = Reading(calls=[_CALL]) if self.calls_left >= 0 else Reading(text=reply.text, answer="7")
+        # A new query each time, since an agent that repeats a call is asked for its answer.
+        call = Call("search", {"query": f"tides {self.calls_left}"}, id="call00001")
+        reading = Reading(calls=[call]) if self.calls_left >= 0 else Reading(text=reply.text, answer="7")
         self.messages[-1].parts = reading.parts
         return replace(reply, reading=reading, finish="stop")
 

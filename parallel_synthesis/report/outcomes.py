@@ -8,10 +8,10 @@ from parallel_synthesis.store.digest import Digest
 OUTCOMES = {
     "right": "Right",
     "wrong": "Wrong answer",
-    "degraded": "Degraded",
     "tool_errors": "Tool errors",
     "out_of_steps": "Out of steps",
     "no_answer": "No answer",
+    "degraded": "Degraded",
     "error": "Run error",
     "unscored": "Not scored",
 }
