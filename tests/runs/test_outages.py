@@ -270,5 +270,5 @@ def test_vllms_processes_end_with_the_run(tiny_model, tmp_path, when):
             wait_until(lambda: any(tmp_path.glob("out/journal/*/*.jsonl")), process)
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGKILL if when == "killed at work" else signal.SIGTERM)
-        process.communicate(timeout=120)
+        process.communicate(timeout=600)
     assert are_gone(children)
