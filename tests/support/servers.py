@@ -29,7 +29,10 @@ class Response:
 
 class _Handler(BaseHTTPRequestHandler):
     def _answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        length = int(self.headers.get("Content-Length") or 0)
+        body = self.rfile.read(length)
+        if len(body) < length:  # the client was killed while it sent
+            return
         request = Request(self.command, self.path, self.headers, body)
         if self.path in ("/models", "/v1/models"):  # asked once by every run, and of no interest to most tests
             response = {"data": getattr(self.server.respond, "models", [])}
