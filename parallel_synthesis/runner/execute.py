@@ -1,6 +1,7 @@
 """Working through a run's tasks: what a fresh run and a replay share."""
 
 import asyncio
+import gc
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
@@ -103,6 +104,7 @@ class Execution:
     async def _work_through(self, pending: list[Task], store: RunStore) -> None:
         concurrency = self.output.concurrency or self.team.engine.default_concurrency
         team = await self._open(concurrency)
+        gc.freeze()  # the libraries are loaded and stay, so the collector need not walk them again and again
         errors_in_a_row = 0
 
         async def work(task: Task) -> None:

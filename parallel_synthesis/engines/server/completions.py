@@ -91,11 +91,11 @@ class Completion:
         return text, reading.finish(schemas, not self.is_cut)
 
 
-def api_messages(messages: Sequence[Message], echoes: Mapping[int, Json]) -> list[Json]:
-    """`echoes` has each reply's `Completion.echo`, by its place in `messages`."""
+def api_messages(messages: Sequence[Message], echoes: Mapping[int, Json], start: int = 0) -> list[Json]:
+    """Those from `start` on. `echoes` has each reply's `Completion.echo`, by its place in `messages`."""
     native = bool(messages[0].tools)
     turns: list[Json] = []
-    for place, message in enumerate(messages):
+    for place, message in enumerate(messages[start:], start):
         turn: Json = {"role": message.role, "content": message.content}
         if result := message.result:
             turn["tool_call_id"] = result.call_id

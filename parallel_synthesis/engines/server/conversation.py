@@ -31,6 +31,8 @@ class ServerConversation:
         self.messages = messages
         self.token_ids: list[int] = []
         self._echoes: dict[int, Json] = {}
+        self._settled: list[Json] = []
+        """The messages that have had a reply, as they were sent. They do not change again."""
         self._reply_start = ""
         self._counted_messages = 0
         self._counted_tokens = 0
@@ -50,11 +52,12 @@ class ServerConversation:
         on_outage: OnOutage | None = None,
     ) -> Reply:
         tools = list(map(as_function, self.messages[0].tools))
-        turns = api_messages(self.messages, self._echoes)
+        turns = self._settled + api_messages(self.messages, self._echoes, len(self._settled))
         completion = await self._engine.complete(
             turns, sampling, tools, last=last, reply_start=self._reply_start, on_outage=on_outage
         )
         self._check_whole(completion)
+        self._settled = turns
         text, reading = self._engine.read(completion, schemas)
         reply = Reply(
             text=text,

@@ -16,6 +16,7 @@ from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.web.transport import NETWORK_ERRORS, Pacer, in_thread, name_failure
 
 _MOST_HITS = 10
+_MOST_CONNECTIONS = 64
 _REQUEST_SEC = 20
 _SEARCH_SEC = 90
 _DDGS_INTERVAL_SEC = 1.0
@@ -46,6 +47,18 @@ class Serper:
         self._key = environment.serper_key_id.get_secret_value()
         # A tenth slower than the limit, since requests do not arrive as evenly as they leave.
         self.pacer = Pacer(1.1 / environment.serper_requests_per_second)
+        # One session keeps its connections, and reads the proxy settings once and not for every query.
+        self._session = requests.Session()
+        retry = Retry(
+            3,
+            allowed_methods=None,
+            status_forcelist=(429, 500, 502, 503, 504),
+            backoff_factor=0.5,
+            raise_on_status=False,
+        )
+        self._session.mount(self._url, HTTPAdapter(max_retries=retry, pool_maxsize=_MOST_CONNECTIONS))
+        self._network: Any = self._session.merge_environment_settings(self._url, {}, None, None, None)
+        self._session.trust_env = False
 
     async def search(self, query: str) -> Hits:
         status, body = await self._post(query)
@@ -72,23 +85,15 @@ class Serper:
             raise ServiceError(f"the search service answered HTTP {response.status_code} with no results") from None
 
     def _send(self, query: str) -> requests.Response:
-        retry = Retry(
-            3,
-            allowed_methods=None,
-            status_forcelist=(429, 500, 502, 503, 504),
-            backoff_factor=0.5,
-            raise_on_status=False,
+        # A redirect would carry the key to another host.
+        return self._session.send(
+            self._session.prepare_request(
+                requests.Request("POST", self._url, {"X-API-KEY": self._key}, json={"q": query})
+            ),
+            timeout=_REQUEST_SEC,
+            allow_redirects=False,
+            **self._network,
         )
-        with requests.Session() as session:
-            session.mount(self._url, HTTPAdapter(max_retries=retry))
-            # A redirect would carry the key to another host.
-            return session.post(
-                self._url,
-                json={"q": query},
-                headers={"X-API-KEY": self._key},
-                timeout=_REQUEST_SEC,
-                allow_redirects=False,
-            )
 
 
 def _serper_hits(body: dict[str, Any]) -> list[Hit]:
