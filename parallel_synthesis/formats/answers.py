@@ -10,6 +10,8 @@ _WRAPPERS = (
     ("\\boxed{", "}"), ("\\text{", "}"),
 )  # fmt: skip
 _DEEPEST_WRAPPING = 8
+# Some models write a hyphen, a minus or a space in the form that a typesetter would.
+_TYPOGRAPHY = str.maketrans("\u2010\u2011\u2212\u00a0\u2009\u202f", "---   ")
 _CLOSING_STOP = re.compile(r"(?<=[\d*}])\.$")
 
 
@@ -68,4 +70,4 @@ def _undecorate(answer: str) -> str | None:
                 break
         else:
             break
-    return answer.strip() or None
+    return answer.translate(_TYPOGRAPHY).strip() or None

@@ -76,6 +76,7 @@ def test_other_spellings_of_a_call(body):
         ("<answer>$\\boxed{\\text{Vesk}}$</answer>", "Vesk"),
         ("<answer>$5, $6</answer>", "$5, $6"),
         ("<answer>a*b</answer>", "a*b"),
+        ("<answer>sea\u2011fern, \u22124\u202fm</answer>", "sea-fern, -4 m"),
         ("<answer>Vesk", "Vesk"),
         ("<answer> </answer>", None),
         ("It is Vesk.", None),
