@@ -21,6 +21,10 @@ class ContextOverflow(GenerationError):
     """The prompt leaves no room for a reply."""
 
 
+class ScoringError(Exception):
+    """A scorer could not tell whether an answer is right. The answer has no verdict until it is tried again."""
+
+
 class ToolsRefused(UserError):
     """A server takes no `tools`. Unless the user asked for them, the question starts again in the `tags` format."""
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from parallel_synthesis.errors import UserError, describe
 
 
-def fetch_folder(name: str, patterns: Sequence[str], what: str, repo_type: str | None = None) -> Path:
+def fetch_folder(
+    name: str, patterns: Sequence[str], what: str, repo_type: str | None = None, revision: str | None = None
+) -> Path:
     """`name` itself if it is a folder, else the cached files of that Hub repository."""
     from huggingface_hub import errors, snapshot_download
 
@@ -16,7 +18,7 @@ def fetch_folder(name: str, patterns: Sequence[str], what: str, repo_type: str |
     if name.startswith(("/", ".", "~")) or name.count("/") > 1 or local.exists():
         raise UserError(f"The {what} {name} is not a folder.")
     try:
-        return Path(snapshot_download(name, repo_type=repo_type, allow_patterns=list(patterns)))
+        return Path(snapshot_download(name, repo_type=repo_type, revision=revision, allow_patterns=list(patterns)))
     except errors.GatedRepoError as error:
         page = f"{repo_type}s/{name}" if repo_type else name
         raise UserError(

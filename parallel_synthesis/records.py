@@ -3,9 +3,10 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from parallel_synthesis.messages import OMIT_IF_EMPTY, Message
 
@@ -15,12 +16,57 @@ Method = Literal["baseline", "text_mas", "parallel_kv"]
 ToolFormat = Literal["native", "tags"]
 PromptVersion = Literal[1, 2]
 LATEST_PROMPTS: PromptVersion = 2
+ScorerName = Literal["official", "paper", "judge"]
 Status = Literal["answered", "no_answer", "error"]
 Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "out_of_time", "error"]
 
 SYNTHESIZER_ROLE = "judger"
 SINGLE_AGENT_ROLE = "singleagent"
 WORKER_ROLE_PREFIX = "sub_agent_"
+
+
+@dataclass(frozen=True)
+class Document:
+    """A paragraph that a task brings, or a document of a corpus."""
+
+    title: str
+    text: str
+    address: Annotated[str, OMIT_IF_EMPTY] = ""
+
+
+@dataclass(frozen=True)
+class CodeTests:
+    """What a programming task has in place of a gold answer."""
+
+    preamble: str
+    """Runs before the solution."""
+    code: str
+    """Runs after it."""
+    entry_point: str | None = None
+    """The function that the preamble leaves open, if any."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What one scorer said of one answer."""
+
+    scorer: ScorerName
+    correct: bool | None = None
+    gold: str
+    gold_key: str
+    f1: Annotated[float | None, Field(exclude_if=lambda value: value is None)] = None
+    judge_model: Annotated[str | None, OMIT_IF_EMPTY] = None
+    note: Annotated[str | None, OMIT_IF_EMPTY] = None
+    """How the tests failed, or what the judge said."""
+    error: Annotated[str | None, OMIT_IF_EMPTY] = None
+    """Why the scorer could not tell."""
+
+    @property
+    def label(self) -> str:
+        return scorer_label(self.scorer, self.judge_model)
+
+    def settles(self, wanted: "Verdict") -> bool:
+        return not self.error and (self.label, self.gold_key) == (wanted.label, wanted.gold_key)
 
 
 class ToolCallRecord(BaseModel):
@@ -84,6 +130,9 @@ class AgentRecord(BaseModel):
     """Cached tokens that a synthesizer read in front of its own."""
     token_ids: list[int] = []
     """The whole conversation, once. It only ever grows, so every turn's prompt is a prefix."""
+    correct: bool | None = None
+    verdicts: Annotated[list[Verdict], OMIT_IF_EMPTY] = []
+    """A worker's. The verdicts of the agent that gives the answer are the row's."""
 
     @property
     def is_worker(self) -> bool:
@@ -113,10 +162,39 @@ class Row(BaseModel):
     """What hindered the agents, through no fault of the model. Such a row counts, and can be redone."""
     attempt: int = 1
     """Above 1 for a row that replaced an earlier one."""
+    scorer: ScorerName | None = None
+    f1: float | None = None
+    verdicts: list[Verdict] = []
+    """Every verdict that the prediction has had. The last is the one in `correct`."""
+    vote: str | None = None
+    """The role of the worker whose answer wins a majority vote."""
+    gold_aliases: Annotated[list[str], OMIT_IF_EMPTY] = []
+    tests: Annotated[CodeTests | None, OMIT_IF_EMPTY] = None
+    paragraphs: Annotated[list[Document], OMIT_IF_EMPTY] = []
+
+    @property
+    def gold_key(self) -> str:
+        return gold_key(self.gold, self.gold_aliases, self.tests)
+
+    @property
+    def scoring_error(self) -> str | None:
+        """Why the prediction, or a worker's answer, has no verdict."""
+        histories = self.verdicts, *(worker.verdicts for worker in self.workers)
+        return next((verdict.error for verdicts in histories for verdict in verdicts if verdict.error), None)
 
     @property
     def workers(self) -> list[AgentRecord]:
         return [agent for agent in self.agents if agent.is_worker]
+
+
+def scorer_label(scorer: ScorerName, judge_model: str | None) -> str:
+    return f"model-judged by {judge_model}" if scorer == "judge" else scorer
+
+
+def gold_key(gold: str | None, aliases: Sequence[str], tests: CodeTests | None) -> str:
+    """It changes with anything that an answer is scored against."""
+    scored_against = [gold, list(aliases), tests and [tests.preamble, tests.code]]
+    return hashlib.sha256(json.dumps(scored_against).encode()).hexdigest()[:12]
 
 
 def task_key(question: str, files: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Takes one task from its start to its row. A task's failure or timeout is an error row, and no more."""
+"""Takes one task from its start to its row, which has no verdicts yet. A failure or timeout is just an error row."""
 
 import asyncio
 import time
@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from parallel_synthesis.agent.deadline import Deadline
+from parallel_synthesis.benchmarks.task import Task
 from parallel_synthesis.errors import EngineDead, ToolsRefused, WriteFailed, describe
-from parallel_synthesis.gaia.dataset import Task
-from parallel_synthesis.gaia.verdicts import is_right
 from parallel_synthesis.records import AgentRecord, Row
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.task_log import TaskLog
@@ -41,13 +40,19 @@ class Sample:
         return None
 
     async def answer(
-        self, solver: Solver, toolbox: Toolbox, timeout_sec: float, log: TaskLog, scratch_root: Path | None = None
+        self,
+        solver: Solver,
+        toolbox: Toolbox,
+        leaks: LeakGuard,
+        timeout_sec: float,
+        log: TaskLog,
+        scratch_root: Path | None = None,
     ) -> Row:
         """Carries on from the events in `log`. The timeout starts anew each time."""
         task, began = self.task, time.perf_counter() - log.seconds
         error = rebuild_sec = None
         try:
-            with toolbox.for_task(task.attachments, LeakGuard(task.task_id, task.question), scratch_root) as tools:
+            with toolbox.for_task(task.attachments, leaks, scratch_root, task.paragraphs) as tools:
                 question = Question(
                     task.task_id, task.question, task.files, tools, began, Deadline.after(timeout_sec), log
                 )
@@ -73,6 +78,9 @@ class Sample:
             files=task.files,
             file_paths=self.file_paths,
             gold=task.gold,
+            gold_aliases=list(task.gold_aliases),
+            tests=task.tests,
+            paragraphs=list(task.paragraphs),
             status="error",
             error=error,
             agents=[*self.stored_agents, *log.records],
@@ -92,7 +100,6 @@ class Sample:
             row.degraded = list(_hindrances(row))
         if first := log.first_token:
             row.ttft_sec, row.cache_prepare_sec = first.ttft_sec, first.cache_prepare_sec
-        row.correct = None if task.gold is None else is_right(row.prediction, task.gold)
         return row
 
 

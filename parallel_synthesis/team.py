@@ -12,11 +12,16 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from parallel_synthesis.agent.settings import AgentSettings
+from parallel_synthesis.benchmarks.base import Benchmark
+from parallel_synthesis.benchmarks.corpus_files import load_corpus
+from parallel_synthesis.benchmarks.gaia import OwnQuestions
+from parallel_synthesis.benchmarks.grader import Grader
+from parallel_synthesis.benchmarks.scorers.settings import ScorerSettings
+from parallel_synthesis.benchmarks.task import Task
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import SentFields
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, ToolsRefused, UserError
-from parallel_synthesis.gaia.dataset import Task
 from parallel_synthesis.records import Row, ToolFormat, task_key
 from parallel_synthesis.sample import DEFAULT_TASK_TIMEOUT, Sample
 from parallel_synthesis.setting_kinds import FREE_TO_CHANGE
@@ -25,6 +30,7 @@ from parallel_synthesis.synthesis.prompting import Precedent, Prompting, choose_
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.task_log import TaskLog
+from parallel_synthesis.tools.corpus import Corpus
 from parallel_synthesis.tools.function import FunctionTool
 from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -46,6 +52,8 @@ class TeamPlan:
     """The flags that the user typed."""
     resumed: Sequence[Precedent] = ()
     replayed: Sequence[Precedent] = ()
+    benchmark: type[Benchmark] = OwnQuestions
+    corpus: Corpus | None = None
 
     def __post_init__(self) -> None:
         self.environment = Environment.read()
@@ -63,9 +71,14 @@ class TeamPlan:
 
     @cached_property
     def toolbox(self) -> Toolbox:
-        built_in = Toolbox.standard(self.tools, self.environment) if self.tools else Toolbox([], self.environment)
-        by_name = built_in.tools | {function.__name__: FunctionTool(function) for function in self.functions}
-        return Toolbox(list(by_name.values()), self.environment, built_in.sandbox)
+        built_in = Toolbox.standard(
+            self.tools or ToolSettings(no_tools=True),
+            self.environment,
+            usual=self.benchmark.tools,
+            corpus=self.corpus,
+            has_paragraphs=self.benchmark.brings_paragraphs,
+        )
+        return built_in.with_tools(list(map(FunctionTool, self.functions)))
 
     @cached_property
     def config(self) -> MethodConfig:
@@ -74,7 +87,9 @@ class TeamPlan:
     @cached_property
     def prompting(self) -> Prompting:
         precedents = [*self.resumed, *self.config.precedents, *self.replayed]
-        return choose_prompting(self.engine, self.method.prompts, self.method.prompt_version, precedents)
+        return choose_prompting(
+            self.engine, self.method.prompts, self.method.prompt_version, precedents, self.benchmark.answers
+        )
 
     @cached_property
     def model_identity(self) -> str | None:
@@ -87,6 +102,8 @@ class TeamPlan:
                 f"{self.model_identity}. Pass --dtype, and give every node the same model."
             )
         prompts, toolbox = self.prompting.prompts, self.toolbox
+        if self.corpus:
+            _ = self.corpus.index  # now, or the first search would hold up every agent
         engine = await self.engine.open(self.config.loras)
         return LoadedTeam(self, Solver(engine, self.config, prompts, self.agent), toolbox)
 
@@ -113,8 +130,9 @@ class LoadedTeam:
 
     async def answer(self, sample: Sample, task_log: TaskLog, scratch_root: Path | None = None) -> Row:
         """Raises EngineDead when no further task can succeed."""
+        leaks, timeout = self.plan.benchmark().leak_guard(sample.task), self.plan.task_timeout
         try:
-            return await sample.answer(self.solver, self.toolbox, self.plan.task_timeout, task_log, scratch_root)
+            return await sample.answer(self.solver, self.toolbox, leaks, timeout, task_log, scratch_root)
         except ToolsRefused as refusal:
             if not self.plan.prompting.may_fall_back:
                 raise EngineDead(f"{refusal} Give it a tool parser, or pass --tool_format tags.") from None
@@ -122,7 +140,7 @@ class LoadedTeam:
                 log.warning("%s The tool format is tags from now on.", refusal)
                 self.solver = replace(self.solver, prompts=self.solver.prompts.in_tags())
         # No request with tools has been answered, so nothing is lost.
-        return await sample.answer(self.solver, self.toolbox, self.plan.task_timeout, task_log, scratch_root)
+        return await sample.answer(self.solver, self.toolbox, leaks, timeout, task_log, scratch_root)
 
     async def close(self) -> None:
         await self.solver.engine.close()
@@ -148,6 +166,8 @@ class Team:
         self._loaded: LoadedTeam | None = None
 
     async def __aenter__(self) -> Self:
+        if self._plan.tools and self._plan.tools.corpus:
+            self._plan = replace(self._plan, corpus=await load_corpus(self._plan.tools.corpus))
         self._loaded = await self._plan.open()
         return self
 
@@ -166,6 +186,7 @@ class Team:
         names = [path.name for path in attachments]
         if len(set(names)) < len(names):
             raise UserError("Agents see attachments by base name, so two of them cannot share one.")
-        return await self._loaded.answer(
-            Sample(Task(task_key(question, names), question, None, gold, attachments)), TaskLog()
-        )
+        task = Task(task_key(question, names), question, None, gold, attachments)
+        row = await self._loaded.answer(Sample(task), TaskLog())
+        await Grader(OwnQuestions(), ScorerSettings()).grade(row)
+        return row

@@ -1,7 +1,9 @@
 """Users' files as text, and as records."""
 
+import gzip
 import json
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from pathlib import Path
@@ -13,6 +15,7 @@ from parallel_synthesis.errors import UserError, describe
 
 # What editors and spreadsheets save. Among all encodings, a short Western file is often taken for Baltic.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+_LARGEST_BYTES = 2 * 2**30
 _MOST_BAD_LINES = 1000
 _REMARKS = ("#", "//", "```")  # between rows, and no rows themselves
 _NEXT_VALUE = re.compile(r"[^\s,\[\]\ufeff]")
@@ -33,9 +36,13 @@ def decode_declared(data: bytes, charset: str | None) -> str:
 
 def read_text(path: Path) -> str:
     try:
-        text = decode(path.read_bytes())
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            data = file.read(_LARGEST_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+    if len(data) > _LARGEST_BYTES:
+        raise UserError(f"{path} is past the limit of {_LARGEST_BYTES >> 30} GB for a text file.")
+    text = decode(data)
     if text is None:
         raise UserError(f"{path} is not text. Save it as UTF-8.")
     return text

@@ -10,7 +10,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 # No test may reach a live service, or spend the developer's keys.
-for name in ("OPENAI_API_KEY", "BASE_URL", "SERPER_KEY_ID", "JINA_API_KEYS", "VISIT_ALLOW_HOSTS"):
+for name in ("OPENAI_API_KEY", "JUDGE_API_KEY", "BASE_URL", "SERPER_KEY_ID", "JINA_API_KEYS", "VISIT_ALLOW_HOSTS"):
     os.environ.pop(name, None)
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_NO_USAGE_STATS": "1"}
 

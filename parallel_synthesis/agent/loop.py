@@ -179,9 +179,6 @@ class Agent:
         started = time.perf_counter()
         reply = await self._generate()
         reading, generated_tokens = reply.reading, reply.output_tokens
-        # A model may also choose these words itself, as a synthesizer does that has read them from its workers.
-        if self._reply_start and reading.text.startswith(self._reply_start) and not reading.tries_to_call:
-            reading.answer = find_begun_answer(self._reply_start, reading.text, reply.finish == "stop")
         if reading.invented_from is not None and not self._progress.last_turn:
             self.conversation.cut_reply(reply, reading.invented_from)
         turn = TurnRecord(
@@ -204,7 +201,7 @@ class Agent:
             token_ids=self.conversation.token_ids[turn.prompt_tokens :],
             turn=turn,
             generated_tokens=generated_tokens,
-            answer=reading.answer,
+            answer=self._answer_in(reply),
             format_errors=reading.format_errors,
             progress=self._progress.model_copy(),
             echo=reply.echo,
@@ -213,6 +210,16 @@ class Agent:
             event.ttft_sec, event.cache_prepare_sec = reply.first_token_at - self.ready_at, reply.prepare_sec
         self._span = reply.span
         self.task_log.emit(event)
+
+    def _answer_in(self, reply: Reply) -> str | None:
+        def find(text: str, is_whole: bool) -> str | None:
+            answer = self.prompts.answers.find(text, is_whole)
+            # A model may also choose these words itself, as a synthesizer does that has read them from its workers.
+            if answer is None and self._reply_start and text.startswith(self._reply_start):
+                return find_begun_answer(self._reply_start, text, is_whole)
+            return answer
+
+        return reply.reading.answer(find, reply.finish == "stop")
 
     async def _generate(self) -> Reply:
         progress = self._progress

@@ -13,6 +13,8 @@ from typing import Any, Literal
 from jinja2 import DictLoader, StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
+from parallel_synthesis.benchmarks.answer_format import AnswerFormat
+from parallel_synthesis.benchmarks.kinds.short import SHORT_ANSWER
 from parallel_synthesis.errors import UserError, describe
 from parallel_synthesis.messages import Message, ToolSchema
 from parallel_synthesis.records import LATEST_PROMPTS, PromptVersion, ToolFormat
@@ -34,6 +36,14 @@ class Report:
     """Its short answer, when that is repeated."""
 
 
+@dataclass(frozen=True)
+class Documents:
+    """A task's own paragraphs, or the run's corpus."""
+
+    shown: Sequence[str] = ()
+    """They go into the prompt if the agents have no tool to search them with."""
+
+
 class Prompts:
     def __init__(
         self,
@@ -41,6 +51,7 @@ class Prompts:
         version: PromptVersion = LATEST_PROMPTS,
         tool_format: ToolFormat = "tags",
         date: datetime.date | None = None,
+        answers: AnswerFormat = SHORT_ANSWER,
     ) -> None:
         sources = {path.name: read_text(path) for path in (_BUILT_IN / f"v{version}").glob("*.jinja")}
         if folder is not None:
@@ -49,6 +60,7 @@ class Prompts:
         self.version = version
         self.tool_format = tool_format
         self.date = date or datetime.date.today()
+        self.answers = answers
         self._sources = sources
         self._try_all()
 
@@ -72,11 +84,13 @@ class Prompts:
         prompts.tool_format = "tags"
         return prompts
 
-    def opening(self, schemas: Sequence[ToolSchema], question: str, files: Sequence[str]) -> list[Message]:
+    def opening(
+        self, schemas: Sequence[ToolSchema], question: str, files: Sequence[str], documents: Documents | None = None
+    ) -> list[Message]:
         """The prompt that all workers share."""
         return [
             Message(role="system", content=self.system(schemas), tools=self.native_tools(schemas)),
-            Message(role="user", content=self.task(question, files)),
+            Message(role="user", content=self.task(question, files, [each["name"] for each in schemas], documents)),
         ]
 
     def native_tools(self, schemas: Sequence[ToolSchema]) -> list[ToolSchema]:
@@ -86,8 +100,22 @@ class Prompts:
         tools = [json.dumps(schema, ensure_ascii=False) for schema in schemas]
         return self._render("system", tools=tools, tool_names=[schema["name"] for schema in schemas])
 
-    def task(self, question: str, files: Sequence[str]) -> str:
-        return self._render("task", question=question, files=files)
+    def task(
+        self,
+        question: str,
+        files: Sequence[str],
+        tool_names: Sequence[str] = ("parse_file",),
+        documents: Documents | None = None,
+    ) -> str:
+        """What a benchmark needs said stands around the template's text, so that any version of the prompts serves."""
+        parts = [self._render("task", question=question, files=files, tool_names=tool_names)]
+        if documents and documents.shown:
+            parts[:0] = ["Documents:", *documents.shown]
+        elif documents:
+            parts.append("The answer is in the documents. Find it with search.")
+        if self.answers != SHORT_ANSWER and "answer.instructions" not in self._sources["system.jinja"]:
+            parts.append(self.answers.instructions)
+        return "\n\n".join(parts)
 
     def synthesizer(self, task: str | None, reports: Sequence[Report]) -> str:
         """`task` is None in the anchored layout, where the question is in memory too."""
@@ -101,7 +129,7 @@ class Prompts:
         return self._render("nudges", kind=kind, detail=detail) if "nudges.jinja" in self._sources else ""
 
     def _render(self, name: str, **values: Any) -> str:
-        values |= {"tool_format": self.tool_format, "date": self.date.isoformat()}
+        values |= {"tool_format": self.tool_format, "date": self.date.isoformat(), "answer": self.answers}
         try:
             return self._templates.get_template(f"{name}.jinja").render(values).strip()
         except TemplateError as error:

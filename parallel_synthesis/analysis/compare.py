@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pydantic import BaseModel
 
 from parallel_synthesis.analysis.stats import Interval, mcnemar_p, paired_difference_interval
-from parallel_synthesis.analysis.summary import Score, summary_of
+from parallel_synthesis.analysis.summary import Score, mean, summary_of
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.store.digest import Digest
 from parallel_synthesis.store.folder import RunFolder
@@ -61,6 +61,8 @@ class Comparison(Paired):
     flipped: list[Flip]
     only_in_a: list[str]
     only_in_b: list[str]
+    a_f1: float | None
+    b_f1: float | None
     ttft_ratio: float | None
     """Each ratio is B over A, on the paired tasks where both have the figure."""
     input_token_ratio: float | None
@@ -98,6 +100,12 @@ def compare(a: RunFolder, b: RunFolder) -> Comparison:
         )
     if len(pairs) < len(shared):
         warnings.append(f"{len(shared) - len(pairs)} shared ids are left out: unscored, or with different questions.")
+    if unlike := next(((x.scorer, y.scorer) for x, y in pairs if x.scorer != y.scorer), None):
+        warnings.append(f"The scorers differ: {unlike[0]} in A, {unlike[1]} in B. `rescore` makes them the same.")
+    elif pairs[0][0].scorer != "official":
+        warnings.append(f"These verdicts are not the official ones. Their scorer: {pairs[0][0].scorer}.")
+    if changed := sum(x.gold_key != y.gold_key for x, y in pairs):
+        warnings.append(f"{changed} tasks have another gold answer in A than in B.")
     for name, run, side in (("A", a, 0), ("B", b, 1)):
         if errors := sum(pair[side].status == "error" for pair in pairs):
             warnings.append(f"{name} has {errors} error rows, which count as wrong. Resume it to try them again.")
@@ -123,6 +131,8 @@ def compare(a: RunFolder, b: RunFolder) -> Comparison:
         ],
         only_in_a=only_in_a,
         only_in_b=only_in_b,
+        a_f1=mean(x.f1 for x, _ in pairs),
+        b_f1=mean(y.f1 for _, y in pairs),
         ttft_ratio=_ratio(pairs, lambda digest: digest.ttft_sec),
         input_token_ratio=_ratio(pairs, lambda digest: digest.input_tokens),
         output_token_ratio=_ratio(pairs, lambda digest: digest.output_tokens),

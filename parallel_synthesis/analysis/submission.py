@@ -20,6 +20,8 @@ def write_submission(runs: Sequence[RunFolder], path: Path) -> list[Digest]:
         raise UserError(f"--output {path} would replace a run's own file.")
     digests = [digest for run in runs for digest in run.digests.values()]
     for run in runs:
+        if (benchmark := run.args.get("benchmark", "gaia")) not in ("gaia", "custom"):
+            raise UserError(f"The leaderboard is GAIA's, and {run.path} is a run of {benchmark}.")
         if run.args.get("split") != "test":
             raise UserError(f"The leaderboard takes the test split only, and {run.path} was not run with --split test.")
     if any(digest.task_id.startswith(ID_PREFIX) for digest in digests):

@@ -8,6 +8,7 @@ from typing import get_args
 from pydantic import BaseModel, ValidationError
 
 from parallel_synthesis.analysis.stats import Interval, wilson
+from parallel_synthesis.benchmarks.registry import BY_NAME
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import Status
 from parallel_synthesis.store.digest import Digest, ToolUse, total
@@ -61,6 +62,7 @@ class RunLabel(BaseModel):
     model_name: str = "unknown"
     planned_samples: int | None = None
     trained_on_tasks: int = 0
+    copy_name: str | None = None
 
     @property
     def training_warning(self) -> str | None:
@@ -69,7 +71,8 @@ class RunLabel(BaseModel):
 
     @property
     def benchmark_name(self) -> str:
-        return {"gaia": "GAIA", "demo": "invented demo tasks, not GAIA"}.get(self.benchmark, "from your own file")
+        title = BY_NAME[self.benchmark].title if self.benchmark in BY_NAME else self.benchmark
+        return f"from {self.copy_name}, by the rules of {title}" if self.copy_name else title
 
 
 class Summary(Score, RunLabel):
@@ -90,6 +93,26 @@ class Summary(Score, RunLabel):
     failed_searches: int = 0
     """Queries that the search service did not answer."""
     degraded: int = 0
+    scorer: str = "official"
+    """The one that `accuracy` is by."""
+    by_scorer: dict[str, Score] = {}
+    f1: float | None = None
+    without_verdict: int = 0
+    """Tasks on which the scorer failed."""
+    scoring_error: str | None = None
+
+    @property
+    def scores(self) -> dict[str, str]:
+        """Each score in words, under its name. The one that counts comes first."""
+        measure = "Accuracy" if self.f1 is None else "Exact match"
+
+        def name(scorer: str) -> str:
+            if scorer == "official":
+                return f"{measure}, official" if len(self.by_scorer) > 1 else measure
+            return f"Accuracy, {'by the rule of the paper' if scorer == 'paper' else scorer}"
+
+        named = {name(scorer): score.describe() for scorer, score in ({self.scorer: self} | self.by_scorer).items()}
+        return named | ({} if self.f1 is None else {"F1": f"{self.f1:.1%}"})
 
     @property
     def warnings(self) -> list[str]:
@@ -99,6 +122,11 @@ class Summary(Score, RunLabel):
         failed = self.failed_searches or search.failures
         queries, fruitless = sum(search.backends.values()) + failed, search.empty_results + failed
         notes = [self.training_warning] if self.training_warning else []
+        if self.without_verdict:
+            notes.append(
+                f"{self.without_verdict} tasks lack a verdict, and such an answer counts as neither right nor wrong. "
+                f"The same command, or rescore, asks for it again. {self.scoring_error}"
+            )
         if self.failed_searches:
             notes.append(f"{failed} of {queries} search queries failed, because the search service did not answer.")
         elif fruitless >= 3 and fruitless > queries / 4:
@@ -127,7 +155,9 @@ def summary_of(run: RunFolder) -> Summary:
 def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
     # A task that failed before its workers ran counts against them too, so that the figures compare.
     has_workers = any(digest.workers_correct for digest in digests)
-    scored = [digest for digest in digests if digest.correct is not None and has_workers]
+    scored = [digest for digest in digests if digest.correct is not None and has_workers and not digest.scoring_error]
+    scorers = dict.fromkeys(scorer for digest in digests for scorer in digest.by_scorer)
+    failures = [digest.scoring_error for digest in digests if digest.scoring_error]
     tools: dict[str, ToolUse] = {}
     for digest in digests:
         for name, use in digest.tools.items():
@@ -159,6 +189,11 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
         empty_searches=sum(use.empty_results for use in tools.values()),
         leaks_blocked=sum(use.leaks_blocked for use in tools.values()),
         failed_searches=tools.get("search", ToolUse()).service_failures,
+        scorer=" and ".join(dict.fromkeys(digest.scorer for digest in digests if digest.scorer)) or "official",
+        by_scorer={scorer: Score.of(digest.by_scorer.get(scorer) for digest in digests) for scorer in scorers},
+        f1=mean(digest.f1 for digest in digests),
+        without_verdict=len(failures),
+        scoring_error=next(iter(failures), None),
         degraded=sum(digest.is_degraded for digest in digests),
         replies_cut_while_thinking=sum(digest.replies_cut_while_thinking for digest in digests),
     )

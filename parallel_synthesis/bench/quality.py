@@ -10,12 +10,13 @@ from pydantic import BaseModel
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.analysis.summary import Score
 from parallel_synthesis.bench.conditions import MAJORITY, Condition, conditions_for
+from parallel_synthesis.benchmarks.gaia import Gaia, is_right
+from parallel_synthesis.benchmarks.voting import majority
 from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Span
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.gaia.verdicts import is_right, majority
 from parallel_synthesis.records import PromptVersion
 from parallel_synthesis.synthesis.method_config import MethodConfig, precedent_of
 from parallel_synthesis.synthesis.prompting import choose_prompting
@@ -124,7 +125,7 @@ async def measure_quality(settings: QualitySettings) -> Quality:
         await engine.close()
     scored = problems[: options.problems]
     results = {name: _result(scored, [found[n] for n in range(len(scored))]) for name, found in predictions.items()}
-    results[MAJORITY] = _result(scored, [majority(problem.short_answers) for problem in scored])
+    results[MAJORITY] = _result(scored, [majority(problem.short_answers, Gaia().are_same) for problem in scored])
     return Quality(
         model_name=settings.engine.model_name,
         engine=plan.name,

@@ -9,6 +9,7 @@ from typing import Any
 from parallel_synthesis.engines.backend import Backend, TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.local import LocalConversation, LocalEngine
 from parallel_synthesis.engines.protocol import Reply, Sampling
+from parallel_synthesis.formats.answers import write_answer
 from parallel_synthesis.formats.reader import Reading
 from parallel_synthesis.messages import Call, Message, ToolSchema
 
@@ -21,7 +22,7 @@ class _ScriptedConversation(LocalConversation):
         self.calls_left -= 1
         # A new query each time, since an agent that repeats a call is asked for its answer.
         call = Call("search", {"query": f"tides {self.calls_left}"}, id="call00001")
-        reading = Reading(calls=[call]) if self.calls_left >= 0 else Reading(text=reply.text, answer="7")
+        reading = Reading(calls=[call]) if self.calls_left >= 0 else Reading(text=write_answer(7))
         self.messages[-1].parts = reading.parts
         return replace(reply, reading=reading, finish="stop")
 

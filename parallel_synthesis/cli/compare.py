@@ -59,6 +59,8 @@ def _print_figures(comparison: Comparison) -> None:
         for flip in comparison.flipped:
             flips.add_row(*(literal((value or "")[:60]) for _, value in flip))
         console.print(flips)
+    if comparison.a_f1 is not None and comparison.b_f1 is not None:
+        say(f"F1: {comparison.a_f1:.1%} in A, {comparison.b_f1:.1%} in B")
     ratios = {
         "TTFT": comparison.ttft_ratio,
         "input tokens": comparison.input_token_ratio,

@@ -11,6 +11,7 @@ PROGRAM = "parallel-synthesis"
 COMMANDS = {
     "run": ("gaia.run", "Answer questions with parallel tool-using agents"),
     "replay": ("sanity.run", "Rerun only the synthesis, over a finished run's workers"),
+    "rescore": ("rescore.main", "Score a stored run again, by another rule or with corrected answers"),
     "status": ("status.main", "Show how a run stands, from another terminal"),
     "report": ("report.main", "Write a run's HTML report"),
     "doctor": ("doctor.main", "Say what this machine can do, and how to mend the rest"),

@@ -5,10 +5,13 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 from tyro.conf import Positional, UseAppendAction
 
+from parallel_synthesis.benchmarks.corpus_files import load_corpus
+from parallel_synthesis.benchmarks.registry import benchmark_named
+from parallel_synthesis.benchmarks.settings import BenchmarkName
+from parallel_synthesis.benchmarks.task import Task
 from parallel_synthesis.cli.common import parse
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.formats.control_tokens import ControlTokens
@@ -16,16 +19,15 @@ from parallel_synthesis.formats.family import CallSyntaxError
 from parallel_synthesis.formats.values import parse_value
 from parallel_synthesis.records import SINGLE_AGENT_ROLE
 from parallel_synthesis.terminal import printable
-from parallel_synthesis.tools.settings import Environment, ToolSettings
+from parallel_synthesis.tools.settings import Environment, ToolName, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
-from parallel_synthesis.tools.web.leaks import LeakGuard
 
 
 @dataclass(frozen=True)
 class ToolCommand:
     """Run one tool and print what an agent would see."""
 
-    name: Positional[Literal["search", "visit", "parse_file", "PythonInterpreter"]]
+    name: Positional[ToolName]
     """The tool."""
     json_arguments: Positional[str]
     """Its arguments, such as '{"files": ["a.xlsx"]}'."""
@@ -35,6 +37,8 @@ class ToolCommand:
     """A task id for the guard against leaked answers."""
     question: str = ""
     """A question for that guard."""
+    benchmark: BenchmarkName = "gaia"
+    """Whose guard it is."""
     tools: ToolSettings = field(default_factory=ToolSettings)
 
 
@@ -52,8 +56,10 @@ def main(prog: str, args: Sequence[str]) -> None:
         raise UserError("Agents see attachments by base name, so two of them cannot share one.")
     # The other tools work on a machine with no sandbox.
     tools = settings.tools if settings.name == "PythonInterpreter" else replace(settings.tools, python_sandbox="none")
-    toolbox = Toolbox.standard(tools, Environment.read())
-    with toolbox.for_task(settings.attach, LeakGuard(settings.task_id, settings.question)) as task:
+    corpus = asyncio.run(load_corpus(tools.corpus)) if tools.corpus else None
+    toolbox = Toolbox.standard(tools, Environment.read(), corpus=corpus)
+    leaks = benchmark_named(settings.benchmark).leak_guard(Task(settings.task_id, settings.question))
+    with toolbox.for_task(settings.attach, leaks) as task:
         record = asyncio.run(task.for_agent(SINGLE_AGENT_ROLE)(settings.name, arguments))
     print(printable(ControlTokens().defuse(record.result)))
     sys.exit(0 if record.ok else 1)

@@ -100,11 +100,11 @@ class ChatFormat:
             return self.next_turn("\n".join(message.content for message in messages))
         return self.encode(self._after_calls(messages, tools))
 
-    def read(self, prompt_ids: Sequence[int], text: str, schemas: Sequence[ToolSchema], *, complete: bool) -> Reading:
+    def read(self, prompt_ids: Sequence[int], text: str, schemas: Sequence[ToolSchema]) -> Reading:
         prompt = self.decode(prompt_ids[-_PROMPT_END_TOKENS:])
-        reading = READER.read(text, schemas, complete=complete, opened=READER.open_thought(prompt))
+        reading = READER.read(text, schemas, opened=READER.open_thought(prompt))
         if self._has_own_parser and not reading.tries_to_call:
-            return read_with_tokenizer(self.tokenizer, prompt, text, schemas, complete=complete)
+            return read_with_tokenizer(self.tokenizer, prompt, text, schemas)
         return reading
 
     def encode(self, text: str) -> list[int]:

@@ -135,7 +135,7 @@ class LocalConversation:
         chat, output = self.engine.chat, self.token_ids[prompt_tokens:]
         text = chat.decode(output)
         stopped = final in self.engine.model.stop_ids and not sampling.ignore_eos
-        reading = chat.read(self.token_ids[:prompt_tokens], text, schemas, complete=stopped)
+        reading = chat.read(self.token_ids[:prompt_tokens], text, schemas)
         self.messages.append(reply_message(text, reading, self.messages))
         return Reply(
             text=text,

@@ -1,4 +1,4 @@
-"""The short final answer in a reply. The prompts ask every model to mark it in the same way."""
+"""The ways in which models mark a final answer. A benchmark chooses which of them count."""
 
 import re
 
@@ -9,6 +9,9 @@ _WRAPPERS = (
     ("**", "**"), ("__", "__"), ("`", "`"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]"),
     ("\\boxed{", "}"), ("\\text{", "}"),
 )  # fmt: skip
+_FENCE = "```"
+_BRACE = re.compile(r"\\(?:boxed|fbox) ?\{|[{}]")
+_CONTENT = re.compile(r"[^\s.]")
 _DEEPEST_WRAPPING = 8
 # Some models write a hyphen, a minus or a space in the form that a typesetter would.
 _TYPOGRAPHY = str.maketrans("\u2010\u2011\u2212\u00a0\u2009\u202f", "---   ")
@@ -23,8 +26,21 @@ def start_of_closing_answer(text: str) -> int | None:
     """Where the answer begins, if the text ends with one."""
     if text.rstrip(" \n.*").endswith(ANSWER_CLOSE) and ANSWER_OPEN in text:
         return text.rindex(ANSWER_OPEN)
-    last_line = text.rstrip().rfind("\n") + 1
-    return last_line if _MARKER.search(text, last_line) else None
+    if text.rstrip().endswith(_FENCE) and (opening := text.rfind(f"{_FENCE}python")) >= 0:
+        return opening
+    last_line = text.rstrip(" \n$\\]").rfind("\n") + 1
+    return last_line if _MARKER.search(text, last_line) or last_box(text[last_line:]) else None
+
+
+def last_box(text: str) -> str | None:
+    """What the last closed `\\boxed{}` holds. An empty one is the prompt's, quoted."""
+    found, openings = None, []
+    for brace in _BRACE.finditer(text):
+        if brace[0] != "}":
+            openings.append(brace)
+        elif openings and (opening := openings.pop())[0] != "{" and _CONTENT.search(text, opening.end(), brace.start()):
+            found = slice(opening.end(), brace.start())
+    return _undecorate(text[found]) if found else None
 
 
 def find_answer(prose: str, complete: bool = True) -> str | None:
@@ -49,8 +65,6 @@ def find_answer(prose: str, complete: bool = True) -> str | None:
 
 def find_begun_answer(start: str, reply: str, complete: bool) -> str | None:
     """The answer in a reply that we began with `start`: what follows, as far as the mark that `start` opened."""
-    if (answer := find_answer(reply, complete)) is not None:
-        return answer
     rest = reply.removeprefix(start).lstrip()
     closing = next((right for left, right in _WRAPPERS if start.endswith(left)), "\n")
     end = re.search(f"{re.escape(closing)}|\n", rest)
@@ -60,7 +74,7 @@ def find_begun_answer(start: str, reply: str, complete: bool) -> str | None:
 
 
 def _undecorate(answer: str) -> str | None:
-    """Markdown, LaTeX and a full stop after a number all make GAIA's scorer reject a right answer."""
+    """Markdown, LaTeX and a full stop after a number are no part of the answer, and would fail an exact match."""
     for _ in range(_DEEPEST_WRAPPING):
         answer = _CLOSING_STOP.sub("", answer.strip())
         for left, right in _WRAPPERS:

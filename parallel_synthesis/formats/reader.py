@@ -1,16 +1,16 @@
-"""Reads a reply into reasoning, text, calls and an answer, in time linear in its length.
+"""Reads a reply into reasoning, text and calls, in time linear in its length.
 
 Every family's form is read whatever the model, since a server does not say which family it runs.
 """
 
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from parallel_synthesis.formats import deepseek, gemma, glm, harmony, llama, mirothinker, mistral, qwen_coder, tags
-from parallel_synthesis.formats.answers import ANSWER_OPEN, find_answer, start_of_closing_answer
+from parallel_synthesis.formats.answers import ANSWER_OPEN, start_of_closing_answer
 from parallel_synthesis.formats.family import CallSyntaxError, Family, Form, Tools
 from parallel_synthesis.messages import Call, Part, Reasoning, Text, ToolSchema
 
@@ -28,7 +28,6 @@ class Reading:
     """All that is neither reasoning nor a sound call."""
     calls: list[Call] = field(default_factory=list)
     format_errors: list[str] = field(default_factory=list)
-    answer: str | None = None
     calls_end: int = 0
     invented_from: int | None = None
     """Where the model began to make up a tool's result, or to answer without it."""
@@ -42,13 +41,16 @@ class Reading:
     def tries_to_call(self) -> bool:
         return bool(self.calls or self.format_errors)
 
-    def finish(self, schemas: Sequence[ToolSchema], complete: bool) -> "Reading":
-        """Apply the limits, and find the answer. One given beside a call has not seen the result, and is none."""
+    def answer(self, find: Callable[[str, bool], str | None], complete: bool = True) -> str | None:
+        """`find` is the benchmark's rule. An answer beside a call has not seen the result, and is none."""
+        return None if self.tries_to_call else find(self.text, complete)
+
+    def finish(self, schemas: Sequence[ToolSchema]) -> "Reading":
+        """Apply the limits, and name the arguments that came as a bare string."""
         if len(self.calls) > MAX_CALLS:
             del self.calls[MAX_CALLS:]
             self.format_errors.append(f"only the first {MAX_CALLS} calls of a reply are run")
         self.calls = [_with_named_argument(call, schemas) for call in self.calls]
-        self.answer = None if self.tries_to_call else find_answer(self.text, complete)
         self.reasoning, self.text = self.reasoning.strip(), self.text.strip()
         return self
 
@@ -63,10 +65,8 @@ class Reader:
         self._opening = re.compile("|".join(openings))
         self._markup = re.compile("|".join([*openings, *map(re.escape, [*self._thoughts, *self._inventions])]))
 
-    def read(
-        self, text: str, schemas: Sequence[ToolSchema] = (), *, complete: bool = True, opened: str = ""
-    ) -> Reading:
-        """`complete` is False for a reply cut at the limit. `opened` is the tag of a thought that the prompt began."""
+    def read(self, text: str, schemas: Sequence[ToolSchema] = (), *, opened: str = "") -> Reading:
+        """`opened` is the tag of a thought that the prompt began."""
         tools = {schema["name"]: schema for schema in schemas}
         if not opened and self.closes_unopened_thought(text):
             opened = tags.THOUGHT.opening
@@ -77,7 +77,7 @@ class Reader:
                     reading.calls, reading.text, reading.calls_end = calls, "", len(text)
             except CallSyntaxError as error:
                 reading.format_errors.append(str(error))
-        return reading.finish(schemas, complete)
+        return reading.finish(schemas)
 
     def open_thought(self, prompt: str) -> str:
         """The tag with which the prompt ends, if it opens a thought for the model."""
@@ -110,7 +110,7 @@ class Reader:
             if reading.calls and not reading.text and not reading.format_errors and reading.invented_from is None:
                 return replace(reading, reasoning=reasoning[:start].strip())
         if (answer := start_of_closing_answer(reasoning)) is not None:
-            return Reading(reasoning[:answer], reasoning[answer:]).finish(schemas, complete=True)
+            return Reading(reasoning[:answer], reasoning[answer:]).finish(schemas)
         return Reading(reasoning.strip())
 
     def _scan(self, text: str, tools: Tools, opened: str) -> Reading:

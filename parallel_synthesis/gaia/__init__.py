@@ -1,4 +1,4 @@
-"""GAIA: its tasks, its scorer, and invented tasks in its style."""
+"""GAIA's scorer, and invented tasks in its style. The benchmark itself is `benchmarks/gaia.py`."""
 
 from parallel_synthesis.gaia.scorer import score_answer
 

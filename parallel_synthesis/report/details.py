@@ -5,9 +5,8 @@ import zlib
 
 from pydantic import BaseModel
 
-from parallel_synthesis.gaia.verdicts import is_right
 from parallel_synthesis.messages import as_json
-from parallel_synthesis.records import AgentRecord, Row, ToolCallRecord
+from parallel_synthesis.records import AgentRecord, Row, ToolCallRecord, Verdict
 
 _PACK_ABOVE_CHARS = 4000
 _PREVIEW_CHARS = 300
@@ -45,6 +44,8 @@ class AgentView(BaseModel):
     is_worker: bool
     answer: str | None
     right: bool | None
+    verdicts: list[str]
+    """Empty if there is no more to say than right or wrong."""
     ending: str
     error: str | None
     memory_tokens: int
@@ -55,6 +56,8 @@ class AgentView(BaseModel):
 class Details(BaseModel):
     question: str
     files: list[str]
+    gold_aliases: list[str]
+    is_code: bool
     error: str | None
     degraded: list[str]
     agents: list[AgentView]
@@ -67,11 +70,27 @@ class Details(BaseModel):
         return cls(
             question=row.question,
             files=row.files,
+            gold_aliases=row.gold_aliases,
+            is_code=row.tests is not None,
             error=row.error,
             degraded=row.degraded,
-            agents=[_view(agent, row.gold, numbers, include_prompts) for agent in row.agents],
+            agents=[_view(agent, _verdicts(agent, row), numbers, include_prompts) for agent in row.agents],
             results=list(map(_result, texts)),
         )
+
+
+def _verdicts(agent: AgentRecord, row: Row) -> list[Verdict]:
+    return agent.verdicts if agent.is_worker else row.verdicts
+
+
+def _in_words(verdict: Verdict, gold: str) -> str:
+    facts = [
+        {True: "right", False: "wrong", None: "no verdict"}[verdict.correct],
+        None if verdict.f1 is None else f"F1 {verdict.f1:.2f}",
+        None if verdict.gold == gold else f"against the earlier gold answer {verdict.gold}",
+        verdict.error or verdict.note,
+    ]
+    return f"{verdict.label}: {' · '.join(fact for fact in facts if fact)}"
 
 
 def _result(text: str) -> Result:
@@ -81,7 +100,7 @@ def _result(text: str) -> Result:
     return Result(text=text[:_PREVIEW_CHARS], chars=len(text), packed=packed)
 
 
-def _view(agent: AgentRecord, gold: str | None, numbers: dict[str, int], include_prompts: bool) -> AgentView:
+def _view(agent: AgentRecord, verdicts: list[Verdict], numbers: dict[str, int], include_prompts: bool) -> AgentView:
     opening: list[str] = []
     turns: list[Turn] = []
     for message in agent.messages:
@@ -104,7 +123,12 @@ def _view(agent: AgentRecord, gold: str | None, numbers: dict[str, int], include
         name=agent.name,
         is_worker=agent.is_worker,
         answer=agent.final_answer,
-        right=None if gold is None else is_right(agent.final_answer, gold),
+        right=verdicts[-1].correct if verdicts else None,
+        verdicts=[
+            _in_words(verdict, verdicts[-1].gold)
+            for verdict in verdicts
+            if len(verdicts) > 1 or verdict.note or verdict.error or verdict.f1 is not None
+        ],
         ending=agent.ending,
         error=agent.error,
         memory_tokens=agent.memory_tokens,

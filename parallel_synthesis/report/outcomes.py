@@ -52,7 +52,7 @@ class Entry(BaseModel):
             gold=row.gold,
             outcome=outcome_of(row),
             effect=_effect_of(digest),
-            workers=list(digest.workers_correct) if row.correct is not None else [],
+            workers=list(digest.workers_correct) if row.correct is not None and not row.scoring_error else [],
             ttft=row.ttft_sec,
             seconds=row.seconds,
             calls=sum(use.calls for use in digest.tools.values()),
@@ -77,7 +77,7 @@ def outcome_of(row: Row) -> str:
 
 
 def _effect_of(digest: Digest) -> str | None:
-    if digest.correct is None or not digest.workers_correct:
+    if digest.correct is None or not digest.workers_correct or digest.scoring_error:
         return None
     if digest.correct:
         return "kept" if digest.majority_correct else "rescued"

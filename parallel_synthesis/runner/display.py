@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from parallel_synthesis.analysis.summary import Score, Summary
+from parallel_synthesis.benchmarks.task import Task
 from parallel_synthesis.events import Event, Replied, TaskStarted, Told
-from parallel_synthesis.gaia.dataset import Task
 from parallel_synthesis.records import Row
 from parallel_synthesis.store.writer import RunStore
 from parallel_synthesis.task_log import TaskLog
@@ -70,7 +70,11 @@ def _verdict(row: Row) -> Text:
     word, colour = {True: ("right", "green"), False: ("wrong", "yellow"), None: ("answered", "")}[row.correct]
     said = f"{word}: {row.prediction[:80]}" if row.prediction else "no answer"
     expected = f", expected {row.gold}" if row.correct is False else ""
-    notes = f"tools: {tools or 'none'}" + "; degraded" * bool(row.degraded)
+    if row.tests and row.prediction:
+        said, expected = word, f": {row.verdicts[-1].note}" if row.correct is False else ""
+    notes = (
+        f"tools: {tools or 'none'}" + "; degraded" * bool(row.degraded) + "; scorer failed" * bool(row.scoring_error)
+    )
     return literal(" ".join(f"{row.task_id} {said}{expected} ({notes})".split()), colour)
 
 
@@ -99,9 +103,10 @@ def print_summary(summary: Summary, out: Console = console) -> None:
         "Tasks",
         f"{summary.samples} of {summary.planned_samples or summary.samples}, {summary.benchmark_name}",
     )
-    add("Accuracy", summary.describe())
-    for level, score in summary.by_level.items() if len(summary.by_level) > 1 else ():
-        add(f"  level {level}", score.describe())
+    for name, score in summary.scores.items():
+        add(name, score)
+    for level, part in summary.by_level.items() if len(summary.by_level) > 1 else ():
+        add(f"  level {level}", part.describe())
     for label, share in (
         ("Single worker", summary.mean_worker_accuracy),
         ("Majority vote", summary.majority_vote_accuracy),

@@ -3,20 +3,22 @@
 import asyncio
 import gc
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, aclosing, closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from parallel_synthesis.analysis.summary import RunLabel, Summary, summarize
+from parallel_synthesis.benchmarks.grader import Grader
+from parallel_synthesis.benchmarks.task import Task
 from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.errors import EngineDead, Stopped, UserError
 from parallel_synthesis.events import Event, Replied, TaskStarted
-from parallel_synthesis.gaia.dataset import Task
 from parallel_synthesis.records import Row, task_key
 from parallel_synthesis.runner.cluster.connection import check_ray, connect
 from parallel_synthesis.runner.display import Display, print_summary, show_progress
 from parallel_synthesis.sample import Sample
+from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.store.journal import Sitting
 from parallel_synthesis.store.run_args import RunArgs
 from parallel_synthesis.store.settings import OutputSettings, ScaleSettings
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from parallel_synthesis.runner.cluster.replicas import Replicas
 
 _ERRORS_IN_A_ROW = 8
+_ROWS_GRADED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Execution:
     tasks: Sequence[Task]
     sample_for: Callable[[Task], Sample]
     team: TeamPlan
+    grader: Grader
     output: OutputSettings
     scale: ScaleSettings
 
@@ -44,11 +48,15 @@ class Execution:
         scale = self.scale
         if scale.uses_ray:
             check_ray()
-        if scale.num_shards == 1:
-            return await self._run(folder, args | {"shard_id": None})
-        shard = replace(self, tasks=self.tasks[scale.shard_id :: scale.num_shards])
-        planned = {"planned_task_ids": [task.task_id for task in self.tasks]}  # so that merge can name what is missing
-        return await shard._run(scale.own_folder(folder), args | planned)
+        async with aclosing(self.grader):
+            await self.grader.check()
+            if scale.num_shards == 1:
+                return await self._run(folder, args | {"shard_id": None})
+            shard = replace(self, tasks=self.tasks[scale.shard_id :: scale.num_shards])
+            planned = {
+                "planned_task_ids": [task.task_id for task in self.tasks]
+            }  # so that merge can name what is missing
+            return await shard._run(scale.own_folder(folder), args | planned)
 
     async def _run(self, folder: Path, args: RunArgs) -> Summary:
         trained_on = self.team.config.count_trained_on(task.question for task in self.tasks)
@@ -67,6 +75,7 @@ class Execution:
                 begun = f" ({unfinished} of them begun)" if unfinished else ""
                 say(f"Resuming: {len(self.tasks) - len(pending)} tasks are done, {len(pending)} to go{begun}.")
             try:
+                await self._grade_stored_rows(store, pending)
                 if pending:
                     await self._work_through(pending, store)
             except (asyncio.CancelledError, KeyboardInterrupt, UserError) as cause:
@@ -87,9 +96,11 @@ class Execution:
         for task_id, digest in store.digests.items():
             task = by_id.get(task_id)
             if task is None:
-                change = "is not among the tasks now (see --max_samples)"
-            elif (digest.task_key, digest.gold) != (task_key(task.question, task.files), task.gold):
-                change = "has another question, attachment or answer now"
+                change = "is not among the tasks now (see --max_samples and --task_ids)"
+            elif digest.task_key != task_key(task.question, task.files):
+                change = "has another question or attachment now"
+            elif task.gold_key not in (digest.gold_key, *digest.earlier_gold_keys):
+                change = "has another answer now, which `rescore --tasks` would apply"
             else:
                 continue
             raise UserError(f"Task {task_id} in {store.folder} {change}. Pass another --output_dir, or --overwrite.")
@@ -99,7 +110,29 @@ class Execution:
             for task_id, digest in store.digests.items()
             if digest.status == "error" or task_id in begun or (digest.is_degraded and self.output.redo_degraded)
         ]
+        if any(task.gold_key != store.digests[task.task_id].gold_key for task in again):
+            stored = RunFolder(store.folder)  # its gold answers have been corrected since
+            again = [task.with_gold_of(stored.row(task.task_id)) for task in again]
         return [task for task in self.tasks if task.task_id not in store.digests] + again
+
+    async def _grade_stored_rows(self, store: RunStore, pending: list[Task]) -> None:
+        """Those on which the scorer failed, or that another one scored. Their agents need not run again."""
+        redone = {task.task_id for task in pending}
+        task_ids = [
+            task_id
+            for task_id, digest in store.digests.items()
+            if task_id not in redone and (digest.scoring_error or digest.scorer not in (None, self.grader.label))
+        ]
+        if not task_ids:
+            return
+        say(f"Scoring {len(task_ids)} stored rows ({self.grader.label}).")
+        stored = RunFolder(store.folder)
+
+        async def grade(task_id: str) -> None:
+            await self.grader.grade(row := stored.row(task_id))
+            store.append(row)
+
+        await for_each(task_ids, grade, _ROWS_GRADED_AT_ONCE)
 
     async def _work_through(self, pending: list[Task], store: RunStore) -> None:
         concurrency = self.output.concurrency or self.team.engine.default_concurrency
@@ -147,6 +180,7 @@ class Execution:
             row = await team.answer(self.sample_for(task), task_log, journal.scratch_root)
         row.attempt = attempt
         note_facts()
+        await self.grader.grade(row)
         store.append(row)
         journal.discard()
         display.show_row(row)

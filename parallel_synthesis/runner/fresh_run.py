@@ -4,7 +4,10 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from parallel_synthesis.analysis.summary import Summary
-from parallel_synthesis.gaia.dataset import load_tasks
+from parallel_synthesis.benchmarks.corpus_files import load_corpus
+from parallel_synthesis.benchmarks.grader import Grader
+from parallel_synthesis.benchmarks.loading import load_tasks
+from parallel_synthesis.benchmarks.registry import benchmark_named
 from parallel_synthesis.runner.execute import Execution
 from parallel_synthesis.runner.resuming import EarlierRun
 from parallel_synthesis.sample import Sample
@@ -13,16 +16,27 @@ from parallel_synthesis.store.settings import RunSettings
 from parallel_synthesis.tools.reading import check_readers
 
 
-async def run_gaia(settings: RunSettings, given: Collection[str] = ()) -> Summary:
+async def run_benchmark(settings: RunSettings, given: Collection[str] = ()) -> Summary:
     """`given` names the flags that the user set."""
     if settings.tasks.demo:
         settings = replace(settings, tools=replace(settings.tools, disable_web=True))
-    team = EarlierRun.find(settings.folder, settings.output, settings.scale).plan_team(settings, given)
-    task_set = load_tasks(settings.tasks)
-    check_readers(path for task in task_set.tasks for path in task.attachments)
+    earlier = EarlierRun.find(settings.folder, settings.output, settings.scale)
+    settings = replace(settings, scoring=settings.scoring.following(earlier.args))
+    is_same_benchmark = earlier.args.get("benchmark") == settings.tasks.benchmark
+    task_set = load_tasks(settings.tasks, earlier.args.get("dataset_revision") if is_same_benchmark else None)
+    benchmark, tools = benchmark_named(task_set.benchmark), settings.tools
+    grader = Grader(benchmark, settings.scoring, tools.python_sandbox, settings.engine.base_url)
+    corpus = await load_corpus(tools.corpus, task_set.table) if tools.corpus else None
+    team = earlier.plan_team(settings, given, benchmark, corpus)
+    if "parse_file" in team.toolbox.tools:
+        check_readers(path for task in task_set.tasks for path in task.attachments)
     args = describe_run(settings, team) | {
         "benchmark": task_set.benchmark,
+        "split": task_set.split,
         "dataset_revision": task_set.revision,
+        "copy_name": task_set.copy_name,
+        "task_file": task_set.table and str(task_set.table.resolve()),
         "gaia_config": settings.tasks.config_name,
     }
-    return await Execution(task_set.tasks, Sample, team, settings.output, settings.scale).run(settings.folder, args)
+    execution = Execution(task_set.tasks, Sample, team, grader, settings.output, settings.scale)
+    return await execution.run(settings.folder, args)

@@ -46,6 +46,8 @@ def _conflicts(shards: Sequence[RunFolder]) -> Iterator[str]:
         changes = differences(first.args, shard.args | own)
         if shard.args["planned_task_ids"] != first.args["planned_task_ids"]:
             changes.append("it has another list of tasks")
+        if any(shard.args.get(name) != first.args.get(name) for name in ("scorer", "judge_model")):
+            changes.append("it has another scorer")
         if changes:
             yield f"{shard.path.name} has other settings than {first.path.name} ({', '.join(changes)})"
     if doubled := _repeated(shard.args["shard_id"] for shard in shards):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from parallel_synthesis.benchmarks.base import Benchmark
 from parallel_synthesis.store.folder import ROWS_FILE, read_args
 from parallel_synthesis.store.replay_settings import ReplaySettings
 from parallel_synthesis.store.run_args import RunArgs, precedents_in, upgraded
@@ -11,6 +12,7 @@ from parallel_synthesis.store.settings import SHARDS_FOLDER, OutputSettings, Run
 from parallel_synthesis.store.writer import args_of_unfinished_work
 from parallel_synthesis.synthesis.prompting import Precedent
 from parallel_synthesis.team import TeamPlan
+from parallel_synthesis.tools.corpus import Corpus
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,12 @@ class EarlierRun:
         return cls({})
 
     def plan_team(
-        self, settings: RunSettings | ReplaySettings, given: Collection[str], replayed: Sequence[Precedent] = ()
+        self,
+        settings: RunSettings | ReplaySettings,
+        given: Collection[str],
+        benchmark: Benchmark,
+        corpus: Corpus | None,
+        replayed: Sequence[Precedent] = (),
     ) -> TeamPlan:
         engine = settings.engine
         # The date is always set, so that replicas and later commands have the same one.
@@ -48,4 +55,6 @@ class EarlierRun:
                 self.args, "the run that is resumed", same_model=self.args.get("model_name") == engine.model_name
             ),
             replayed=replayed,
+            benchmark=type(benchmark),
+            corpus=corpus,
         )

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from parallel_synthesis.gaia.verdicts import is_right, majority
 from parallel_synthesis.records import Row, Status, ToolCallRecord, task_key
 
 
@@ -47,6 +46,14 @@ class Digest:
     correct: bool | None
     workers_correct: tuple[bool, ...]
     majority_correct: bool
+    f1: float | None
+    scorer: str | None
+    """The label of the one that counts."""
+    by_scorer: dict[str, bool | None]
+    scoring_error: str | None
+    gold_key: str
+    earlier_gold_keys: frozenset[str]
+    """Of the gold answers that it was scored against before they were corrected."""
     ttft_sec: float | None
     cache_prepare_sec: float | None
     rebuild_sec: float | None
@@ -64,7 +71,7 @@ class Digest:
 
     @classmethod
     def of(cls, row: Row) -> "Digest":
-        answers = [worker.final_answer for worker in row.workers]
+        gold_key = row.gold_key
         tools: dict[str, ToolUse] = {}
         for agent in row.agents:
             for call in agent.tool_calls:
@@ -78,8 +85,14 @@ class Digest:
             status=row.status,
             prediction=row.prediction,
             correct=row.correct,
-            workers_correct=tuple(is_right(answer, row.gold) for answer in answers),
-            majority_correct=is_right(majority(answers), row.gold),
+            workers_correct=tuple(bool(worker.correct) for worker in row.workers),
+            majority_correct=any(worker.correct for worker in row.workers if worker.role == row.vote),
+            f1=row.f1,
+            scorer=row.verdicts[-1].label if row.verdicts else None,
+            by_scorer={verdict.label: verdict.correct for verdict in row.verdicts if verdict.gold_key == gold_key},
+            scoring_error=row.scoring_error,
+            gold_key=gold_key,
+            earlier_gold_keys=frozenset({verdict.gold_key for verdict in row.verdicts} - {gold_key}),
             ttft_sec=row.ttft_sec,
             cache_prepare_sec=row.cache_prepare_sec,
             rebuild_sec=row.rebuild_sec,

@@ -11,6 +11,7 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.events import TaskStarted
 from parallel_synthesis.records import FORMAT_VERSION, Row
 from parallel_synthesis.store.digest import Digest
+from parallel_synthesis.store.older_rows import with_verdicts
 from parallel_synthesis.store.paper_rows import from_paper
 from parallel_synthesis.text_files import read_text
 
@@ -90,8 +91,8 @@ class RunFolder:
 
     def _parse(self, fields: Any) -> Row:
         if isinstance(fields, dict) and "status" not in fields:
-            return from_paper(fields, self.args)
-        return Row.model_validate(fields)
+            return with_verdicts(from_paper(fields, self.args), "paper")
+        return with_verdicts(Row.model_validate(fields), "official")
 
 
 def read_args(folder: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from parallel_synthesis.formats.answers import find_answer
 from parallel_synthesis.formats.reader import read_tags
 from parallel_synthesis.formats.tags import read_results
 from parallel_synthesis.records import SYNTHESIZER_ROLE, AgentRecord, Message, Row, ToolCallRecord, task_key
@@ -96,7 +97,7 @@ def _agent(agent: _Agent) -> AgentRecord:
     replies = [message.content for message in messages if message.role == "assistant"]
     if not replies and agent.output:
         messages.append(Message(role="assistant", content=agent.output))
-    answer = agent.final_answer or read_tags(agent.output or "").answer
+    answer = agent.final_answer or read_tags(agent.output or "").answer(find_answer)
     # Their code hands on the last tool result when a worker runs out of steps.
     ran_out = bool(replies) and messages[-1].role != "assistant" and bool(read_tags(replies[-1]).calls)
     if replies and not ran_out and messages[-1].role != "assistant" and agent.output:

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter, ValidationError
 
 from parallel_synthesis.agent.settings import AgentSettings
+from parallel_synthesis.benchmarks.scorers.settings import ScorerSettings
+from parallel_synthesis.benchmarks.settings import check_max_samples
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.files import default_folder
-from parallel_synthesis.gaia.dataset import check_max_samples
 from parallel_synthesis.setting_kinds import FREE_TO_CHANGE, INHERITED, Mark, names_marked
 from parallel_synthesis.store.settings import OutputSettings, ScaleSettings
 from parallel_synthesis.synthesis.memory_modes import MemoryMode
@@ -31,6 +32,8 @@ class SourceSettings:
     """Let search and visit calls that the source run did not record go to the web."""
     max_samples: Annotated[int, FREE_TO_CHANGE] = -1
     """Only the first N tasks; -1 is all."""
+    task_ids: Annotated[tuple[str, ...], FREE_TO_CHANGE] = ()
+    """Only these tasks."""
 
     def __post_init__(self) -> None:
         check_max_samples(self.max_samples)
@@ -50,6 +53,7 @@ class ReplaySettings:
     tools: ToolSettings = field(default_factory=ToolSettings)
     output: OutputSettings = field(default_factory=OutputSettings)
     scale: ScaleSettings = field(default_factory=ScaleSettings)
+    scoring: ScorerSettings = field(default_factory=ScorerSettings)
 
     @property
     def folder(self) -> Path:
@@ -81,6 +85,9 @@ class ReplaySettings:
         names = names_marked(ReplaySettings, *(mark for mark in holds if holds[mark]))
         if "format_version" not in source_args:  # the paper's flag of that name means something else
             names.discard("prompts")
+        if "no_tools" in given or "use_tools" in given:  # they replace the source's whole choice of tools
+            names -= {"no_tools", "use_tools", "disable_web", "disable_python_interpreter"}
+            names -= {"corpus"} if "no_tools" in given else set()
         values = {name: source_args[name] for name in names if name not in given and source_args.get(name) is not None}
         groups = {name: _with(getattr(self, name), values) for name in ("method", "engine", "agent", "tools")}
         return replace(self, **groups)

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Annotated
 
 from parallel_synthesis.agent.settings import AgentSettings
+from parallel_synthesis.benchmarks.scorers.settings import ScorerSettings
+from parallel_synthesis.benchmarks.settings import TaskSettings
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.files import default_folder
-from parallel_synthesis.gaia.dataset import TaskSettings
 from parallel_synthesis.sample import DEFAULT_TASK_TIMEOUT
 from parallel_synthesis.setting_kinds import FREE_TO_CHANGE
 from parallel_synthesis.synthesis.settings import MethodSettings
@@ -70,7 +71,7 @@ class ScaleSettings:
 
 @dataclass(frozen=True)
 class RunSettings:
-    """Answer GAIA's questions with parallel tool-using agents."""
+    """Answer a benchmark's questions with parallel tool-using agents."""
 
     tasks: TaskSettings = field(default_factory=TaskSettings)
     method: MethodSettings = field(default_factory=MethodSettings)
@@ -79,10 +80,9 @@ class RunSettings:
     tools: ToolSettings = field(default_factory=ToolSettings)
     output: OutputSettings = field(default_factory=OutputSettings)
     scale: ScaleSettings = field(default_factory=ScaleSettings)
+    scoring: ScorerSettings = field(default_factory=ScorerSettings)
 
     @property
     def folder(self) -> Path:
-        tasks = self.tasks
-        source = "demo" if tasks.demo else tasks.tasks.stem if tasks.tasks else "gaia"
-        parts = source, tasks.config_name, tasks.split, self.method.method, Path(self.engine.model_name).name
+        parts = *self.tasks.name_parts, self.method.method, Path(self.engine.model_name).name
         return self.output.output_dir or default_folder(*parts)

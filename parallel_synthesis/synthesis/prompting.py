@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.benchmarks.answer_format import AnswerFormat
+from parallel_synthesis.benchmarks.kinds.short import SHORT_ANSWER
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import LATEST_PROMPTS, PromptVersion, ToolFormat
@@ -36,12 +38,16 @@ class Prompting:
 
 
 def choose_prompting(
-    plan: EnginePlan, folder: Path | None, version: PromptVersion | None, precedents: Sequence[Precedent] = ()
+    plan: EnginePlan,
+    folder: Path | None,
+    version: PromptVersion | None,
+    precedents: Sequence[Precedent] = (),
+    answers: AnswerFormat = SHORT_ANSWER,
 ) -> Prompting:
     """A flag comes first, then the first precedent, then what suits the model."""
     precedent = precedents[0] if precedents else None
     chosen = version or (precedent.prompt_version if precedent else LATEST_PROMPTS)
-    prompts = Prompts(folder, chosen, date=plan.settings.day)
+    prompts = Prompts(folder, chosen, date=plan.settings.day, answers=answers)
     wanted, is_server = plan.settings.tool_format, plan.name == "openai"
     if wanted == "native" and prompts.is_for_tags_only:
         remedy = "Have it test tool_format" if chosen > 1 else f"Pass --prompt_version {LATEST_PROMPTS}"

@@ -10,7 +10,7 @@ from typing import Any
 from parallel_synthesis.agent.budget import reply_reserve
 from parallel_synthesis.agent.deadline import Deadline
 from parallel_synthesis.agent.loop import Agent, Outcome
-from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.agent.prompts import Documents, Prompts
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.protocol import Conversation, Engine, KVEngine, Span
@@ -69,7 +69,12 @@ class Solver:
 
     def opening(self, question: Question) -> list[Message]:
         plain = self.engine.plain
-        return self.prompts.opening(question.tools.schemas, plain(question.text), list(map(plain, question.files)))
+        tools, documents = question.tools, None
+        if tools.corpus and "search" in tools.toolbox.tools:
+            documents = Documents()
+        elif tools.corpus:
+            documents = Documents([plain(f"{each.title}\n{each.text}".strip()) for each in tools.corpus.documents])
+        return self.prompts.opening(tools.schemas, plain(question.text), list(map(plain, question.files)), documents)
 
     async def anchor(self, prompt_ids: Sequence[int]) -> Span | None:
         if self.config.layout != "anchored":

@@ -83,6 +83,6 @@ class InputBuilder:
         return [system, Message(role="user", content=self.prompts.synthesizer(task.content, reports))]
 
     def _repeated(self, branch: Branch) -> str | None:
-        if not self.config.repeat_answers or branch.answer is None:
+        if not self.config.repeat_answers or branch.answer is None or not self.prompts.answers.is_short:
             return None
         return self.engine.plain(branch.answer[:_LONGEST_REPEATED_ANSWER])

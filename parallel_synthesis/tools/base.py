@@ -7,6 +7,7 @@ from typing import Annotated, Any, Protocol
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, WithJsonSchema
 
 from parallel_synthesis.records import ToolCallRecord
+from parallel_synthesis.tools.corpus import Corpus
 from parallel_synthesis.tools.web.leaks import LeakGuard
 from parallel_synthesis.tools.workspace import Workspace
 
@@ -35,6 +36,7 @@ class Caller:
     workspace: Workspace
     role: str
     leaks: LeakGuard
+    corpus: Corpus | None = None
 
 
 @dataclass

@@ -15,7 +15,7 @@ from parallel_synthesis.tools.settings import Environment
 
 _REFUSED = 3
 _MEMORY_BYTES = 8 * 2**30
-_SECRETS = ("SERPER_KEY_ID", "JINA_API_KEYS", "OPENAI_API_KEY")
+_SECRETS = ("SERPER_KEY_ID", "JINA_API_KEYS", "OPENAI_API_KEY", "JUDGE_API_KEY")
 
 
 class FileReader:

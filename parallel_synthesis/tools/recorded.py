@@ -9,7 +9,9 @@ from pydantic import BaseModel, ValidationError
 
 from parallel_synthesis.records import ToolCallRecord
 from parallel_synthesis.tools.base import Caller, Output, Tool
+from parallel_synthesis.tools.search import Search
 from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.tools.visit import Visit
 
 _LISTED = 10
 
@@ -69,9 +71,10 @@ class Recorded:
 def with_recordings(
     toolbox: Toolbox, calls: Sequence[ToolCallRecord], *, live_web: bool, lost_files: Collection[str]
 ) -> Toolbox:
-    live = {"search": live_web, "visit": live_web} | ({"parse_file": False} if lost_files else {})
-    tools = [Recorded(tool, calls, live=live[name]) if name in live else tool for name, tool in toolbox.tools.items()]
-    return Toolbox(tools, toolbox.environment, toolbox.sandbox)
+    """Local documents give the same results each time, so searches of them need no recording."""
+    live = {name: live_web for name, tool in toolbox.tools.items() if isinstance(tool, Search | Visit)}
+    live |= {"parse_file": False} if lost_files and "parse_file" in toolbox.tools else {}
+    return toolbox.with_tools([Recorded(toolbox.tools[name], calls, live=live[name]) for name in live])
 
 
 def _replayed(call: ToolCallRecord) -> Output:

@@ -70,14 +70,13 @@ class Bubblewrap:
         return [*command, "--remount-ro", "/", "--chdir", SANDBOX_FOLDER, "--"]
 
 
-def choose_sandbox(wanted: str) -> Sandbox:
+def choose_sandbox(wanted: str, or_else: str = ", or --disable_python_interpreter") -> Sandbox:
     if wanted == "none":
         return NoSandbox()
     if fault := bubblewrap_fault():
         raise UserError(
             f"The Python sandbox cannot start: {fault}. Install bubblewrap (apt-get install bubblewrap), "
-            "or pass --python_sandbox none to run the model's code with your own rights, "
-            "or --disable_python_interpreter."
+            f"or pass --python_sandbox none to run the model's code with your own rights{or_else}."
         )
     return Bubblewrap(shutil.which("bwrap") or "bwrap")
 

@@ -41,7 +41,7 @@ class Search:
         # After the cache, since what counts as a leak depends on the task.
         hits = [hit for hit in found.hits if not caller.leaks.blocks_hit(hit.link, f"{hit.title}\n{hit.text}")]
         return Output(
-            f"Results for {query}:\n\n{_listing(hits) or 'No results. Try other words.'}",
+            listing(query, hits),
             backends=["cache" if cached else found.backend],
             empty_results=int(not found.hits),
             leaks_blocked=len(found.hits) - len(hits),
@@ -58,10 +58,10 @@ class Search:
         return await self.ddgs.search(query)
 
 
-def _listing(hits: list[Hit]) -> str:
+def listing(query: str, hits: list[Hit]) -> str:
     entries, rank = [], 0
     for hit in hits:
         rank += not hit.label
         head = f"{hit.label}: {hit.title}" if hit.label else f"{rank}. {hit.title}"
         entries.append("\n".join(filter(None, [head, hit.link, hit.text])))
-    return "\n\n".join(entries)
+    return "\n\n".join([f"Results for {query}:", *(entries or ["No results. Try other words."])])

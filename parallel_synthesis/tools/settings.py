@@ -1,15 +1,18 @@
 """The tools' flags, and the limits and keys that they read from the environment."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, SecretStr, ValidationError
 
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.setting_kinds import FREE_TO_CHANGE, INHERITED, RECORDED
 
+ToolName = Literal["search", "visit", "parse_file", "PythonInterpreter"]
+TOOL_NAMES: tuple[ToolName, ...] = get_args(ToolName)
 _SHORTEST_KEY = 7  # anything shorter is a placeholder, and would match ordinary words
 
 
@@ -20,11 +23,34 @@ class ToolSettings:
     disable_python_interpreter: Annotated[bool, INHERITED] = False
     """Take PythonInterpreter out of the tools and the prompt."""
     disable_web: Annotated[bool, INHERITED] = False
-    """Take search and visit out of the tools and the prompt, as --demo does."""
+    """Take search and visit out of the tools and the prompt, unless they work on local documents."""
     python_sandbox: Literal["auto", "none"] = "auto"
     """auto needs bubblewrap. none runs the model's code with your own rights."""
     tool_cache: Annotated[Path | None, FREE_TO_CHANGE] = None
     """Keep search, visit and parse_file results here, so that later runs see the same web."""
+    no_tools: Annotated[bool, INHERITED] = False
+    """Offer no tools. A task's own paragraphs then stand in its prompt."""
+    use_tools: Annotated[tuple[ToolName, ...], INHERITED] = ()
+    """Offer these, in place of the benchmark's usual tools."""
+    corpus: Annotated[Path | None, FREE_TO_CHANGE, INHERITED] = None
+    """A folder of documents, or a table of them, for search and visit to work on in place of the web."""
+
+    def __post_init__(self) -> None:
+        if self.no_tools and (self.use_tools or self.corpus):
+            raise UserError(f"--no_tools contradicts --{'corpus' if self.corpus else 'use_tools'}.")
+        if self.corpus and self.use_tools and "search" not in self.use_tools:
+            raise UserError("--corpus needs search among --use_tools.")
+        if self.disable_python_interpreter and "PythonInterpreter" in self.use_tools:
+            raise UserError("--disable_python_interpreter contradicts --use_tools PythonInterpreter.")
+
+    def offered(self, usual: Collection[str], *, has_documents: bool) -> set[str]:
+        """The names of the tools on offer, given the benchmark's usual ones."""
+        names = set(self.use_tools or [*usual, *(("search", "visit") if self.corpus else ())])
+        if self.disable_web and not has_documents:
+            if {"search", "visit"} & set(self.use_tools):
+                raise UserError("With no web and no --corpus, --use_tools cannot have search or visit.")
+            names -= {"search", "visit"}
+        return set() if self.no_tools else names - {"PythonInterpreter"} if self.disable_python_interpreter else names
 
 
 class Environment(BaseModel, frozen=True, allow_inf_nan=False):

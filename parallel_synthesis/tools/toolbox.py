@@ -1,7 +1,7 @@
 """A run's tools, and the dispatch of one call. Whatever goes wrong becomes an observation."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -11,15 +11,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from parallel_synthesis.errors import ToolError, describe
-from parallel_synthesis.records import ToolCallRecord
+from parallel_synthesis.records import Document, ToolCallRecord
 from parallel_synthesis.tools.base import Caller, CallTool, Output, Tool, schema_of
 from parallel_synthesis.tools.cache import ToolCache
+from parallel_synthesis.tools.corpus import Corpus
+from parallel_synthesis.tools.corpus_tools import CorpusSearch, CorpusVisit
 from parallel_synthesis.tools.parse_file import ParseFile
 from parallel_synthesis.tools.python import PythonInterpreter
 from parallel_synthesis.tools.reading import FileReader
 from parallel_synthesis.tools.sandbox import choose_sandbox
 from parallel_synthesis.tools.search import Search
-from parallel_synthesis.tools.settings import Environment, ToolSettings
+from parallel_synthesis.tools.settings import TOOL_NAMES, Environment, ToolSettings
 from parallel_synthesis.tools.visit import Visit
 from parallel_synthesis.tools.web.addresses import Resolver, resolve
 from parallel_synthesis.tools.web.leaks import LeakGuard
@@ -28,23 +30,47 @@ from parallel_synthesis.tools.workspace import Workspace
 
 
 class Toolbox:
-    def __init__(self, tools: Sequence[Tool], environment: Environment, sandbox: str = "disabled") -> None:
+    def __init__(
+        self, tools: Sequence[Tool], environment: Environment, sandbox: str = "disabled", corpus: Corpus | None = None
+    ) -> None:
         self.tools = {tool.name: tool for tool in tools}
         self.schemas = [schema_of(tool) for tool in tools]
         self.environment = environment
         self.sandbox = sandbox
+        self.corpus = corpus
 
     @classmethod
-    def standard(cls, settings: ToolSettings, environment: Environment, resolver: Resolver = resolve) -> "Toolbox":
-        sandbox = None if settings.disable_python_interpreter else choose_sandbox(settings.python_sandbox)
+    def standard(
+        cls,
+        settings: ToolSettings,
+        environment: Environment,
+        resolver: Resolver = resolve,
+        *,
+        usual: Collection[str] = TOOL_NAMES,
+        corpus: Corpus | None = None,
+        has_paragraphs: bool = False,
+    ) -> "Toolbox":
+        """`usual` are the benchmark's tools, and `has_paragraphs` says that each task brings its own documents."""
+        has_documents = has_paragraphs or corpus is not None
+        names = settings.offered(usual, has_documents=has_documents)
+        sandbox = choose_sandbox(settings.python_sandbox) if PythonInterpreter.name in names else None
         cache, reader = ToolCache(settings.tool_cache), FileReader(environment)
         tools: list[Tool] = []
-        if not settings.disable_web:
+        if has_documents:
+            tools += [CorpusSearch(), CorpusVisit(environment)]
+        elif names & {Search.name, Visit.name}:
             tools += [Search(environment, cache), Visit(environment, cache, reader, resolver)]
         tools.append(ParseFile(environment, cache, reader, has_python=sandbox is not None))
-        if sandbox is None:
-            return cls(tools, environment)
-        return cls([*tools, PythonInterpreter(environment, sandbox)], environment, sandbox.name)
+        if sandbox:
+            tools.append(PythonInterpreter(environment, sandbox))
+        return cls(
+            [tool for tool in tools if tool.name in names], environment, sandbox.name if sandbox else "disabled", corpus
+        )
+
+    def with_tools(self, tools: Sequence[Tool]) -> "Toolbox":
+        """They take the place of any with the same names."""
+        by_name = self.tools | {tool.name: tool for tool in tools}
+        return Toolbox(list(by_name.values()), self.environment, self.sandbox, self.corpus)
 
     def pace_searches(self, make_pacer: Callable[[str, float], Pacer]) -> None:
         """With pacers that others share. `make_pacer` takes a service's name and its interval."""
@@ -55,10 +81,17 @@ class Toolbox:
 
     @contextmanager
     def for_task(
-        self, attachments: Sequence[Path] = (), leaks: LeakGuard | None = None, scratch_root: Path | None = None
+        self,
+        attachments: Sequence[Path] = (),
+        leaks: LeakGuard | None = None,
+        scratch_root: Path | None = None,
+        paragraphs: Sequence[Document] = (),
     ) -> Iterator["TaskTools"]:
+        corpus = self.corpus
+        if paragraphs and corpus is None:
+            corpus, leaks = Corpus(paragraphs), None  # they are meant to be read, whatever they hold
         with closing(Workspace(attachments, scratch_root)) as workspace:
-            yield TaskTools(self, workspace, leaks or LeakGuard())
+            yield TaskTools(self, workspace, leaks or LeakGuard(), corpus)
 
 
 @dataclass(frozen=True)
@@ -66,13 +99,14 @@ class TaskTools:
     toolbox: Toolbox
     workspace: Workspace
     leaks: LeakGuard
+    corpus: Corpus | None
 
     @property
     def schemas(self) -> list[dict[str, Any]]:
         return self.toolbox.schemas
 
     def for_agent(self, role: str) -> CallTool:
-        return partial(self._call, Caller(self.workspace, role, self.leaks))
+        return partial(self._call, Caller(self.workspace, role, self.leaks, self.corpus))
 
     async def _call(self, caller: Caller, name: str, arguments: dict[str, Any] | str) -> ToolCallRecord:
         began = time.perf_counter()
@@ -82,7 +116,7 @@ class TaskTools:
             arguments = {next(iter(_argument_names(tool)), "input") if tool else "input": arguments}
         try:
             if tool is None:
-                raise ToolError(f"There is no tool {name}. The tools are: {', '.join(tools)}.")
+                raise ToolError(f"There is no tool {name}. The tools are: {', '.join(tools) or 'none'}.")
             output = await tool.run(_validated(tool, arguments), caller)
         except Exception as error:  # a tool's own fault must not end the agent either
             output = Output(f"Error: {describe(error)}", ok=False)

@@ -47,10 +47,10 @@ class Visit:
                 raise Leak
             target = self._guard.check(f"https://{url}" if _BARE_HOST.match(url) else url)
             key = self.name, urldefrag(target.url).url
-            page, cached = await self._cache.get(key, Page, partial(self._pages.get, target))
+            page, cached = await self._cache.get(key, Page, partial(self._pages.get, target, caller.leaks.copies))
             if caller.leaks.blocks_page(page.url, page.text):
                 raise Leak
-            text = await asyncio.to_thread(self._excerpt, page.text, arguments)
+            text = await asyncio.to_thread(excerpt, page.text, arguments, self._max_chars)
         except ToolError as error:
             return Output(
                 f"Error: {url}: {str(error).rstrip('.')}.",
@@ -60,12 +60,13 @@ class Visit:
             )
         return Output(f"Content of {url}:\n{text}", backends=["cache" if cached else page.backend])
 
-    def _excerpt(self, text: str, arguments: VisitArguments) -> str:
-        by_goal = len(text) > self._max_chars and "page" not in arguments.model_fields_set
-        if by_goal and (passages := best_passages(text, arguments.goal, self._max_chars)):
-            return (
-                f"[It has {len(text)} characters; these passages best match the goal, and the rest is left out. "
-                f'To read it in order, call visit with "page" from 1 to {len(page_bounds(text, self._max_chars))}.]\n'
-                f"{passages}"
-            )
-        return show_page(text, arguments.page, self._max_chars, self.name)
+
+def excerpt(text: str, arguments: VisitArguments, max_chars: int) -> str:
+    by_goal = len(text) > max_chars and "page" not in arguments.model_fields_set
+    if by_goal and (passages := best_passages(text, arguments.goal, max_chars)):
+        return (
+            f"[It has {len(text)} characters; these passages best match the goal, and the rest is left out. "
+            f'To read it in order, call visit with "page" from 1 to {len(page_bounds(text, max_chars))}.]\n'
+            f"{passages}"
+        )
+    return show_page(text, arguments.page, max_chars, Visit.name)

@@ -9,7 +9,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.analysis.summary import summary_of
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.formats.answers import write_answer
+from parallel_synthesis.formats.answers import find_answer, write_answer
 from parallel_synthesis.formats.control_tokens import PROTOCOL_TAGS, ControlTokens
 from parallel_synthesis.formats.reader import read_reply
 from parallel_synthesis.formats.turns import portable_text, up_to_last_reply
@@ -76,7 +76,7 @@ class ExampleMaker:
             workers = [_worker(number, opening, text) for number, text in enumerate(row.branches, 1)]
             reading = read_reply(row.target)
             # A bare answer would teach the synthesizer a reply that the loop cannot read.
-            target = row.target if reading.answer or reading.calls else write_answer(row.target)
+            target = row.target if reading.answer(find_answer) or reading.calls else write_answer(row.target)
             reply = Message(role="assistant", content=self._defuse(target, PROTOCOL_TAGS))
             yield Example(row.question, opening, workers, [reply])
 
@@ -111,6 +111,6 @@ def _worker(number: int, opening: list[Message], text: str) -> AgentRecord:
         role=f"{WORKER_ROLE_PREFIX}{number}",
         input=opening[-1].content,
         output=text,
-        final_answer=read_reply(text).answer,
+        final_answer=read_reply(text).answer(find_answer),
         messages=[*opening, Message(role="assistant", content=text)],
     )

@@ -16,6 +16,7 @@ from parallel_synthesis.engines.chat import ChatFormat
 from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.protocol import Sampling
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.formats.answers import find_answer
 from parallel_synthesis.formats.control_tokens import ControlTokens
 from parallel_synthesis.formats.reader import read_reply
 from parallel_synthesis.formats.turns import portable_text
@@ -182,7 +183,9 @@ def test_a_server_with_no_tokenizer_defuses_the_markers_of_a_conversation(model)
 async def test_a_draft_in_a_thought_that_the_template_opened_is_not_real(model):
     engine = engine_for(tokenizer_of(model), ["It may be <answer>9</answer>, but let me see"])
     reading = (await engine.start([Message(role="user", content="Where?")]).reply(Sampling(99), SCHEMAS)).reading
-    assert (reading.answer, bool(reading.reasoning)) == ((None, True) if model.opens_thought else ("9", False))
+    assert (reading.answer(find_answer), bool(reading.reasoning)) == (
+        (None, True) if model.opens_thought else ("9", False)
+    )
 
 
 @every_model

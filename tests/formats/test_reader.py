@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parallel_synthesis.formats.answers import find_begun_answer
+from parallel_synthesis.formats.answers import find_answer, find_begun_answer
 from parallel_synthesis.formats.control_tokens import ControlTokens
 from parallel_synthesis.formats.reader import MAX_CALLS, READER, read_reply, read_tags
 from parallel_synthesis.messages import Call
@@ -48,7 +48,7 @@ def test_cases(case):
         if isinstance(found["arguments"], str):  # the toolbox names the argument; see test_loop
             found["arguments"] = {"code": found["arguments"]}
     assert calls == case.get("calls", [])
-    assert reading.answer == case.get("answer")
+    assert reading.answer(find_answer) == case.get("answer")
     assert bool(reading.format_errors) == case.get("format_error", False)
 
 
@@ -83,11 +83,11 @@ def test_other_spellings_of_a_call(body):
     ],
 )
 def test_answers(reply, answer):
-    assert read_reply(reply).answer == answer
+    assert read_reply(reply).answer(find_answer) == answer
 
 
 def test_an_answer_cut_by_the_length_limit_is_none():
-    assert read_reply("<answer>12", complete=False).answer is None
+    assert read_reply("<answer>12").answer(find_answer, complete=False) is None
 
 
 def test_a_broken_call_costs_no_other():
@@ -99,7 +99,7 @@ def test_a_broken_call_costs_no_other():
 def test_any_reply_is_read_as_calls_or_an_answer_that_can_be_stored(reply):
     READER.read_end(reply, TOOLS)
     reading = read_reply(reply, TOOLS)
-    assert reading.answer is None or not (reading.calls or reading.format_errors)
+    assert reading.answer(find_answer) is None or not (reading.calls or reading.format_errors)
     json.dumps(asdict(reading), ensure_ascii=False, allow_nan=False).encode()
 
 
@@ -154,7 +154,7 @@ def test_other_json_is_no_call(reply):
     ],
 )
 def test_a_call_that_is_cut_short_is_an_error_and_is_not_run(reply):
-    reading = read_reply(reply, TOOLS, complete=False)
+    reading = read_reply(reply, TOOLS)
     assert (reading.calls, len(reading.format_errors)) == ([], 1)
 
 
@@ -176,7 +176,7 @@ def test_the_schema_decides_the_type_of_an_argument_in_plain_text(written, value
 )
 def test_only_what_ends_the_reasoning_counts(reasoning, calls, answer):
     reading = READER.read_end(reasoning, TOOLS)
-    assert (reading.calls, reading.answer) == (calls, answer)
+    assert (reading.calls, reading.answer(find_answer)) == (calls, answer)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
+from parallel_synthesis.benchmarks.gaia_files import REVISION
+from parallel_synthesis.benchmarks.loading import load_tasks
+from parallel_synthesis.benchmarks.settings import TaskSettings
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.gaia.dataset import REVISION, TaskSettings, load_tasks
 from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.servers import Response, scripted
 

@@ -3,8 +3,8 @@
 import pytest
 
 from parallel_synthesis import AgentSettings, EngineSettings, MethodSettings
+from parallel_synthesis.benchmarks.task import Task
 from parallel_synthesis.events import EVENT, Replied, Returned
-from parallel_synthesis.gaia.dataset import Task
 from parallel_synthesis.sample import Sample
 from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.team import TeamPlan

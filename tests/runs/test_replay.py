@@ -4,9 +4,9 @@ from typing import get_args
 import pytest
 
 from parallel_synthesis.agent.settings import AgentSettings
+from parallel_synthesis.benchmarks.settings import TaskSettings
 from parallel_synthesis.engines.settings import EngineSettings
-from parallel_synthesis.gaia.dataset import TaskSettings
-from parallel_synthesis.runner.fresh_run import run_gaia
+from parallel_synthesis.runner.fresh_run import run_benchmark
 from parallel_synthesis.runner.replay import run_replay
 from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.store.replay_settings import ReplaySettings, SourceSettings
@@ -52,7 +52,7 @@ def source_settings(tiny_model):
 async def source(tmp_path_factory, source_settings, tiny_checkpoint):
     folder = tmp_path_factory.mktemp("source")
     method = MethodSettings(parallel_kv_load_dir=tiny_checkpoint)
-    await run_gaia(replace(source_settings, method=method, output=OutputSettings(folder)))
+    await run_benchmark(replace(source_settings, method=method, output=OutputSettings(folder)))
     return folder
 
 
@@ -60,7 +60,7 @@ async def source(tmp_path_factory, source_settings, tiny_checkpoint):
 async def test_with_its_own_settings_a_replay_gives_the_same_tokens(source, source_settings, tmp_path, method):
     if method != "checkpoint":
         source = tmp_path / "source"
-        await run_gaia(replace(source_settings, method=MethodSettings(method), output=OutputSettings(source)))
+        await run_benchmark(replace(source_settings, method=MethodSettings(method), output=OutputSettings(source)))
     before = contents(source)
     again = await replay(source, tmp_path / "replay")
     for task_id, original in synthesizers(source).items():

@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from parallel_synthesis.benchmarks.gaia import Gaia
 from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.tools.web.leaks import LeakGuard
@@ -29,7 +30,7 @@ def tools(server):
             defaults |= {"whisper_model": "openai/whisper-tiny"}
             settings = ToolSettings(python_sandbox=sandbox, tool_cache=cache)
             toolbox = Toolbox.standard(settings, Environment(**(defaults | environment)), fake_resolver)
-            task = stack.enter_context(toolbox.for_task(attachments, LeakGuard(TASK_ID, QUESTION)))
+            task = stack.enter_context(toolbox.for_task(attachments, LeakGuard(TASK_ID, QUESTION, Gaia.copies)))
             call = task.for_agent("sub_agent_1")
             call.task = task
             return call

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from parallel_synthesis.gaia.dataset import DEMO_TASKS
+from parallel_synthesis.benchmarks.gaia_files import DEMO_TASKS
 from parallel_synthesis.tools.sandbox import bubblewrap_fault
 from tests.support.commands import refusal, run
 

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from parallel_synthesis.gaia.dataset import DEMO_TASKS
+from parallel_synthesis.benchmarks.gaia import Gaia
+from parallel_synthesis.benchmarks.gaia_files import DEMO_TASKS
 from parallel_synthesis.tools.web.addresses import AddressGuard, Refused
-from parallel_synthesis.tools.web.leaks import LeakGuard, is_gaia_copy
+from parallel_synthesis.tools.web.leaks import LeakGuard
 from tests.support.servers import Response, serve
 from tests.tools.conftest import QUESTION, TASK_ID, html, redirect
 
@@ -145,12 +146,12 @@ def test_the_guard_alone_refuses_a_name_with_one_private_address(address):
     ],
 )
 def test_gaias_copies_are_known_in_every_form(url):
-    assert is_gaia_copy(url)
+    assert Gaia.copies.hold(url)
 
 
 @pytest.mark.parametrize("url", ["https://en.wikipedia.org/wiki/Gaia", "https://huggingface.co/datasets/x/tides"])
 def test_other_pages_are_not(url):
-    assert not is_gaia_copy(url)
+    assert not Gaia.copies.hold(url)
 
 
 async def test_leaking_pages_are_refused_and_counted(tools, site):

@@ -1,4 +1,5 @@
-from parallel_synthesis.gaia.verdicts import majority
+from parallel_synthesis.benchmarks.gaia import Gaia
+from parallel_synthesis.benchmarks.voting import majority
 from parallel_synthesis.training.problems import KINDS, generate
 from parallel_synthesis.training.vocabulary import VOCABULARIES
 
@@ -26,6 +27,6 @@ def test_the_evidence_is_with_the_workers_and_their_short_answers_do_not_settle_
         assert len(evidence) == (2 if problem.kind == "combine" else 1)
         assert problem.gold not in problem.question
         assert len(set(filter(None, problem.short_answers))) > 1
-    assert sum(majority(problem.short_answers) == problem.gold for problem in problems) < 200
+    assert sum(majority(problem.short_answers, Gaia().are_same) == problem.gold for problem in problems) < 200
     assert {problem.kind for problem in problems} == set(KINDS)
     assert {len(problem.findings) for problem in problems} == {2, 3, 4}

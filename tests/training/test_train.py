@@ -14,12 +14,12 @@ from safetensors.torch import load_file
 
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.bench.quality import QualityOptions, QualitySettings, measure_quality
+from parallel_synthesis.benchmarks.settings import TaskSettings
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.gaia.dataset import TaskSettings
 from parallel_synthesis.kv.checkpoint import Card, Checkpoint, save_checkpoint
 from parallel_synthesis.report.page import write_report
-from parallel_synthesis.runner.fresh_run import run_gaia
+from parallel_synthesis.runner.fresh_run import run_benchmark
 from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.store.settings import OutputSettings, RunSettings
 from parallel_synthesis.synthesis.rebuild import tokenise
@@ -154,7 +154,7 @@ def distilled(tmp_path, tiny_model):
 async def test_a_run_on_tasks_that_were_trained_on_says_so(distilled, tmp_path, tiny_model, capsys):
     assert "boats" not in (distilled / "parallel_synthesis.json").read_text()
     tasks = write_tasks(tmp_path / "t.jsonl", [{"Question": q} for q in ("How many  boats?", "Which port?", "New?")])
-    await run_gaia(
+    await run_benchmark(
         RunSettings(
             TaskSettings(tasks=tasks),
             MethodSettings(parallel_kv_load_dir=str(distilled)),

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from tyro.conf import arg
 
+from parallel_synthesis.benchmarks.settings import check_max_samples
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.gaia.dataset import check_max_samples
 
 SWITCHES = ("--load_in_4bit", "--dpo", "--flash_attn", "--scratch_pad")
 """The original takes a value after each."""

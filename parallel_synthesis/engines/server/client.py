@@ -28,11 +28,17 @@ _UNREACHABLE, _TIMED_OUT = "unreachable", "timed out"
 
 class Client:
     def __init__(
-        self, base_url: str, outage_timeout_sec: float, smallest_request: Callable[[], dict[str, Any]]
+        self,
+        base_url: str,
+        outage_timeout_sec: float,
+        smallest_request: Callable[[], dict[str, Any]],
+        key_variable: str,
+        url_flag: str,
     ) -> None:
         if urlsplit(base_url).scheme not in ("http", "https"):
-            raise UserError("--base_url must start with http:// or https://, as in http://localhost:8000/v1.")
-        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
+            raise UserError(f"{url_flag} must start with http:// or https://, as in http://localhost:8000/v1.")
+        self._key_variable, self._url_flag = key_variable, url_flag
+        self._key = os.environ.get(key_variable, "").strip()
         self._sdk = openai.AsyncOpenAI(
             base_url=base_url, api_key=self._key or "none", max_retries=0, timeout=_TIMEOUT_SEC
         )
@@ -81,9 +87,9 @@ class Client:
         if refusal.is_out_of_credit:
             return EngineDead(f"The account at {self.host} has no credit left ({said}).")
         if refusal.is_bad_key:
-            return EngineDead(f"The server at {self.host} refused the key in OPENAI_API_KEY ({said}).")
+            return EngineDead(f"The server at {self.host} refused the key in {self._key_variable} ({said}).")
         if refusal.status == 404:
-            return EngineDead(f"Check --base_url and the model's name: the server at {self.host} says {said}")
+            return EngineDead(f"Check {self._url_flag} and the model's name: the server at {self.host} says {said}")
         if refusal.is_overflow:
             return ContextOverflow(f"The prompt is too long for the server ({said}). Set --max_model_len.")
         return GenerationError(f"The server failed a request ({said}).")
@@ -132,7 +138,7 @@ class Client:
     async def _is_outage(self, failure: Exception) -> bool:
         """Whether any other request would fail too."""
         if _kind(failure) == _UNREACHABLE and not self._has_answered:
-            raise EngineDead(f"No server answers at {self.host}. Check --base_url.") from failure
+            raise EngineDead(f"No server answers at {self.host}. Check {self._url_flag}.") from failure
         if not _is_passing(failure):
             return False
         if _kind(failure) in (_UNREACHABLE, 429):

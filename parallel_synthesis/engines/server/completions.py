@@ -72,7 +72,7 @@ class Completion:
             # A reasoning parser puts the whole reply here when the model never closes its thought.
             reading = READER.read_end(self.reasoning, schemas)
             return tags.write_reply(reading.reasoning, reading.text, reading.calls), reading
-        reading = READER.read(self.content, schemas, complete=not self.is_cut, opened=opened)
+        reading = READER.read(self.content, schemas, opened=opened)
         reading.reasoning = "\n".join(filter(None, [self.reasoning.strip(), reading.reasoning]))
         text = tags.write_reply(self.reasoning, self.content)
         if reading.invented_from is not None:
@@ -88,7 +88,7 @@ class Completion:
                     written = _storable(tags.write_calls([call], padding=""))
                     reading.text += f"\n{written}"
                 text += f"\n{written}"
-        return text, reading.finish(schemas, not self.is_cut)
+        return text, reading.finish(schemas)
 
 
 def api_messages(messages: Sequence[Message], echoes: Mapping[int, Json], start: int = 0) -> list[Json]:

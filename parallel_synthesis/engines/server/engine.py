@@ -31,9 +31,22 @@ log = logging.getLogger(__name__)
 class ServerEngine:
     has_small_model = False
 
-    def __init__(self, settings: EngineSettings, user_set: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        settings: EngineSettings,
+        user_set: Collection[str] = (),
+        *,
+        key_variable: str = "OPENAI_API_KEY",
+        url_flag: str = "--base_url",
+    ) -> None:
         """`user_set` names the sampling settings that the user chose. The server may not talk us out of those."""
-        self.client = Client(settings.base_url or "", settings.outage_timeout or OUTAGE_TIMEOUT, self._smallest_request)
+        self.client = Client(
+            settings.base_url or "",
+            settings.outage_timeout or OUTAGE_TIMEOUT,
+            self._smallest_request,
+            key_variable,
+            url_flag,
+        )
         self.context_length = settings.max_model_len or SERVER_CONTEXT
         self._settings = settings
         own = {"max_tokens" if name == "max_new_tokens" else name for name in user_set}

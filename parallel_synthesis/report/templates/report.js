@@ -23,7 +23,7 @@ const linkTo = (task) => `#task=${encodeURIComponent(task.id)}`;
 
 const columns = [
   { title: "Task", key: (t) => t.id, cell: (t) => make("a", { href: linkTo(t) }, t.id) },
-  { title: "Level", key: (t) => t.level },
+  tasks.some((t) => t.level) && { title: "Level", key: (t) => t.level },
   { title: "Question", key: (t) => t.question },
   { title: "Prediction", key: (t) => t.prediction },
   { title: "Gold", key: (t) => t.gold },
@@ -94,7 +94,7 @@ function callView(call, result) {
   return view;
 }
 
-function agentView(agent, results) {
+function agentView(agent, { results, is_code }) {
   const tone = agent.right === null ? "plain" : agent.right ? "good" : "bad";
   const facts = [
     agent.ending !== "answered" && agent.ending.replaceAll("_", " "),
@@ -102,7 +102,8 @@ function agentView(agent, results) {
   ];
   return make("section", { class: "card agent" },
     make("h3", {}, agent.name, " ", agent.right !== null && badge(tone, agent.right ? "right" : "wrong")),
-    make("p", {}, "Answer: ", make("strong", {}, agent.answer ?? "none")),
+    is_code && agent.answer ? fold("Program", () => agent.answer) : make("p", {}, "Answer: ", make("strong", {}, agent.answer ?? "none")),
+    agent.verdicts.map((verdict) => make("p", { class: "note" }, verdict)),
     make("p", { class: "note" }, facts.filter(Boolean).join(" · ")),
     agent.error && make("p", { class: "warning" }, agent.error),
     agent.prompt && fold("Prompt", () => agent.prompt),
@@ -134,7 +135,7 @@ function timeline(agents) {
 
 function runView(details, name, outcome) {
   const group = (isWorker) => make("div", { class: "agents" },
-    details.agents.filter((agent) => agent.is_worker === isWorker).map((agent) => agentView(agent, details.results)));
+    details.agents.filter((agent) => agent.is_worker === isWorker).map((agent) => agentView(agent, details)));
   return make("div", {},
     hasSecondRun && make("h2", {}, badge(name, `Run ${name.toUpperCase()}`), " ", outcomeBadge(outcome)),
     details.error && make("p", { class: "warning" }, details.error),
@@ -155,7 +156,7 @@ function taskView(task) {
       make("h2", {}, task.id, task.level && ` · level ${task.level}`, " ", outcomeBadge(task.outcome), " ", task.effect && make("span", { class: "note" }, effects[task.effect])),
       make("p", { class: "asked" }, own.question),
       own.files.length > 0 && make("p", { class: "note" }, `Attached: ${own.files.join(", ")}`),
-      make("p", {}, "Prediction: ", make("strong", {}, task.prediction || "none"), " · Gold: ", make("strong", {}, task.gold ?? "withheld"))),
+      !own.is_code && make("p", {}, "Prediction: ", make("strong", {}, task.prediction || "none"), " · Gold: ", make("strong", {}, [task.gold ?? "withheld", ...own.gold_aliases].join(" | ")))),
     runView(own, "a", task.outcome),
     other && runView(other, "b", task.other_outcome),
   ].filter(Boolean);

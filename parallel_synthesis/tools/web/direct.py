@@ -12,7 +12,7 @@ from requests.adapters import HTTPAdapter
 
 from parallel_synthesis.errors import ToolError
 from parallel_synthesis.tools.web.addresses import AddressGuard, Target
-from parallel_synthesis.tools.web.leaks import refuse_gaia_copy
+from parallel_synthesis.tools.web.leaks import Copies, Leak
 from parallel_synthesis.tools.web.transport import read_body
 
 _MOST_REDIRECTS = 10
@@ -28,10 +28,11 @@ class Download:
     file_name: str | None
 
 
-def download(url: str, guard: AddressGuard, timeout_sec: float) -> Download:
+def download(url: str, guard: AddressGuard, timeout_sec: float, copies: Copies) -> Download:
     deadline = time.monotonic() + timeout_sec
     for _ in range(_MOST_REDIRECTS + 1):
-        refuse_gaia_copy(url)
+        if copies.hold(url):
+            raise Leak
         target = guard.check(url)
         with closing(_open(target, guard.addresses(target), deadline)) as response:
             if response.is_redirect:

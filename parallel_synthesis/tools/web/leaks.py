@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from dataclasses import dataclass
 from urllib.parse import unquote
 
 from parallel_synthesis.tools.web.addresses import Refused
@@ -9,7 +10,7 @@ from parallel_synthesis.tools.web.addresses import Refused
 # Anywhere in the URL, so that archives, translators and reader proxies of the Hub count too.
 _HUB = re.compile(r"huggingface[.-]co|\bhf[.-](?:co|space|mirror)\b")
 _HUB_DATA = re.compile(r"dataset|space|/repos/|/resolve/")
-_OFFICIAL = re.compile(r"gaia[-_]+benchmark")
+_DATA_HOSTS = re.compile(r"github|gitlab|kaggle|modelscope|paperswithcode|opendatalab|tensorflow\.org/datasets")
 _DECODING_ROUNDS = 5
 
 _SHORTEST_ID = 8  # a user's id such as "7" is on every page
@@ -26,22 +27,32 @@ class Leak(Refused):
         super().__init__("it is blocked, because it may hold this benchmark's answers. Use original sources")
 
 
-def is_gaia_copy(url: str) -> bool:
-    for _ in range(_DECODING_ROUNDS):
-        url = unquote(url)
-    url = re.sub(r"\s", "", unicodedata.normalize("NFKC", url)).lower().replace("\u3002", ".")
-    return bool(_OFFICIAL.search(url) or ("gaia" in url and _HUB.search(url) and _HUB_DATA.search(url)))
+@dataclass(frozen=True)
+class Copies:
+    """The addresses of a benchmark's copies, as patterns in lower case."""
 
+    anywhere: str = ""
+    on_data_hosts: str = ""
+    """For a name that is also an ordinary word. It counts on the Hub, GitHub, Kaggle and their like."""
+    on_the_hub: str = ""
 
-def refuse_gaia_copy(url: str) -> None:
-    if is_gaia_copy(url):
-        raise Leak
+    def hold(self, url: str) -> bool:
+        for _ in range(_DECODING_ROUNDS):
+            url = unquote(url)
+        url = re.sub(r"\s", "", unicodedata.normalize("NFKC", url)).lower().replace("\u3002", ".")
+        patterns = [self.anywhere]
+        if _HUB.search(url) and _HUB_DATA.search(url):
+            patterns += [self.on_the_hub, self.on_data_hosts]
+        elif _DATA_HOSTS.search(url):
+            patterns.append(self.on_data_hosts)
+        return any(re.search(pattern, url) for pattern in patterns if pattern)
 
 
 class LeakGuard:
     """Knows one task's id and question, and never its answer."""
 
-    def __init__(self, task_id: str = "", question: str = "") -> None:
+    def __init__(self, task_id: str = "", question: str = "", copies: Copies | None = None) -> None:
+        self.copies = copies or Copies()
         words = [re.escape(word) for word in _WORD.findall(question)]
         # Chinese and Japanese are written without spaces, so there length stands in for words.
         is_distinctive = len(words) >= _FEWEST_WORDS or (not question.isascii() and len(question) >= 15)
@@ -55,12 +66,11 @@ class LeakGuard:
         self._in_snippet = pattern(_SNIPPET_WORDS)
 
     def blocks_page(self, url: str, text: str = "") -> bool:
-        return _blocks(self._in_page, url, text)
+        return self._blocks(self._in_page, url, text)
 
     def blocks_hit(self, url: str, snippet: str) -> bool:
         """A snippet is too short for a whole question, so its opening words are enough."""
-        return _blocks(self._in_snippet, url, snippet)
+        return self._blocks(self._in_snippet, url, snippet)
 
-
-def _blocks(signs: re.Pattern[str] | None, url: str, text: str) -> bool:
-    return is_gaia_copy(url) or bool(signs and (signs.search(unquote(url)) or signs.search(text)))
+    def _blocks(self, signs: re.Pattern[str] | None, url: str, text: str) -> bool:
+        return self.copies.hold(url) or bool(signs and (signs.search(unquote(url)) or signs.search(text)))

@@ -3,6 +3,7 @@
 import asyncio
 import mimetypes
 import re
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
@@ -18,6 +19,7 @@ from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.web.addresses import AddressGuard, Refused, Target
 from parallel_synthesis.tools.web.direct import Download, download
 from parallel_synthesis.tools.web.jina import JinaReader
+from parallel_synthesis.tools.web.leaks import Copies
 from parallel_synthesis.tools.web.transport import NETWORK_ERRORS, in_thread, name_failure
 
 _LONGEST_PAGE_CHARS = 3_000_000
@@ -44,8 +46,11 @@ class Pages:
         self._reader = reader
         self._jina = JinaReader(environment)
 
-    async def get(self, target: Target) -> Page:
-        routes = {"Jina Reader": self._through_jina, "direct fetch": self._directly}
+    async def get(self, target: Target, copies: Copies) -> Page:
+        routes: dict[str, Callable[[str], Awaitable[Page]]] = {
+            "Jina Reader": self._through_jina,
+            "direct fetch": partial(self._directly, copies),
+        }
         if target.is_allowed and self._environment.jina_url == Environment().jina_url:
             del routes["Jina Reader"]  # a private address is none of the public service's business
         elif format_of(urlsplit(target.url).path) not in (TEXT, HTML):
@@ -71,10 +76,10 @@ class Pages:
         text, source = await self._jina.read(url)
         return Page(url=source, text=text, backend="jina")
 
-    async def _directly(self, url: str) -> Page:
+    async def _directly(self, copies: Copies, url: str) -> Page:
         timeout = self._environment.direct_visit_timeout
         try:
-            found = await in_thread(partial(download, url, self._guard, timeout), timeout)
+            found = await in_thread(partial(download, url, self._guard, timeout, copies), timeout)
         except NETWORK_ERRORS as error:
             raise ToolError(name_failure(error)) from None
         with temporary_folder() as folder:

@@ -38,13 +38,13 @@ def best_passages(text: str, goal: str, max_chars: int) -> str | None:
     return "".join(parts).strip()
 
 
-def _terms(text: str) -> list[str]:
+def terms_of(text: str) -> list[str]:
     return [word[:_STEM_CHARS] if word.isalpha() else word for word in _WORD.findall(text.lower())]
 
 
 def _scores(passages: list[str], goal: str) -> list[float]:
-    wanted = set(_terms(goal))
-    counts = [Counter(term for term in _terms(passage) if term in wanted) for passage in passages]
+    wanted = set(terms_of(goal))
+    counts = [Counter(term for term in terms_of(passage) if term in wanted) for passage in passages]
     spread = Counter(term for count in counts for term in count)
     rarity = {term: math.log(1 + (len(passages) - n + 0.5) / (n + 0.5)) for term, n in spread.items()}
     usual_length = sum(map(len, passages)) / len(passages)

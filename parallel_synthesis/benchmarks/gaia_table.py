@@ -1,17 +1,15 @@
-"""A table of tasks in GAIA's columns, from JSON Lines, JSON, CSV or parquet."""
+"""A table of tasks in GAIA's columns, as a copy of GAIA or a user's own file has it."""
 
-import csv
 import hashlib
-import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.text_files import json_records, parquet_records, read_text
+from parallel_synthesis.tables import table_records
 
 _GREETING_ID = "0-0-0-0-0"  # a row of the old test split that is no task
 _WITHHELD = "?"
@@ -20,10 +18,6 @@ _COLUMNS = {
     "taskid": "task_id", "id": "task_id", "question": "question", "level": "level", "finalanswer": "gold",
     "answer": "gold", "gold": "gold", "filename": "file_name", "filepath": "file_path",
 }  # fmt: skip
-_LONGEST_CELL = 10_000_000
-
-Record = tuple[str, Mapping[str, Any]]
-"""Where in the file it stands, and its cells."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +32,8 @@ class TaskRow:
 
 
 def read_task_table(path: Path) -> list[TaskRow]:
-    readers = {".parquet": parquet_records, ".csv": _csv, ".tsv": _csv, ".txt": _csv}
-    readers |= dict.fromkeys((".jsonl", ".ndjson", ".json"), json_records)
-    if path.suffix.lower() not in readers:
-        raise UserError(f"{path} is not a JSONL, CSV or parquet file. Save a spreadsheet as CSV.")
     rows: dict[str, TaskRow] = {}
-    for place, cells in readers[path.suffix.lower()](path):
+    for place, cells in table_records(path, ["Question"]):
         row = _to_row(cells, f"{path}, {place}")
         if row is None:
             continue
@@ -53,11 +43,25 @@ def read_task_table(path: Path) -> list[TaskRow]:
     return list(rows.values())
 
 
+def read_gold_table(path: Path) -> dict[str, str]:
+    """Task ids to gold answers. Rows with no answer are passed over."""
+    golds: dict[str, str] = {}
+    for place, cells in table_records(path, ["task_id", "id", "taskid"]):
+        values = _values(cells, f"{path}, {place}")
+        if "gold" in values and "task_id" not in values:
+            raise UserError(f"{path}, {place}: there is no task_id.")
+        if "gold" in values and golds.setdefault(values["task_id"], values["gold"]) != values["gold"]:
+            raise UserError(f"{path}, {place}: the task {values['task_id']} has two answers.")
+    if not golds:
+        raise UserError(f"{path} has no row with a task_id and an answer.")
+    return golds
+
+
 def _column(heading: str) -> str | None:
     return _COLUMNS.get(re.sub(r"[\W_]", "", heading).lower())
 
 
-def _to_row(cells: Mapping[str, Any], place: str) -> TaskRow | None:
+def _values(cells: Mapping[str, Any], place: str) -> dict[str, str]:
     values: dict[str, str] = {}
     for heading, cell in cells.items():
         if (column := _column(heading)) is None or cell is None:
@@ -68,6 +72,11 @@ def _to_row(cells: Mapping[str, Any], place: str) -> TaskRow | None:
             continue
         if values.setdefault(column, text) != text:
             raise UserError(f"{place}: {heading} and another column give different values for {column}.")
+    return values
+
+
+def _to_row(cells: Mapping[str, Any], place: str) -> TaskRow | None:
+    values = _values(cells, place)
     if not any(cells.values()) or values.get("task_id") == _GREETING_ID:
         return None
     if "question" not in values:
@@ -82,31 +91,3 @@ def _to_row(cells: Mapping[str, Any], place: str) -> TaskRow | None:
         gold=None if values.get("gold") == _WITHHELD else values.get("gold"),
         file_name=values.get("file_name") or values.get("file_path"),
     )
-
-
-def _csv(path: Path) -> Iterator[Record]:
-    """The header is the first row with a Question column, which also settles the separator."""
-    csv.field_size_limit(_LONGEST_CELL)
-    lines = io.StringIO(read_text(path)).readlines()
-    for skipped, line in enumerate(lines[:50]):
-        for separator in ",;\t|":
-            header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if "question" in map(_column, header):
-                return _csv_rows(path, lines, skipped + 1, header, separator)
-    raise UserError(f"{path} has no header row with a Question column.")
-
-
-def _csv_rows(path: Path, lines: list[str], skipped: int, header: list[str], separator: str) -> Iterator[Record]:
-    known = [column for column in header if _column(column)]
-    if len(set(known)) < len(known):
-        raise UserError(f"{path}, line {skipped}: a column is there twice.")
-    reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for cells in reader:
-            place = f"line {skipped + reader.line_num}"
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise UserError(f"{path}, {place}: more cells than columns. Quote text that holds '{separator}'.")
-            if cells != header:
-                yield place, dict(zip(header, map(str.strip, cells), strict=False))
-    except csv.Error as error:
-        raise UserError(f"{path}, line {skipped + reader.line_num}: check the quotes ({error}).") from error

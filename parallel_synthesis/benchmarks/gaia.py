@@ -1,0 +1,43 @@
+"""GAIA (Mialon et al., 2023), and other questions under its rules. `gaia_files.py` loads them, with attachments."""
+
+from parallel_synthesis.benchmarks.base import Benchmark, HubDataset, Mark
+from parallel_synthesis.benchmarks.kinds.short import SHORT_ANSWER
+from parallel_synthesis.benchmarks.task import Task
+from parallel_synthesis.gaia.scorer import score_answer
+from parallel_synthesis.tools.settings import TOOL_NAMES
+from parallel_synthesis.tools.web.leaks import Copies, LeakGuard
+
+
+def is_right(answer: str | None, gold: str | None) -> bool:
+    """No answer is wrong, although the official rules accept it for a gold of pure punctuation."""
+    return bool(answer) and gold is not None and score_answer(answer, gold)
+
+
+class Gaia(Benchmark):
+    name = "gaia"
+    title = "GAIA"
+    hub = HubDataset("gaia-benchmark/GAIA", "validation")
+    answers = SHORT_ANSWER
+    tools = TOOL_NAMES
+    # Elsewhere, Gaia is a space telescope, which questions may be about.
+    copies = Copies(anywhere=r"gaia[-_]+benchmark", on_the_hub="gaia")
+
+    async def mark(self, answer: str, task: Task) -> Mark:
+        return Mark(is_right(answer, task.gold))
+
+    def are_same(self, answer: str, other: str) -> bool:
+        return score_answer(other, answer) and score_answer(answer, other)
+
+
+class OwnQuestions(Gaia):
+    name = "custom"
+    title = "from your own file"
+
+    def leak_guard(self, task: Task) -> LeakGuard:
+        """A page that holds such a question is a fair source. The file may be from GAIA, so its copies count."""
+        return LeakGuard(copies=self.copies)
+
+
+class DemoTasks(OwnQuestions):
+    name = "demo"
+    title = "invented demo tasks, not GAIA"

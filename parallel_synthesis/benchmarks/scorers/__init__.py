@@ -1,0 +1,1 @@
+"""The ways to decide whether an answer is right, one to a file."""

@@ -1,0 +1,24 @@
+"""The rule by which the method's paper scored GAIA. It is not the leaderboard's."""
+
+import string
+from contextlib import suppress
+
+from parallel_synthesis.benchmarks.base import Mark
+from parallel_synthesis.benchmarks.task import Task
+from parallel_synthesis.records import ScorerName
+
+
+class PaperScorer:
+    name: ScorerName = "paper"
+    judge_model: str | None = None
+
+    async def mark(self, answer: str, task: Task) -> Mark:
+        said, gold = _trimmed(answer), _trimmed(task.gold or "")
+        with suppress(ValueError):
+            if float(said.replace(",", "")) == float(gold.replace(",", "")):
+                return Mark(True)
+        return Mark(said == gold)
+
+
+def _trimmed(text: str) -> str:
+    return text.lower().strip(string.punctuation + string.whitespace)
