@@ -1,5 +1,7 @@
 """HotpotQA in its distractor setting: two hops among ten paragraphs (Yang et al., 2018)."""
 
+from dataclasses import replace
+
 from pydantic import BaseModel
 
 from parallel_synthesis.benchmarks.base import Columns, Filled, HubDataset, Nested
@@ -37,6 +39,11 @@ class HotpotQa(ReadingBenchmark):
     hub = HubDataset("hotpotqa/hotpot_qa", "validation", "distractor")
     columns = HotpotRow
     copies = Copies(anywhere=r"hotpot[-_]?qa|hotpot_(?:dev|train)", on_data_hosts="hotpot")
+    # Only here, since a small model that is offered "no" as an answer gives it to any question.
+    answers = replace(
+        ReadingBenchmark.answers,
+        instructions=f"{ReadingBenchmark.answers.instructions} If the question asks whether, it is yes or no.",
+    )
 
     def f1(self, said: list[str], gold: list[str]) -> float:
         return float(said == gold) if said in _ALL_OR_NOTHING or gold in _ALL_OR_NOTHING else super().f1(said, gold)

@@ -24,7 +24,7 @@ class ReadingBenchmark(Benchmark):
         SHORT_ANSWER,
         instructions=(
             "Once a document shows the answer, put it between <answer> and </answer>. "
-            "It is the fewest words that answer the question, as the document has them, or else yes or no."
+            "It is the fewest words that answer the question, as the document has them."
         ),
     )
 
