@@ -25,6 +25,10 @@ def pytest_configure():
         def check_and_update_config(cls, vllm_config):
             vllm_config.parallel_config.worker_cls = "tests.vllm_api.tag_worker.TagWorker"
 
+        @classmethod
+        def import_kernels(cls):
+            """None runs here, and the CPU build's default ones crash a processor without AVX-512."""
+
     vllm.platforms.current_platform = TagPlatform()
 
     from vllm import ModelRegistry
