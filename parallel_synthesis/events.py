@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, TypeAdapter
 
 from parallel_synthesis.messages import Message
-from parallel_synthesis.records import Ending, ToolCallRecord, TurnRecord
+from parallel_synthesis.records import Ending, Handover, ToolCallRecord, TurnRecord
 
 
 class Progress(BaseModel):
@@ -47,6 +47,7 @@ class AgentStarted(AgentEvent):
     memory_tokens: int = 0
     prefilled_tokens: int | None = None
     """Tokens that were computed for it beforehand: the anchor counts for the first worker."""
+    given: list[Handover] = []
 
 
 class Replied(AgentEvent):

@@ -12,13 +12,14 @@ from parallel_synthesis.messages import OMIT_IF_EMPTY, Message
 
 FORMAT_VERSION = 2
 
-Method = Literal["baseline", "text_mas", "parallel_kv"]
+MethodName = Literal["baseline", "vote", "text_mas", "parallel_kv"]
+MemoryMode = Literal["final_output", "each_turn_output", "full_prompt_output", "full_prompt_output_no_system"]
 ToolFormat = Literal["native", "tags"]
 PromptVersion = Literal[1, 2]
 LATEST_PROMPTS: PromptVersion = 2
 ScorerName = Literal["official", "paper", "judge"]
 Status = Literal["answered", "no_answer", "error"]
-Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "out_of_time", "error"]
+Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "out_of_time", "cancelled", "error"]
 
 SYNTHESIZER_ROLE = "judger"
 SINGLE_AGENT_ROLE = "singleagent"
@@ -112,6 +113,18 @@ class TurnRecord(BaseModel):
         return self.prompt_tokens + self.output_tokens
 
 
+class Handover(BaseModel):
+    """What a synthesizer was given of one worker."""
+
+    role: str
+    cached_tokens: int = 0
+    text_chars: int = 0
+    dropped_tokens: int = 0
+    """Taken from the start, since the workers did not fit the context together."""
+    answer_repeated: bool = False
+    """Its short answer went in as text, beside its cache."""
+
+
 class AgentRecord(BaseModel):
     name: str
     role: str
@@ -133,6 +146,20 @@ class AgentRecord(BaseModel):
     correct: bool | None = None
     verdicts: Annotated[list[Verdict], OMIT_IF_EMPTY] = []
     """A worker's. The verdicts of the agent that gives the answer are the row's."""
+    answer_group: Annotated[int | None, OMIT_IF_EMPTY] = None
+    """Workers whose answers count as the same have the same number, from 1."""
+    given: Annotated[list[Handover], OMIT_IF_EMPTY] = []
+    """A synthesizer's."""
+
+    @property
+    def ended_sec(self) -> float:
+        """When its last reply ended, counted from the start of the task."""
+        return self.turns[-1].started_sec + self.turns[-1].seconds if self.turns else 0.0
+
+    @property
+    def has_finished(self) -> bool:
+        """It neither failed nor was cancelled, so it has something to hand on."""
+        return not self.error and self.ending != "cancelled"
 
     @property
     def is_worker(self) -> bool:
@@ -167,7 +194,11 @@ class Row(BaseModel):
     verdicts: list[Verdict] = []
     """Every verdict that the prediction has had. The last is the one in `correct`."""
     vote: str | None = None
-    """The role of the worker whose answer wins a majority vote."""
+    """The role of the worker whose answer wins a majority vote. In a tie, that is the first of those level."""
+    vote_tied: bool = False
+    answered_by: str | None = None
+    """The role of the agent whose answer is the prediction."""
+    stopped_when_agreed: bool = False
     gold_aliases: Annotated[list[str], OMIT_IF_EMPTY] = []
     tests: Annotated[CodeTests | None, OMIT_IF_EMPTY] = None
     paragraphs: Annotated[list[Document], OMIT_IF_EMPTY] = []
@@ -185,6 +216,10 @@ class Row(BaseModel):
     @property
     def workers(self) -> list[AgentRecord]:
         return [agent for agent in self.agents if agent.is_worker]
+
+    @property
+    def synthesizer(self) -> AgentRecord | None:
+        return next((agent for agent in self.agents if agent.role == SYNTHESIZER_ROLE), None)
 
 
 def scorer_label(scorer: ScorerName, judge_model: str | None) -> str:

@@ -11,6 +11,8 @@ from parallel_synthesis.agent.deadline import Deadline
 from parallel_synthesis.benchmarks.task import Task
 from parallel_synthesis.errors import EngineDead, ToolsRefused, WriteFailed, describe
 from parallel_synthesis.records import AgentRecord, Row
+from parallel_synthesis.synthesis.methods.base import Decision
+from parallel_synthesis.synthesis.methods.registry import METHODS
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -34,10 +36,8 @@ class Sample:
         """Agents of the row that do not run for it."""
         return []
 
-    async def solve(self, solver: Solver, question: Question) -> float | None:
-        """Returns the time spent on rebuilding stored workers' caches, if any."""
-        await solver.solve(question)
-        return None
+    async def solve(self, solver: Solver, question: Question) -> Decision:
+        return await METHODS[solver.config.method].solve(solver, question)
 
     async def answer(
         self,
@@ -50,26 +50,26 @@ class Sample:
     ) -> Row:
         """Carries on from the events in `log`. The timeout starts anew each time."""
         task, began = self.task, time.perf_counter() - log.seconds
-        error = rebuild_sec = None
+        outcome: Decision | str
         try:
             with toolbox.for_task(task.attachments, leaks, scratch_root, task.paragraphs) as tools:
                 question = Question(
                     task.task_id, task.question, task.files, tools, began, Deadline.after(timeout_sec), log
                 )
                 async with asyncio.timeout(timeout_sec):
-                    rebuild_sec = await self.solve(solver, question)
+                    outcome = await self.solve(solver, question)
         except (EngineDead, ToolsRefused, WriteFailed):
             raise
         except TimeoutError:
-            error = f"The task timed out after {timeout_sec:g} s (--task_timeout)."
+            outcome = f"The task timed out after {timeout_sec:g} s (--task_timeout)."
         except Exception as fault:
-            error = describe(fault)
-        row = self.row(log, error)
-        row.seconds, row.rebuild_sec = time.perf_counter() - began, rebuild_sec
+            outcome = describe(fault)
+        row = self.row(log, outcome)
+        row.seconds = time.perf_counter() - began
         return row
 
-    def row(self, log: TaskLog, error: str | None) -> Row:
-        """What the events add up to. With an `error`, the agents that had not ended keep their transcripts."""
+    def row(self, log: TaskLog, outcome: Decision | str) -> Row:
+        """What the events add up to. A text is an error, and the agents that had not ended keep their transcripts."""
         task = self.task
         row = Row(
             task_id=task.task_id,
@@ -82,21 +82,22 @@ class Sample:
             tests=task.tests,
             paragraphs=list(task.paragraphs),
             status="error",
-            error=error,
             agents=[*self.stored_agents, *log.records],
             seconds=log.seconds,
         )
-        if error:
+        if isinstance(outcome, str):
+            row.error = outcome
             for role in log.agents:
-                log.fail(role, error)
+                log.fail(role, outcome)
         elif log.met_outage and any(agent.ending == "out_of_time" for agent in log.records):
             row.error = "The server's outage used up the task's time (--task_timeout)."
+        elif outcome.agent.error:
+            row.error = outcome.agent.error
         else:
-            row.error = row.agents[-1].error
-        if not row.error:
-            last = row.agents[-1]
-            row.prediction, row.raw_prediction = last.final_answer or "", last.output
-            row.status = "answered" if last.final_answer else "no_answer"
+            agent = outcome.agent
+            row.prediction, row.raw_prediction, row.answered_by = agent.final_answer or "", agent.output, agent.role
+            row.status = "answered" if agent.final_answer else "no_answer"
+            row.stopped_when_agreed, row.rebuild_sec = outcome.stopped_when_agreed, outcome.rebuild_sec
             row.degraded = list(_hindrances(row))
         if first := log.first_token:
             row.ttft_sec, row.cache_prepare_sec = first.ttft_sec, first.cache_prepare_sec

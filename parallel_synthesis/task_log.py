@@ -108,6 +108,11 @@ class TaskLog:
         if not self.agents[role].has_ended:
             self.emit(Ended(role=role, ending="error", error=error))
 
+    def cancel(self, role: str) -> None:
+        """End a worker whose answer is no longer needed, unless it has ended."""
+        if not self.agents[role].has_ended:
+            self.emit(Ended(role=role, ending="cancelled"))
+
     @property
     def records(self) -> list[AgentRecord]:
         return [agent.record for agent in self.agents.values()]
@@ -136,6 +141,7 @@ class TaskLog:
                 token_ids=event.token_ids,
                 memory_tokens=event.memory_tokens,
                 prefilled_tokens=event.prefilled_tokens,
+                given=event.given,
             )
             self.agents[event.role] = AgentState(record, event)
         elif not isinstance(event, TaskStarted):

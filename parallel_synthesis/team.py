@@ -26,6 +26,7 @@ from parallel_synthesis.records import Row, ToolFormat, task_key
 from parallel_synthesis.sample import DEFAULT_TASK_TIMEOUT, Sample
 from parallel_synthesis.setting_kinds import FREE_TO_CHANGE
 from parallel_synthesis.synthesis.method_config import MethodConfig, resolve
+from parallel_synthesis.synthesis.methods.registry import METHODS, check_flags
 from parallel_synthesis.synthesis.prompting import Precedent, Prompting, choose_prompting
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.synthesis.solver import Solver
@@ -56,6 +57,7 @@ class TeamPlan:
     corpus: Corpus | None = None
 
     def __post_init__(self) -> None:
+        check_flags(self.method)
         self.environment = Environment.read()
         self.engine_settings = replace(self.engine_settings, engine=self.engine.name)
         _ = self.toolbox  # the checks that need no download come first
@@ -66,7 +68,7 @@ class TeamPlan:
 
     @cached_property
     def engine(self) -> EnginePlan:
-        with_spans = self.method.method == "parallel_kv"
+        with_spans = METHODS[self.method.method].reads_caches
         return EnginePlan(self.engine_settings, with_spans=with_spans, user_set=self.agent.set_by_user(self.given))
 
     @cached_property
@@ -87,9 +89,12 @@ class TeamPlan:
     @cached_property
     def prompting(self) -> Prompting:
         precedents = [*self.resumed, *self.config.precedents, *self.replayed]
-        return choose_prompting(
+        prompting = choose_prompting(
             self.engine, self.method.prompts, self.method.prompt_version, precedents, self.benchmark.answers
         )
+        if self.config.varied_approaches and not prompting.prompts.approaches(list(self.toolbox.tools)):
+            raise UserError("--worker_approaches varied needs prompts that list approaches: pass --prompt_version 2.")
+        return prompting
 
     @cached_property
     def model_identity(self) -> str | None:
@@ -105,7 +110,7 @@ class TeamPlan:
         if self.corpus:
             _ = self.corpus.index  # now, or the first search would hold up every agent
         engine = await self.engine.open(self.config.loras)
-        return LoadedTeam(self, Solver(engine, self.config, prompts, self.agent), toolbox)
+        return LoadedTeam(self, Solver(engine, self.config, prompts, self.agent, self.benchmark()), toolbox)
 
 
 @dataclass(frozen=True)

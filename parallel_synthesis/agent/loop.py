@@ -24,7 +24,7 @@ from parallel_synthesis.events import AgentStarted, Called, Ended, Replied, Retu
 from parallel_synthesis.formats.answers import find_begun_answer
 from parallel_synthesis.formats.turns import up_to_last_reply
 from parallel_synthesis.messages import Call, Result, ToolSchema
-from parallel_synthesis.records import AgentRecord, Ending, ToolCallRecord, TurnRecord
+from parallel_synthesis.records import AgentRecord, Ending, Handover, ToolCallRecord, TurnRecord
 from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.tools.base import CallTool
 
@@ -40,7 +40,7 @@ _OUT_OF_TIME = "Error: the task's time is nearly up, so this call was stopped."
 class Outcome:
     record: AgentRecord
     span: Span | None = None
-    """The cache of the last reply, if the conversation captures them and this process generated it."""
+    """What the last reply left, if the conversation captures caches and this process generated it."""
 
 
 def turn_seed(seed: int, task_id: str, role: str, turn: int) -> int:
@@ -68,15 +68,24 @@ class Agent:
     """For a synthesizer: when the last worker was done. Its time to first token counts from here."""
     memory_tokens: int = 0
     prefilled_tokens: int | None = None
+    given: Sequence[Handover] = ()
 
     def __post_init__(self) -> None:
         conversation, state = self.conversation, self.task_log.agents.get(self.role)
         if state and state.record.turns:
             conversation.restore(state)
         elif not (state and state.has_ended):
-            opening = {"messages": conversation.messages, "token_ids": conversation.token_ids}
-            counts = {"memory_tokens": self.memory_tokens, "prefilled_tokens": self.prefilled_tokens}
-            self.task_log.emit(AgentStarted.model_validate({"role": self.role, "name": self.name} | opening | counts))
+            self.task_log.emit(
+                AgentStarted(
+                    role=self.role,
+                    name=self.name,
+                    messages=conversation.messages,
+                    token_ids=conversation.token_ids,
+                    memory_tokens=self.memory_tokens,
+                    prefilled_tokens=self.prefilled_tokens,
+                    given=list(self.given),
+                )
+            )
         self._state = self.task_log.agents[self.role]
         self._progress = self._state.progress.model_copy()
         reserve = reply_reserve(self.settings, self.engine.context_length)
@@ -93,7 +102,8 @@ class Agent:
             except GenerationError as error:
                 self.task_log.emit(Ended(role=self.role, ending="error", error=describe(error)))
                 return Outcome(self._state.record)
-        return Outcome(self._state.record, self._span)
+        span, self._span = self._span, None
+        return Outcome(self._state.record, span)
 
     async def _loop(self) -> None:
         while True:
@@ -146,8 +156,13 @@ class Agent:
         return None if self._budget.has_room_for_results else "out_of_context"
 
     def _is_stuck(self, reply: Replied) -> bool:
-        """It only repeats old calls, and either this was its second chance, or it is small and would go on doing so."""
+        """It only repeats old calls, and either this was its second chance, or it is small and would go on doing so.
+
+        A small model that has no steps at all would also go on calling, whatever it is told.
+        """
         is_small = self.engine.has_small_model and self._can_begin_reply
+        if is_small and reply.message.calls and not self.settings.max_tool_steps:
+            return True
         if not reply.message.calls or not (self._progress.stumbles or is_small):
             return False
         record = self._state.record
@@ -176,7 +191,7 @@ class Agent:
     # Asking the model.
 
     async def _reply(self) -> None:
-        started = time.perf_counter()
+        started, self._span = time.perf_counter(), None  # the span budget has room for one at a time
         reply = await self._generate()
         reading, generated_tokens = reply.reading, reply.output_tokens
         if reading.invented_from is not None and not self._progress.last_turn:

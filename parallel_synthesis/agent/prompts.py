@@ -79,6 +79,11 @@ class Prompts:
         """A system prompt that never looks at the tool format describes `tags`, whichever is in use."""
         return "tool_format" not in self._sources["system.jinja"]
 
+    def asking_for(self, answers: AnswerFormat) -> "Prompts":
+        prompts = copy.copy(self)
+        prompts.answers = answers
+        return prompts
+
     def in_tags(self) -> "Prompts":
         prompts = copy.copy(self)
         prompts.tool_format = "tags"
@@ -117,9 +122,16 @@ class Prompts:
             parts.append(self.answers.instructions)
         return "\n\n".join(parts)
 
-    def synthesizer(self, task: str | None, reports: Sequence[Report]) -> str:
-        """`task` is None in the anchored layout, where the question is in memory too."""
-        return self._render("synthesizer", task=task, reports=reports)
+    def synthesizer(
+        self, task: str | None, reports: Sequence[Report], question: str | None = None, *, is_small_model: bool = False
+    ) -> str:
+        """`task` is None in the anchored layout, where it is in memory too. A `question` is to be repeated last."""
+        return self._render("synthesizer", task=task, reports=reports, question=question, is_small_model=is_small_model)
+
+    def approaches(self, tool_names: Sequence[str]) -> list[str]:
+        """Ways to begin, for workers that are to differ. Version 1 has none."""
+        text = self._render("approaches", tool_names=tool_names) if "approaches.jinja" in self._sources else ""
+        return list(filter(None, map(str.strip, text.splitlines())))
 
     def notice(self, kind: Notice, detail: object = "") -> str:
         return self._render("notices", kind=kind, detail=detail)
@@ -138,9 +150,10 @@ class Prompts:
     def _try_all(self) -> None:
         """So that a mistake in a user's template shows before the model loads."""
         self.system([{"name": "tool"}])
-        self.synthesizer(self.task("question", ["file"]), [Report(1, "text"), Report(2, None, "answer")])
+        self.synthesizer(self.task("question", ["file"]), [Report(1, "text"), Report(2, None, "answer")], "question")
         self.notice("cut", 1)
         self.nudge("second_chance")
+        self.approaches(["search"])
 
 
 def _own_templates(folder: Path, known: list[str]) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """Intervals and tests for accuracies."""
 
 import math
-from statistics import NormalDist
+from collections.abc import Sequence
+from statistics import NormalDist, fmean, stdev
 
 Interval = tuple[float, float]
 _Z = NormalDist().inv_cdf(0.975)
@@ -25,3 +26,17 @@ def paired_difference_interval(only_a: int, only_b: int, pairs: int) -> Interval
     a, b = (only_a + 1) / (pairs + 2), (only_b + 1) / (pairs + 2)
     margin = _Z * math.sqrt((a + b - (b - a) ** 2) / (pairs + 2))
     return max(b - a - margin, -1.0), min(b - a + margin, 1.0)
+
+
+def mean_interval(values: Sequence[float]) -> Interval | None:
+    """95%, by the normal approximation. One value has none."""
+    if len(values) < 2:
+        return None
+    mean, margin = fmean(values), _Z * stdev(values) / math.sqrt(len(values))
+    return mean - margin, mean + margin
+
+
+def ratio_interval(above: Sequence[float], below: Sequence[float]) -> Interval | None:
+    """95% for the ratio of two means over the same tasks, by the delta method."""
+    ratio, scale = sum(above) / sum(below), fmean(below)
+    return mean_interval([ratio + (top - ratio * bottom) / scale for top, bottom in zip(above, below, strict=True)])

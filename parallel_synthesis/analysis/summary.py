@@ -7,6 +7,7 @@ from typing import get_args
 
 from pydantic import BaseModel, ValidationError
 
+from parallel_synthesis.analysis.agreement import Effort, Forecast, forecasts
 from parallel_synthesis.analysis.stats import Interval, wilson
 from parallel_synthesis.benchmarks.registry import BY_NAME
 from parallel_synthesis.errors import UserError
@@ -100,6 +101,14 @@ class Summary(Score, RunLabel):
     without_verdict: int = 0
     """Tasks on which the scorer failed."""
     scoring_error: str | None = None
+    avg_seconds: float | None = None
+    vote_ties: int = 0
+    """Tasks on which no answer had the most votes alone. The vote then takes the first worker's among them."""
+    stopped_when_agreed: Effort | None = None
+    not_stopped: Effort | None = None
+    """The other tasks of a run in which some stopped."""
+    if_stopped_when_agreed: dict[int, Forecast] = {}
+    tasks_with_dropped_tokens: int = 0
 
     @property
     def scores(self) -> dict[str, str]:
@@ -138,6 +147,11 @@ class Summary(Score, RunLabel):
                 f"{self.degraded} tasks are degraded: they lost a worker, met a tool's outage or ran short of time. "
                 "They count as they are. The same command with --redo_degraded runs them again."
             )
+        if self.tasks_with_dropped_tokens:
+            notes.append(
+                f"On {self.tasks_with_dropped_tokens} tasks the workers did not fit the synthesizer's context, "
+                "so the longest lost their start."
+            )
         if cut := self.replies_cut_while_thinking:
             notes.append(f"{cut} replies were cut off before they had said anything. Raise --max_new_tokens.")
         return notes
@@ -163,6 +177,7 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
         for name, use in digest.tools.items():
             tools[name] = tools.get(name, ToolUse()) + use
     statuses = Counter(digest.status for digest in digests)
+    stopped = [digest for digest in digests if digest.stopped_when_agreed]
     return Summary(
         **dict(label),
         **dict(Score.of(digest.correct for digest in digests)),
@@ -194,6 +209,12 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
         f1=mean(digest.f1 for digest in digests),
         without_verdict=len(failures),
         scoring_error=next(iter(failures), None),
+        avg_seconds=mean(digest.seconds for digest in digests),
+        vote_ties=sum(digest.vote_tied for digest in digests),
+        stopped_when_agreed=Effort.of(stopped),
+        not_stopped=Effort.of([digest for digest in digests if stopped and not digest.stopped_when_agreed]),
+        if_stopped_when_agreed=forecasts(digests),
+        tasks_with_dropped_tokens=sum(digest.dropped_tokens > 0 for digest in digests),
         degraded=sum(digest.is_degraded for digest in digests),
         replies_cut_while_thinking=sum(digest.replies_cut_while_thinking for digest in digests),
     )

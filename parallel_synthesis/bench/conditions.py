@@ -13,7 +13,7 @@ from parallel_synthesis.synthesis.method_config import MethodConfig
 if TYPE_CHECKING:
     from parallel_synthesis.kv.checkpoint import Checkpoint
 
-MAJORITY = "majority_vote"
+MAJORITY, TEXT = "majority_vote", "text_mas"
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def conditions_for(checkpoints: Sequence[Checkpoint], only: Sequence[str]) -> li
     trained = {checkpoint.card.layout: checkpoint for checkpoint in checkpoints}
     if len(trained) < len(checkpoints):
         raise UserError("--parallel_kv_load_dir takes one checkpoint for each layout, and one for text_mas.")
-    conditions = [Condition("text_mas", MethodConfig("text_mas"))]
+    conditions = [Condition(TEXT, MethodConfig("text_mas"))]
     if text := trained.get("text"):
         conditions.append(Condition("text_mas_trained", MethodConfig("text_mas", lora=text.lora)))
     for layout in get_args(Layout):

@@ -1,5 +1,6 @@
-"""How well a synthesizer reads its workers, on held-out synthetic problems, through the product's own path."""
+"""How well a synthesizer reads its workers, on real questions or generated ones, through the product's own path."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
@@ -8,28 +9,31 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from parallel_synthesis.agent.settings import AgentSettings
-from parallel_synthesis.analysis.summary import Score
-from parallel_synthesis.bench.conditions import MAJORITY, Condition, conditions_for
-from parallel_synthesis.benchmarks.gaia import Gaia, is_right
+from parallel_synthesis.bench.conditions import MAJORITY, TEXT, Condition, conditions_for
+from parallel_synthesis.bench.quality_cases import Case, GeneratedCases, ReadingCases
+from parallel_synthesis.bench.quality_scores import ConditionResult, Prediction, score_rows
 from parallel_synthesis.benchmarks.voting import majority
 from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.protocol import Span
 from parallel_synthesis.engines.settings import EngineSettings
-from parallel_synthesis.errors import UserError
-from parallel_synthesis.records import PromptVersion
+from parallel_synthesis.errors import ContextOverflow, UserError
+from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.records import MemoryMode, PromptVersion
+from parallel_synthesis.synthesis.memory_modes import WHOLE_TRANSCRIPTS
 from parallel_synthesis.synthesis.method_config import MethodConfig, precedent_of
 from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.rebuild import rebuild
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.synthesis.synthesizer_input import Branch
-from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.terminal import counting
 from parallel_synthesis.tools.toolbox import TaskTools
-from parallel_synthesis.training.examples import problem_toolbox
-from parallel_synthesis.training.problems import KINDS, Problem, generate
+from parallel_synthesis.training.readings import with_own_replies
 
-_PAIRS_AT_ONCE = 12
+log = logging.getLogger(__name__)
+
+_PAIRS_AT_ONCE = 8
 _UNLIMITED_GB = 2**20  # a pair holds one problem's spans while it waits for the other's
 
 
@@ -40,7 +44,7 @@ class QualityOptions:
     parallel_kv_load_dir: tuple[str, ...] = ()
     """Checkpoints: up to one for each layout, and one trained with --method text_mas."""
     problems: int = 200
-    """Held-out problems, in equal shares of the four kinds."""
+    """Questions drawn from --data, or else generated in equal shares of the four kinds."""
     only: tuple[str, ...] = ()
     """Rows of the table to measure, by name; by default all."""
     seed: int = 42
@@ -55,23 +59,38 @@ class QualityOptions:
     """The built-in prompts: by default the checkpoint's, else the newest."""
     json: bool = False
     """Also print one JSON object, as the last line."""
+    data: Path | None = None
+    """Real questions in the format of SQuAD, HotpotQA or MuSiQue. Each of three workers has read other paragraphs."""
+    worker_memory_mode: MemoryMode | None = None
+    """By default the checkpoint's; with none, full_prompt_output for --data and final_output without."""
+    paragraphs_per_worker: int | None = None
+    """By default all of a question's paragraphs are dealt out, and each worker has at least one."""
+    without_answer: bool = False
+    """Give the workers only paragraphs that lack the answer, to see whether the synthesizer turns to a tool."""
 
     def __post_init__(self) -> None:
         if self.problems < 1:
             raise UserError("--problems must be at least 1.")
+        if self.paragraphs_per_worker is not None and self.paragraphs_per_worker < 1:
+            raise UserError("--paragraphs_per_worker must be at least 1.")
+        if not self.data and (self.paragraphs_per_worker or self.without_answer):
+            raise UserError("--paragraphs_per_worker and --without_answer need --data.")
+        if self.data and self.all_tools:
+            raise UserError("--all_tools is for generated problems, and cannot go with --data.")
+
+    def cases(self) -> GeneratedCases | ReadingCases:
+        if not self.data:
+            return GeneratedCases(self.problems, self.seed, self.all_tools)
+        per_worker = self.paragraphs_per_worker
+        return ReadingCases(self.data, self.problems, self.seed, per_worker, without_answer=self.without_answer)
 
 
 @dataclass(frozen=True)
 class QualitySettings:
-    """Measure synthesis on held-out synthetic problems: text against caches, trained and not, with controls."""
+    """Measure synthesis on real or generated questions: text against caches, trained and not, with controls."""
 
     quality: QualityOptions = field(default_factory=QualityOptions)
     engine: EngineSettings = field(default_factory=EngineSettings)
-
-
-class ConditionResult(Score):
-    by_kind: dict[str, Score]
-    predictions: list[str | None]
 
 
 class Quality(BaseModel):
@@ -79,88 +98,112 @@ class Quality(BaseModel):
     engine: str
     problems: int
     seed: int
+    data: str | None
+    worker_memory_mode: MemoryMode
     conditions: dict[str, ConditionResult]
 
 
 @dataclass(frozen=True)
 class _Prepared:
-    number: int
-    question: Question
-    branches: list[Branch]
-    anchor: Span | None
+    case: Case
+    by_layout: dict[Layout | None, tuple[list[Branch], Span | None]]
+    """The branches and the anchor. Text has no layout."""
 
 
 async def measure_quality(settings: QualitySettings) -> Quality:
-    options = settings.quality
-    agent = AgentSettings(max_tool_steps=0, max_new_tokens=options.max_new_tokens, temperature=0)
+    options, source = settings.quality, settings.quality.cases()
     plan = EnginePlan(replace(settings.engine, span_memory_gb=_UNLIMITED_GB), with_spans=True)
     checkpoints = [plan.load_checkpoint(name) for name in options.parallel_kv_load_dir]
-    conditions = conditions_for(checkpoints, options.only)
-    prompts = choose_prompting(plan, options.prompts, options.prompt_version, [*map(precedent_of, checkpoints)]).prompts
-    # In pairs, which lend each other their caches for the control; an odd count gets one more as a lender.
-    problems = generate("test", options.problems + options.problems % 2, options.seed)
-    predictions: dict[str, dict[int, str | None]] = {condition.name: {} for condition in conditions}
-    engine = await plan.open(list(dict.fromkeys(lora for c in conditions for lora in c.config.loras)))
-    solver = Solver(engine, MethodConfig("parallel_kv", layout="anchored"), prompts, agent)
+    usual_mode: MemoryMode = "full_prompt_output" if options.data else "final_output"
+    mode = options.worker_memory_mode or (checkpoints[0].card.memory_mode if checkpoints else usual_mode)
+    workers_reply = bool(options.data) and mode not in WHOLE_TRANSCRIPTS
+    # Every row of real questions is compared with text, so text is measured whatever --only says.
+    conditions = conditions_for(checkpoints, (*options.only, TEXT) if options.only and options.data else options.only)
+    precedents, benchmark = [*map(precedent_of, checkpoints)], source.benchmark
+    prompts = choose_prompting(plan, options.prompts, options.prompt_version, precedents, benchmark.answers).prompts
+    cases = source.make(prompts, plan.model.chat.control_tokens)
+    for checkpoint in checkpoints:
+        if seen := checkpoint.card.count_seen(case.task.question for case in cases[: source.count]):
+            log.warning("The checkpoint %s was trained on %d of these questions.", checkpoint.name, seen)
 
-    async def measure_pair(first: int) -> None:
-        async with AsyncExitStack() as held:
-            pair = [await _prepare(solver, n, problems[n], tools, held) for n in (first, first + 1)]
-
-            async def measure(trial: tuple[Condition, _Prepared, _Prepared]) -> None:
-                condition, own, other = trial
-                predictions[condition.name][own.number] = await _predict(solver, condition, own, other)
-
-            trials = [(condition, own, other) for condition in conditions for own, other in (pair, pair[::-1])]
-            await for_each(trials, measure, 2)
-        advance("")
-
+    engine = await plan.open_local(list(dict.fromkeys(lora for each in conditions for lora in each.config.loras)))
+    agent = AgentSettings(max_tool_steps=0, max_new_tokens=options.max_new_tokens, temperature=0)
+    solver = Solver(engine, MethodConfig("text_mas", memory_mode=mode), prompts, agent, benchmark)
     try:
-        with (
-            problem_toolbox(all_tools=options.all_tools).for_task() as tools,
-            counting("pair", len(problems) // 2) as advance,
-        ):
-            await for_each(range(0, len(problems), 2), measure_pair, _PAIRS_AT_ONCE)
+        with source.toolbox.for_task() as tools:
+            rows = await _Trials(engine, solver, conditions, tools, workers_reply).run(cases)
+    except ContextOverflow as error:
+        raise UserError(f"{error} Lower --paragraphs_per_worker.") from error
     finally:
         await engine.close()
-    scored = problems[: options.problems]
-    results = {name: _result(scored, [found[n] for n in range(len(scored))]) for name, found in predictions.items()}
-    results[MAJORITY] = _result(scored, [majority(problem.short_answers, Gaia().are_same) for problem in scored])
+    if options.data and not workers_reply:  # they have only read, and have no answers to vote on
+        del rows[MAJORITY]
+    rows = {name: predictions[: source.count] for name, predictions in rows.items()}
     return Quality(
         model_name=settings.engine.model_name,
         engine=plan.name,
-        problems=len(scored),
+        problems=source.count,
         seed=options.seed,
-        conditions=results,
+        data=options.data.name if options.data else None,
+        worker_memory_mode=mode,
+        conditions=await score_rows(benchmark, cases[: source.count], rows, TEXT),
     )
 
 
-async def _prepare(solver: Solver, number: int, problem: Problem, tools: TaskTools, held: AsyncExitStack) -> _Prepared:
-    question = Question(str(number), problem.question, [], tools)
-    opening = solver.opening(question)
-    rebuilt = rebuild(solver, opening, problem.workers(opening, solver.prompts), "final_output", use_tokens=False)
-    return _Prepared(number, question, *await held.enter_async_context(rebuilt))
+@dataclass(frozen=True)
+class _Trials:
+    engine: LocalEngine
+    solver: Solver
+    conditions: Sequence[Condition]
+    tools: TaskTools
+    workers_reply: bool
 
+    async def run(self, cases: Sequence[Case]) -> dict[str, list[Prediction]]:
+        names = [*(condition.name for condition in self.conditions), MAJORITY]
+        rows = {name: [Prediction(None)] * len(cases) for name in names}
 
-async def _predict(solver: Solver, condition: Condition, own: _Prepared, other: _Prepared) -> str | None:
-    solver = replace(solver, config=condition.config)
-    branches = other.branches if condition.caches == "other" else own.branches
-    anchor = own.anchor if condition.config.layout == "anchored" else None
-    synthesizer_input = solver.input_builder.build(solver.opening(own.question), branches, anchor)
-    if condition.caches == "none" and synthesizer_input.memory:
-        synthesizer_input = replace(synthesizer_input, memory=replace(synthesizer_input.memory, spans=[], mapper=None))
-    record = await solver.run_synthesizer(replace(own.question, log=TaskLog()), synthesizer_input)
-    if record.error:
-        raise UserError(f"{condition.name} failed on a problem: {record.error}")
-    return record.final_answer
+        async def run_pair(first: int) -> None:
+            async with AsyncExitStack() as held:
+                pair = {number: await self._prepare(cases[number], held) for number in (first, first + 1)}
 
+                async def run_trial(trial: tuple[Condition, int]) -> None:
+                    condition, number = trial
+                    rows[condition.name][number] = await self._predict(condition, pair[number], pair[number ^ 1])
 
-def _result(problems: Sequence[Problem], predictions: list[str | None]) -> ConditionResult:
-    verdicts = [
-        (problem.kind, is_right(said, problem.gold)) for problem, said in zip(problems, predictions, strict=True)
-    ]
-    return ConditionResult(
-        **dict(Score.of(right for _, right in verdicts)),
-        by_kind={kind: Score.of(right for of_kind, right in verdicts if of_kind == kind) for kind in KINDS},
-        predictions=predictions,
-    )
+                await for_each([(condition, number) for condition in self.conditions for number in pair], run_trial, 2)
+            for number, prepared in pair.items():
+                rows[MAJORITY][number] = Prediction(majority(prepared.case.votes, self.solver.benchmark.are_same))
+            advance("")
+
+        with counting("pair", len(cases) // 2) as advance:
+            await for_each(range(0, len(cases), 2), run_pair, _PAIRS_AT_ONCE)
+        return rows
+
+    async def _prepare(self, case: Case, held: AsyncExitStack) -> _Prepared:
+        solver, by_layout = self.solver, {}
+        async with AsyncExitStack() as replying:
+            if self.workers_reply:
+                longest = solver.settings.max_new_tokens
+                replies = with_own_replies(self.engine, solver.prompts, case.task.question, case.workers, longest)
+                workers = await replying.enter_async_context(replies)
+                case = replace(case, workers=workers, votes=[worker.final_answer for worker in workers])
+            for layout in dict.fromkeys(condition.config.layout for condition in self.conditions):
+                laid_out = replace(solver, config=replace(solver.config, layout=layout))
+                rebuilt = rebuild(laid_out, case.opening, case.workers, use_tokens=False, warm_up=False)
+                by_layout[layout] = await held.enter_async_context(rebuilt)
+        return _Prepared(case, by_layout)
+
+    async def _predict(self, condition: Condition, own: _Prepared, other: _Prepared) -> Prediction:
+        solver = replace(self.solver, config=replace(condition.config, memory_mode=self.solver.config.memory_mode))
+        branches, anchor = own.by_layout[condition.config.layout]
+        if condition.caches == "other":
+            branches, _ = other.by_layout[condition.config.layout]
+        given = solver.input_builder(own.case.task.question).build(own.case.opening, branches, anchor)
+        if condition.caches == "none" and given.memory:
+            given = replace(given, memory=replace(given.memory, spans=[], mapper=None))
+        task = own.case.task
+        record = await solver.run_synthesizer(Question(task.task_id, task.question, [], self.tools), given)
+        if record.error:
+            raise UserError(f"{condition.name} failed on a question: {record.error}")
+        first_reply = next(message for message in record.messages if message.role == "assistant")
+        return Prediction(record.final_answer, bool(first_reply.calls))

@@ -25,6 +25,7 @@ from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import AgentRecord, PromptVersion
 from parallel_synthesis.synthesis.method_config import MethodConfig
+from parallel_synthesis.synthesis.methods.parallel_kv import ParallelKv
 from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.terminal import counting
@@ -133,7 +134,8 @@ class _Track:
         async def solve(number: int) -> None:
             with toolbox.for_task() as tools:
                 text = filler(engine.chat, _QUESTION_TOKENS, ("question", number))
-                solved.append(await solver.solve(Question(str(number), text, [], tools)))
+                await ParallelKv().solve(solver, question := Question(str(number), text, [], tools))
+                solved.append(question.log.records)
 
         began = time.perf_counter()
         numbers = [next(self._serial) for _ in range(questions)]

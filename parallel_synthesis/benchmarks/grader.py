@@ -14,7 +14,7 @@ from parallel_synthesis.benchmarks.scorers.official import OfficialScorer
 from parallel_synthesis.benchmarks.scorers.paper import PaperScorer
 from parallel_synthesis.benchmarks.scorers.settings import ScorerSettings
 from parallel_synthesis.benchmarks.task import Task
-from parallel_synthesis.benchmarks.voting import winner
+from parallel_synthesis.benchmarks.voting import record_vote
 from parallel_synthesis.errors import ScoringError, UserError
 from parallel_synthesis.records import Row, Verdict, scorer_label
 
@@ -52,8 +52,7 @@ class Grader:
     async def grade(self, row: Row, *, again: bool = False) -> None:
         """A verdict that the row has is used, and none is dropped. With `again`, only a judge's is not recomputed."""
         workers = row.workers
-        place = winner([worker.final_answer for worker in workers], self._benchmark.are_same)
-        row.vote = None if place is None else workers[place].role
+        record_vote(row, self._benchmark.are_same)
         if row.gold is None:
             return
         task = Task.of(row)

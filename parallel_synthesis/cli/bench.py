@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from rich.table import Column, Table
 
-from parallel_synthesis.bench.quality import QualitySettings, measure_quality
+from parallel_synthesis.bench.quality import Quality, QualitySettings, measure_quality
+from parallel_synthesis.bench.quality_scores import Estimate
 from parallel_synthesis.bench.ttft import TtftSettings, measure_ttft
 from parallel_synthesis.bench.ttft_plot import plot_ttft
 from parallel_synthesis.bench.whole_run import WholeRunSettings, measure_run
@@ -54,12 +55,37 @@ def run(prog: str, args: Sequence[str]) -> None:
 def quality(prog: str, args: Sequence[str]) -> None:
     settings = parse(QualitySettings, prog, args)
     result = asyncio.run(measure_quality(settings))
-    table = Table(Column("", no_wrap=True), "all", *KINDS, caption="In brackets: 95% intervals")
-    for name, row in result.conditions.items():
-        table.add_row(name, *(score.in_brief() for score in (row, *row.by_kind.values())))
-    console.print(table)
-    say(f"{result.model_name} on {result.engine}, {result.problems} synthetic problems. This says nothing about GAIA.")
+    if result.data:
+        _print_against_text(result)
+        questions = f"{result.problems} questions of {result.data}"
+    else:
+        table = Table(Column("", no_wrap=True), "all", *KINDS, caption="In brackets: 95% intervals")
+        for name, row in result.conditions.items():
+            table.add_row(name, *(score.in_brief() for score in (row, *row.by_kind.values())))
+        console.print(table)
+        questions = f"{result.problems} synthetic problems"
+    say(f"{result.model_name} on {result.engine}, {questions}, {result.worker_memory_mode}.")
+    say("This says nothing about GAIA.")
     if not settings.quality.parallel_kv_load_dir:
         say("For the trained rows, pass checkpoints from `parallel-synthesis train` in --parallel_kv_load_dir.")
     if settings.quality.json:
         print(result.model_dump_json())
+
+
+def _print_against_text(result: Quality) -> None:
+    scores = Table(Column("", no_wrap=True), "exact match", "F1", "same as text", "calls a tool")
+    paired = Table(Column("against text_mas", no_wrap=True), "exact match, points", "F1, points", "F1, % of text's")
+    paired.caption = "In brackets: 95% intervals, paired by question"
+    for name, row in result.conditions.items():
+        scores.add_row(name, row.in_brief(), f"{row.f1:.3f}", f"{row.same_as_text:.1%}", f"{row.calls_tool:.1%}")
+        if against := row.against_text:
+            differences = (_in_percent(each, "+.1f") for each in (against.accuracy_difference, against.f1_difference))
+            paired.add_row(name, *differences, _in_percent(against.f1_ratio, ".0f") if against.f1_ratio else "")
+    console.print(scores)
+    if paired.rows:
+        console.print(paired)
+
+
+def _in_percent(estimate: Estimate, spec: str) -> str:
+    bounds = " to ".join(f"{100 * bound:{spec}}" for bound in estimate.interval or ())
+    return f"{100 * estimate.value:{spec}}" + (f"\n({bounds})" if bounds else "")

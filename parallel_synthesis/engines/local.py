@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from parallel_synthesis.engines.backend import Backend, Piece, TokenRequest
 from parallel_synthesis.engines.model_files import ModelFiles
-from parallel_synthesis.engines.protocol import Memory, OnOutage, Reply, Sampling, Span
+from parallel_synthesis.engines.protocol import ChooseSpan, Memory, OnOutage, Reply, Sampling, Span
 from parallel_synthesis.errors import ContextOverflow
 from parallel_synthesis.formats.turns import reply_message, result_messages, up_to_last_reply
 from parallel_synthesis.kv.layout import SpanShape
@@ -43,7 +43,7 @@ class LocalEngine:
         self,
         messages: Sequence[Message],
         *,
-        capture: bool = False,
+        capture: ChooseSpan | bool = False,
         memory: Memory | None = None,
         lora: Lora | None = None,
         urgent: bool = False,
@@ -88,7 +88,7 @@ class LocalConversation:
     engine: LocalEngine
     messages: list[Message]
     token_ids: list[int]
-    capture: bool
+    capture: ChooseSpan | bool
     memory: Memory | None
     lora: Lora | None
     urgent: bool
@@ -97,6 +97,7 @@ class LocalConversation:
         self._session = uuid.uuid4().hex
         self._end_of_reply = len(self.token_ids)
         self._begun_tokens = 0
+        self._outputs: list[range] = []
 
     def room(self) -> int:
         # One slot goes to the token that is sampled past the output.
@@ -125,7 +126,8 @@ class LocalConversation:
         begun = self._begun_tokens
         prompt_tokens = len(self.token_ids) - begun
         start = self._memory_tokens + prompt_tokens
-        keep = (range(start, start + begun + sampling.max_new_tokens),) if self.capture else ()
+        longest = self._span_with(range(start, start + begun + sampling.max_new_tokens))
+        keep = longest.runs if longest else ()
         result = await self.engine.backend.generate(
             TokenRequest(self._session, tuple(self.token_ids), sampling, pieces, keep, self.lora, self.urgent)
         )
@@ -137,6 +139,8 @@ class LocalConversation:
         stopped = final in self.engine.model.stop_ids and not sampling.ignore_eos
         reading = chat.read(self.token_ids[:prompt_tokens], text, schemas)
         self.messages.append(reply_message(text, reading, self.messages))
+        shape = self._span_with(written := range(start, start + len(output)))
+        self._outputs.append(written)
         return Reply(
             text=text,
             finish="stop" if stopped else "length",
@@ -145,13 +149,16 @@ class LocalConversation:
             prefilled_tokens=result.prefilled_tokens,
             first_token_at=result.first_token_at,
             prepare_sec=planning_sec + result.prepare_sec,
-            span=Span(result.handle, SpanShape.between(start, start + len(output)))
-            if self.capture and output
-            else None,
+            span=Span(result.handle, shape) if shape and keep else None,
             logprobs=result.logprobs[: len(sampled)],
             reading=reading,
             begun_tokens=begun,
         )
+
+    def _span_with(self, output: range) -> SpanShape | None:
+        if callable(self.capture):
+            return self.capture([*self._outputs, output])
+        return SpanShape.between(output.start, output.stop) if self.capture and output else None
 
     def cut_reply(self, reply: Reply, num_chars: int) -> None:
         output = self.token_ids[reply.prompt_tokens :]
@@ -159,6 +166,7 @@ class LocalConversation:
         kept = bisect.bisect_left(range(len(output)), num_chars, key=lambda n: len(decode(output[:n])))
         self._end_of_reply = reply.prompt_tokens + kept
         del self.token_ids[self._end_of_reply :]
+        self._outputs[-1] = self._outputs[-1][:kept]
         reply.text, reply.output_tokens, reply.span = decode(output[:kept]), kept, None
         self.messages[-1].content = reply.text
 
@@ -177,6 +185,7 @@ class LocalConversation:
         self.messages, self.token_ids = list(state.record.messages), list(state.record.token_ids)
         self._end_of_reply = state.record.turns[-1].end
         self._begun_tokens = self.count(state.reply_start)
+        self._outputs = [range(turn.prompt_tokens, turn.end) for turn in state.record.turns]
 
     def _follow_reply(self, messages: Sequence[Message], token_ids: Sequence[int]) -> None:
         self.messages = [*up_to_last_reply(self.messages), *messages]

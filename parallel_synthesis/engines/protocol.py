@@ -21,6 +21,13 @@ OnOutage = Callable[[str | None], None]
 """Is told the cause when a request has to wait for a server, and None when the wait is over."""
 
 
+ChooseSpan = Callable[[Sequence[range]], SpanShape | None]
+"""Takes the positions of a conversation's replies so far, and says which part of its cache to keep, if any.
+
+It is asked before a reply, with the longest that may come, and after it. A longer reply may only add to the end.
+"""
+
+
 @dataclass(frozen=True)
 class Sampling:
     max_new_tokens: int
@@ -163,15 +170,15 @@ class Engine(Protocol):
         self,
         messages: Sequence[Message],
         *,
-        capture: bool = False,
+        capture: ChooseSpan | bool = False,
         memory: Memory | None = None,
         lora: Lora | None = None,
         urgent: bool = False,
     ) -> Conversation:
         """Begin a conversation.
 
-        With `capture`, each reply comes with the span of its output. With an anchored `memory`,
-        `messages` is the one user turn that follows the spans. `urgent` requests go first.
+        With `capture`, each reply comes with a span: the one chosen, or else its output. With an anchored
+        `memory`, `messages` is the one user turn that follows the spans. `urgent` requests go first.
         """
 
     async def close(self) -> None: ...

@@ -16,7 +16,7 @@ from parallel_synthesis.hub import fetch_folder, revision_of
 from parallel_synthesis.kv.layout import Layout
 from parallel_synthesis.kv.lora import Lora
 from parallel_synthesis.kv.mapper import CacheMapper, MetadataFeatures
-from parallel_synthesis.records import PromptVersion, ToolFormat
+from parallel_synthesis.records import MemoryMode, PromptVersion, ToolFormat
 
 MAPPER_FILE = "cache_mapper.pt"
 MAPPER_CONFIG_FILE = "cache_mapper_config.json"
@@ -49,7 +49,9 @@ class Card(BaseModel):
     prompt_version: PromptVersion = 1
     prompts_digest: str | None = None
     tool_format: ToolFormat = "tags"
-    memory_mode: str = "final_output"
+    memory_mode: MemoryMode = "final_output"
+    """The one that a run takes by default."""
+    other_memory_modes: list[MemoryMode] = []
 
     @classmethod
     def fetch(cls, name: str) -> "Card":

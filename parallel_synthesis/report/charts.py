@@ -63,6 +63,7 @@ def ladder_bars(runs: Runs) -> list[Bar]:
         for label, field in steps.items()
         for tone, summary in runs.items()
         if summary.mean_worker_accuracy is not None and (share := getattr(summary, field)) is not None
+        if field != "accuracy" or summary.method != "vote"
     ]
 
 

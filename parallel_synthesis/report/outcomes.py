@@ -19,6 +19,7 @@ EFFECTS = {
     "kept": "Kept the majority's right answer",
     "rescued": "Rescued: the majority was wrong",
     "lost": "Lost: the majority was right",
+    "tie": "Broke a tie",
     "missed": "Missed a minority's right answer",
     "nobody": "Nobody had it",
 }
@@ -51,7 +52,7 @@ class Entry(BaseModel):
             prediction=row.prediction[:_ANSWER_CHARS],
             gold=row.gold,
             outcome=outcome_of(row),
-            effect=_effect_of(digest),
+            effect=_effect_of(digest) if row.synthesizer else None,
             workers=list(digest.workers_correct) if row.correct is not None and not row.scoring_error else [],
             ttft=row.ttft_sec,
             seconds=row.seconds,
@@ -70,8 +71,9 @@ def outcome_of(row: Row) -> str:
     calls = [call for agent in row.agents for call in agent.tool_calls]
     if 2 * sum(not call.ok or bool(call.empty_results) for call in calls) > len(calls):
         return "tool_errors"
-    ran_out = [agent.ending in ("out_of_steps", "out_of_context", "out_of_time") for agent in row.agents]
-    if ran_out and (ran_out[-1] or 2 * sum(ran_out[:-1]) > len(ran_out[:-1])):
+    ran_out = [agent for agent in row.agents if agent.ending in ("out_of_steps", "out_of_context", "out_of_time")]
+    answerer_ran_out = any(not agent.is_worker or agent.role == row.answered_by for agent in ran_out)
+    if answerer_ran_out or 2 * len(ran_out) > len(row.workers):
         return "out_of_steps"
     return "wrong" if row.prediction else "no_answer"
 
@@ -79,6 +81,8 @@ def outcome_of(row: Row) -> str:
 def _effect_of(digest: Digest) -> str | None:
     if digest.correct is None or not digest.workers_correct or digest.scoring_error:
         return None
+    if digest.vote_tied and (digest.correct or any(digest.workers_correct)):
+        return "tie"
     if digest.correct:
         return "kept" if digest.majority_correct else "rescued"
     return "lost" if digest.majority_correct else "missed" if any(digest.workers_correct) else "nobody"

@@ -72,9 +72,13 @@ def _verdict(row: Row) -> Text:
     expected = f", expected {row.gold}" if row.correct is False else ""
     if row.tests and row.prediction:
         said, expected = word, f": {row.verdicts[-1].note}" if row.correct is False else ""
-    notes = (
-        f"tools: {tools or 'none'}" + "; degraded" * bool(row.degraded) + "; scorer failed" * bool(row.scoring_error)
-    )
+    remarks = {
+        "tie": row.vote_tied and row.answered_by == row.vote,
+        "workers agreed": row.stopped_when_agreed,
+        "degraded": row.degraded,
+        "scorer failed": row.scoring_error,
+    }
+    notes = "; ".join([f"tools: {tools or 'none'}", *(remark for remark, applies in remarks.items() if applies)])
     return literal(" ".join(f"{row.task_id} {said}{expected} ({notes})".split()), colour)
 
 
@@ -114,6 +118,14 @@ def print_summary(summary: Summary, out: Console = console) -> None:
     ):
         if share is not None:
             add(label, f"{share:.1%}")
+    if summary.vote_ties:
+        add("Tied votes", f"{summary.vote_ties} tasks; each goes to the first worker among those level")
+    for label, effort in (("Stopped on agreement", summary.stopped_when_agreed), ("Not stopped", summary.not_stopped)):
+        if effort:
+            add(label, effort.describe())
+    for needed, forecast in summary.if_stopped_when_agreed.items():
+        if forecast.tokens_saved:
+            add(f"--stop_when_agreed {needed}", forecast.describe())
     add("Status", ", ".join(f"{count} {status}" for status, count in summary.status_counts.items()))
     if summary.avg_ttft_sec is not None:
         add(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, aclosing, closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from parallel_synthesis.analysis.summary import RunLabel, Summary, summarize
 from parallel_synthesis.benchmarks.grader import Grader
@@ -17,6 +17,7 @@ from parallel_synthesis.events import Event, Replied, TaskStarted
 from parallel_synthesis.records import Row, task_key
 from parallel_synthesis.runner.cluster.connection import check_ray, connect
 from parallel_synthesis.runner.display import Display, print_summary, show_progress
+from parallel_synthesis.runner.recount import Recount
 from parallel_synthesis.sample import Sample
 from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.store.journal import Sitting
@@ -24,21 +25,29 @@ from parallel_synthesis.store.run_args import RunArgs
 from parallel_synthesis.store.settings import OutputSettings, ScaleSettings
 from parallel_synthesis.store.writer import RunStore
 from parallel_synthesis.task_log import TaskLog
-from parallel_synthesis.team import LoadedTeam, TeamPlan
+from parallel_synthesis.team import EngineFacts, TeamPlan
 from parallel_synthesis.terminal import say
-
-if TYPE_CHECKING:
-    from parallel_synthesis.runner.cluster.replicas import Replicas
 
 _ERRORS_IN_A_ROW = 8
 _ROWS_GRADED_AT_ONCE = 8
+
+
+class Answerer(Protocol):
+    """Turns samples into rows: a team in this process, replicas of one, or a recount."""
+
+    @property
+    def facts(self) -> EngineFacts | None: ...
+
+    async def answer(self, sample: Sample, task_log: TaskLog, scratch_root: Path | None = None) -> Row: ...
+
+    async def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class Execution:
     tasks: Sequence[Task]
     sample_for: Callable[[Task], Sample]
-    team: TeamPlan
+    team: TeamPlan | Recount
     grader: Grader
     output: OutputSettings
     scale: ScaleSettings
@@ -59,7 +68,8 @@ class Execution:
             return await shard._run(scale.own_folder(folder), args | planned)
 
     async def _run(self, folder: Path, args: RunArgs) -> Summary:
-        trained_on = self.team.config.count_trained_on(task.question for task in self.tasks)
+        plan = self.team if isinstance(self.team, TeamPlan) else None
+        trained_on = plan.config.count_trained_on(task.question for task in self.tasks) if plan else 0
         args = args | {"planned_samples": len(self.tasks), "trained_on_tasks": trained_on}
         label = RunLabel.model_validate(args)
         if warning := label.training_warning:
@@ -69,7 +79,8 @@ class Execution:
             stack.callback(lambda: store.close(summarize(list(store.digests.values()), label)))
             pending = self._pending(store)
             store.carry_on()
-            say(str(self.team.prompting))
+            if plan:
+                say(str(plan.prompting))
             unfinished = len(store.journal.tasks())
             if store.digests or unfinished:
                 begun = f" ({unfinished} of them begun)" if unfinished else ""
@@ -135,7 +146,8 @@ class Execution:
         await for_each(task_ids, grade, _ROWS_GRADED_AT_ONCE)
 
     async def _work_through(self, pending: list[Task], store: RunStore) -> None:
-        concurrency = self.output.concurrency or self.team.engine.default_concurrency
+        usual = self.team.engine.default_concurrency if isinstance(self.team, TeamPlan) else _ROWS_GRADED_AT_ONCE
+        concurrency = self.output.concurrency or usual
         team = await self._open(concurrency)
         gc.freeze()  # the libraries are loaded and stay, so the collector need not walk them again and again
         errors_in_a_row = 0
@@ -156,7 +168,7 @@ class Execution:
         finally:
             await team.close()
 
-    async def _answer(self, task: Task, team: "LoadedTeam | Replicas", store: RunStore, display: Display) -> Row:
+    async def _answer(self, task: Task, team: Answerer, store: RunStore, display: Display) -> Row:
         """From the task's last event in the journal, or from its start, until its row is safe."""
         earlier = store.digests.get(task.task_id)
         key, attempt = task_key(task.question, task.files), earlier.attempt + 1 if earlier else 1
@@ -186,7 +198,9 @@ class Execution:
         display.show_row(row)
         return row
 
-    async def _open(self, concurrency: int) -> "LoadedTeam | Replicas":
+    async def _open(self, concurrency: int) -> Answerer:
+        if isinstance(self.team, Recount):
+            return self.team
         if not self.scale.uses_ray:
             return await self.team.open()
         connect(self.scale.ray_address)

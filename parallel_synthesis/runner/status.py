@@ -102,6 +102,7 @@ def _activity(state: AgentState) -> tuple[str, float]:
     record, calls = state.record, state.running_calls.values()
     if state.has_ended:
         outcome = f"answered {record.final_answer}" if record.final_answer else "gave no answer"
+        outcome = "cancelled, since others agreed" if record.ending == "cancelled" else outcome
         return f"failed: {record.error}" if record.error else outcome, state.latest.time
     if calls:
         return f"calling {', '.join(dict.fromkeys(call.name for call in calls))}", min(call.time for call in calls)

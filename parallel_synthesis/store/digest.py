@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from parallel_synthesis.records import Row, Status, ToolCallRecord, task_key
+from parallel_synthesis.store.agreement import EarlyStop, early_stops
 
 
 class ToolUse(BaseModel):
@@ -44,8 +45,16 @@ class Digest:
     status: Status
     prediction: str
     correct: bool | None
+    num_workers: int
     workers_correct: tuple[bool, ...]
+    """Of those that were not cancelled, like `answer_groups`."""
+    answer_groups: tuple[int | None, ...]
     majority_correct: bool
+    vote_tied: bool
+    stopped_when_agreed: bool
+    early_stops: dict[int, EarlyStop]
+    dropped_tokens: int
+    """Of the workers' tokens, which did not fit the synthesizer's context."""
     f1: float | None
     scorer: str | None
     """The label of the one that counts."""
@@ -77,6 +86,7 @@ class Digest:
             for call in agent.tool_calls:
                 tools[call.name] = tools.get(call.name, ToolUse()) + ToolUse.of(call)
         turns = [turn for agent in row.agents for turn in agent.turns]
+        voters = [worker for worker in row.workers if worker.ending != "cancelled"]
         return cls(
             task_id=row.task_id,
             task_key=task_key(row.question, row.files),
@@ -85,7 +95,13 @@ class Digest:
             status=row.status,
             prediction=row.prediction,
             correct=row.correct,
-            workers_correct=tuple(bool(worker.correct) for worker in row.workers),
+            num_workers=len(row.workers),
+            workers_correct=tuple(bool(worker.correct) for worker in voters),
+            answer_groups=tuple(worker.answer_group for worker in voters),
+            vote_tied=row.vote_tied,
+            stopped_when_agreed=row.stopped_when_agreed,
+            early_stops=early_stops(row),
+            dropped_tokens=sum(handover.dropped_tokens for agent in row.agents for handover in agent.given),
             majority_correct=any(worker.correct for worker in row.workers if worker.role == row.vote),
             f1=row.f1,
             scorer=row.verdicts[-1].label if row.verdicts else None,

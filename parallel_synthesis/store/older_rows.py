@@ -1,12 +1,14 @@
 """Verdicts for rows that were stored without them: those of format version 1, and the paper's."""
 
 from parallel_synthesis.benchmarks.gaia import Gaia, is_right
-from parallel_synthesis.benchmarks.voting import winner
+from parallel_synthesis.benchmarks.voting import record_vote
 from parallel_synthesis.records import Row, ScorerName, Verdict
 
 
 def with_verdicts(row: Row, scorer: ScorerName) -> Row:
     """`scorer` is the one that gave the row its `correct`. Such rows are all under GAIA's rules."""
+    if not row.verdicts and row.vote is None:
+        record_vote(row, Gaia().are_same)
     if row.verdicts or row.gold is None:
         return row
     gold, workers = row.gold, row.workers
@@ -19,6 +21,4 @@ def with_verdicts(row: Row, scorer: ScorerName) -> Row:
     for worker in workers:
         worker.correct = is_right(worker.final_answer, gold)
         worker.verdicts = [verdict("official", worker.correct)]
-    place = winner([worker.final_answer for worker in workers], Gaia().are_same)
-    row.vote = None if place is None else workers[place].role
     return row

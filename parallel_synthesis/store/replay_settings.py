@@ -13,9 +13,9 @@ from parallel_synthesis.benchmarks.settings import check_max_samples
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.files import default_folder
+from parallel_synthesis.records import MemoryMode
 from parallel_synthesis.setting_kinds import FREE_TO_CHANGE, INHERITED, Mark, names_marked
 from parallel_synthesis.store.settings import OutputSettings, ScaleSettings
-from parallel_synthesis.synthesis.memory_modes import MemoryMode
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings
 
@@ -25,9 +25,9 @@ class SourceSettings:
     """The run whose workers are replayed."""
 
     source_run_dir: Path
-    """A text_mas or parallel_kv run folder. It is only read."""
-    source_worker_memory_mode: MemoryMode = "final_output"
-    """How much of each worker the synthesizer is given."""
+    """A run folder with workers. It is only read."""
+    source_worker_memory_mode: MemoryMode | None = None
+    """The same as --worker_memory_mode."""
     live_web: bool = False
     """Let search and visit calls that the source run did not record go to the web."""
     max_samples: Annotated[int, FREE_TO_CHANGE] = -1
@@ -57,8 +57,8 @@ class ReplaySettings:
 
     @property
     def folder(self) -> Path:
-        source = self.source
-        parts = source.source_run_dir.resolve().name, "replay", self.method.method, source.source_worker_memory_mode
+        mode = self.source.source_worker_memory_mode or "final_output"
+        parts = self.source.source_run_dir.resolve().name, "replay", self.method.method, mode
         return self.output.output_dir or default_folder(*parts)
 
     def is_like(self, source_args: Mapping[str, Any]) -> bool:
@@ -90,7 +90,17 @@ class ReplaySettings:
             names -= {"corpus"} if "no_tools" in given else set()
         values = {name: source_args[name] for name in names if name not in given and source_args.get(name) is not None}
         groups = {name: _with(getattr(self, name), values) for name in ("method", "engine", "agent", "tools")}
-        return replace(self, **groups)
+        return replace(self, **groups)._with_one_memory_mode(self.method.worker_memory_mode)
+
+    def _with_one_memory_mode(self, asked: MemoryMode | None) -> "ReplaySettings":
+        """Two flags name it, and a vote inherits none."""
+        older_flag = self.source.source_worker_memory_mode
+        if asked and older_flag and asked != older_flag:
+            raise UserError("--worker_memory_mode contradicts --source_worker_memory_mode.")
+        inherited = self.method.worker_memory_mode if self.method.method != "vote" else None
+        mode = asked or older_flag or inherited or "final_output"
+        source = replace(self.source, source_worker_memory_mode=mode)
+        return replace(self, source=source, method=replace(self.method, worker_memory_mode=mode))
 
 
 def _with(group: Any, values: Mapping[str, Any]) -> Any:

@@ -64,6 +64,8 @@ def upgraded(args: RunArgs) -> RunArgs:
         return args
     implied: RunArgs = {"prompt_version": 1, "tool_format": "tags", "reasoning_effort": None, "extra_body": None}
     implied |= {"no_tools": False, "use_tools": [], "corpus_digest": None}
+    implied |= {"stop_when_agreed": None, "worker_approaches": "same"}
+    implied["worker_memory_mode"] = args.get("source_worker_memory_mode", "final_output")
     if args.get("engine") == "openai":  # the server was not asked
         implied["max_model_len"] = args.get("max_model_len") or SERVER_CONTEXT
     return args | implied
@@ -101,6 +103,7 @@ def describe_run(settings: Any, team: TeamPlan) -> RunArgs:
         "corpus": args["corpus"] and args["corpus"].expanduser().resolve(),
         "corpus_digest": team.corpus and team.corpus.digest,
         "kv_layout": config.layout,
+        "worker_memory_mode": config.memory_mode,
         "model_revision": engine.model_revision,
         "checkpoint_revision": config.checkpoint and config.checkpoint.revision,
         "prompts_digest": prompts.digest,
@@ -114,6 +117,11 @@ def describe_run(settings: Any, team: TeamPlan) -> RunArgs:
     }
     if engine.name != "openai":
         args["dtype"] = str(engine.model.dtype).removeprefix("torch.")
+    return as_stored(args)
+
+
+def as_stored(args: RunArgs) -> RunArgs:
+    """As they will be read back, so that they compare equal."""
     return json.loads(json.dumps(args, default=str))
 
 

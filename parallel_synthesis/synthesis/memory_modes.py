@@ -2,13 +2,38 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from itertools import dropwhile
 
 from parallel_synthesis.formats.turns import portable_text, up_to_last_reply
 from parallel_synthesis.kv.layout import SpanShape
-from parallel_synthesis.records import Message
+from parallel_synthesis.records import MemoryMode, Message
 
-MemoryMode = Literal["final_output", "each_turn_output", "full_prompt_output", "full_prompt_output_no_system"]
+WHOLE_TRANSCRIPTS: tuple[MemoryMode, ...] = ("full_prompt_output", "full_prompt_output_no_system")
+
+
+@dataclass(frozen=True)
+class SpanChoice:
+    """Picks a worker's span, given where its replies lie among its tokens."""
+
+    mode: MemoryMode
+    is_anchored: bool
+    """The prompt that the workers share is then in the anchor, and in no span."""
+    system_tokens: int
+    most_tokens: int | None = None
+    """A span is not captured while the turns before its last reply come to more."""
+
+    def __call__(self, outputs: Sequence[range]) -> SpanShape | None:
+        first, last = outputs[0], outputs[-1]
+        if self.mode == "each_turn_output":
+            shape = SpanShape(tuple(filter(None, outputs)), first.start)
+        elif self.mode == "final_output":
+            shape = SpanShape.between(last.start, last.stop)
+        elif self.is_anchored:
+            shape = SpanShape.between(first.start, last.stop)
+        else:
+            shape = SpanShape.between(0 if self.mode == "full_prompt_output" else self.system_tokens, last.stop)
+        is_too_long = self.most_tokens is not None and shape.num_tokens - len(last) > self.most_tokens
+        return shape if shape.num_tokens and not is_too_long else None
 
 
 @dataclass(frozen=True)
@@ -17,26 +42,19 @@ class Transcript:
 
     token_ids: list[int]
     outputs: list[range]
-    system_tokens: int
 
     @property
     def first_prompt(self) -> list[int]:
         return self.token_ids[: self.outputs[0].start]
 
-    def span(self, mode: MemoryMode) -> SpanShape | None:
-        """None if the mode keeps no token."""
-        last = self.outputs[-1]
-        if mode == "each_turn_output":
-            shape = SpanShape(tuple(filter(None, self.outputs)), self.outputs[0].start)
-        else:
-            starts = {"final_output": last.start, "full_prompt_output": 0}
-            shape = SpanShape.between(starts.get(mode, self.system_tokens), last.stop)
-        return shape if shape.num_tokens else None
 
-
-def as_text(messages: Sequence[Message], mode: MemoryMode) -> str:
+def as_text(messages: Sequence[Message], mode: MemoryMode, known: Sequence[Message] = ()) -> str:
+    """`known` is the prompt that the synthesizer has itself. A transcript that begins with it does not repeat it."""
     replies = [message for message in messages if message.role == "assistant"]
-    if mode in ("final_output", "each_turn_output"):
+    if mode not in WHOLE_TRANSCRIPTS:
         return "\n\n".join(map(portable_text, replies[-1:] if mode == "final_output" else replies))
-    kept = [m for m in up_to_last_reply(messages) if mode == "full_prompt_output" or m.role != "system"]
-    return "\n\n".join(f"[{message.role}]\n{portable_text(message)}" for message in kept)
+    kept = up_to_last_reply(messages)
+    if known and all(own.content.startswith(other.content) for own, other in zip(kept, known, strict=False)):
+        kept = list(dropwhile(lambda message: message.role != "assistant", kept))
+    kept = [message for message in kept if mode == "full_prompt_output" or message.role != "system"]
+    return "\n\n".join(f"[{message.role}]\n{text}" for message in kept if (text := portable_text(message)))

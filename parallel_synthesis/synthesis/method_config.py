@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.layout import Layout
-from parallel_synthesis.records import Method
+from parallel_synthesis.records import MemoryMode, MethodName
 from parallel_synthesis.synthesis.prompting import Precedent
 from parallel_synthesis.synthesis.settings import MethodSettings
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class MethodConfig:
-    method: Method
+    method: MethodName
     num_workers: int = 3
     layout: Layout | None = None
     """Set for parallel_kv only."""
@@ -33,6 +33,9 @@ class MethodConfig:
     repeat_answers: bool = False
     """Give each worker's short answer as text too, since an untrained model mixes up parallel caches."""
     checkpoint: Checkpoint | None = None
+    memory_mode: MemoryMode = "final_output"
+    stop_when_agreed: int | None = None
+    varied_approaches: bool = False
 
     @property
     def loras(self) -> list[Lora]:
@@ -49,12 +52,22 @@ class MethodConfig:
 
 
 def resolve(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
+    config = _with_weights(settings, engine)
+    card = config.checkpoint.card if config.checkpoint else None
+    mode = settings.worker_memory_mode or (card.memory_mode if card else "final_output")
+    if card and mode not in (card.memory_mode, *card.other_memory_modes):
+        log.warning("The checkpoint was trained in the memory mode %s, and runs in %s.", card.memory_mode, mode)
+    varied = settings.worker_approaches == "varied"
+    return replace(config, memory_mode=mode, stop_when_agreed=settings.stop_when_agreed, varied_approaches=varied)
+
+
+def _with_weights(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
     method, num_workers = settings.method, settings.parallel_kv_num_parallel_agents
     name, wanted = settings.parallel_kv_load_dir, settings.load_components
     if wanted not in ("auto", "none") and not name:
         raise UserError(f"--load_components {wanted} needs --parallel_kv_load_dir.")
     if name and (
-        method == "baseline" or (method == "text_mas" and wanted == "auto" and not _is_for_text(name, engine))
+        method in ("baseline", "vote") or (method == "text_mas" and wanted == "auto" and not _is_for_text(name, engine))
     ):
         log.warning("%s does not use the checkpoint in --parallel_kv_load_dir.", method)
         name = None

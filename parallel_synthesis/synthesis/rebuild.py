@@ -12,43 +12,42 @@ from parallel_synthesis.formats.control_tokens import PROTOCOL_TAGS
 from parallel_synthesis.formats.turns import portable_text, result_messages, up_to_last_reply
 from parallel_synthesis.messages import Result, ToolSchema
 from parallel_synthesis.records import AgentRecord, Message
-from parallel_synthesis.synthesis.memory_modes import MemoryMode, Transcript, as_text
+from parallel_synthesis.synthesis.memory_modes import Transcript
 from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.synthesis.synthesizer_input import Branch
 
 
 @asynccontextmanager
 async def rebuild(
-    solver: Solver, opening: Sequence[Message], workers: Sequence[AgentRecord], mode: MemoryMode, *, use_tokens: bool
+    solver: Solver,
+    opening: Sequence[Message],
+    workers: Sequence[AgentRecord],
+    *,
+    use_tokens: bool,
+    warm_up: bool = True,
 ) -> AsyncIterator[tuple[list[Branch], Span | None]]:
     """The branches, and the anchor if the layout has one."""
-    workers, branches = _that_spoke(workers, mode), text_branches(workers, mode)
+    workers = [worker for worker in workers if worker.has_finished and solver.text_branch(worker, ()).text.strip()]
+    branches = [solver.text_branch(worker, opening) for worker in workers]
     if not solver.config.layout or not workers:
-        if isinstance(solver.engine, KVEngine):
+        if warm_up and isinstance(solver.engine, KVEngine):
             # In a live run text_mas finds the workers' shared prompt cached, so its TTFT gets that here too.
-            with closing(solver.engine.start(opening, lora=solver.config.lora)) as warm_up:
-                await warm_up.reply(Sampling(0))
+            with closing(solver.engine.start(opening, lora=solver.config.lora)) as conversation:
+                await conversation.reply(Sampling(0))
         yield branches, None
         return
+
     engine = solver.kv_engine
     workers = [_in_format_of(opening, worker) for worker in workers]
     transcripts = [transcript_of(worker, engine.chat, use_tokens=use_tokens) for worker in workers]
 
-    async def with_span(branch: Branch, transcript: Transcript) -> Branch:
-        shape = transcript.span(mode)
+    async def with_span(branch: Branch, worker: AgentRecord, transcript: Transcript) -> Branch:
+        shape = solver.span_choice(worker.messages)(transcript.outputs)
         return replace(branch, span=await engine.prefill(transcript.token_ids, shape)) if shape else branch
 
     async with engine.reserve(sum(len(transcript.token_ids) for transcript in transcripts)):
         anchor = await solver.anchor(transcripts[0].first_prompt)
-        yield await asyncio.gather(*map(with_span, branches, transcripts)), anchor
-
-
-def text_branches(workers: Sequence[AgentRecord], mode: MemoryMode) -> list[Branch]:
-    return [Branch(as_text(worker.messages, mode), worker.final_answer) for worker in _that_spoke(workers, mode)]
-
-
-def _that_spoke(workers: Sequence[AgentRecord], mode: MemoryMode) -> list[AgentRecord]:
-    return [worker for worker in workers if not worker.error and as_text(worker.messages, mode).strip()]
+        yield await asyncio.gather(*map(with_span, branches, workers, transcripts)), anchor
 
 
 def _in_format_of(opening: Sequence[Message], worker: AgentRecord) -> AgentRecord:
@@ -67,7 +66,7 @@ def transcript_of(worker: AgentRecord, chat: ChatFormat, *, use_tokens: bool) ->
         token_ids = worker.token_ids[: outputs[-1].stop]
     else:
         token_ids, outputs = tokenise(messages, chat)
-    return Transcript(token_ids, outputs, chat.system_tokens(messages))
+    return Transcript(token_ids, outputs)
 
 
 def tokenise(messages: Sequence[Message], chat: ChatFormat) -> tuple[list[int], list[range]]:

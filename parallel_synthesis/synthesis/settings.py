@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.records import Method, PromptVersion
+from parallel_synthesis.records import MemoryMode, MethodName, PromptVersion
 from parallel_synthesis.setting_kinds import FREE_TO_CHANGE, INHERITED, Mark
 
 MAX_WORKERS = 64
@@ -15,10 +15,10 @@ MAX_WORKERS = 64
 class MethodSettings:
     """How a question is answered."""
 
-    method: Annotated[Method, INHERITED] = "parallel_kv"
-    """One agent alone, or workers merged from their text or from their KV caches."""
+    method: Annotated[MethodName, INHERITED] = "parallel_kv"
+    """One agent alone, a vote among workers, or workers merged from their text or from their KV caches."""
     parallel_kv_num_parallel_agents: int = 3
-    """Workers on each question, in text_mas too."""
+    """Workers on each question, in vote and text_mas too."""
     parallel_kv_load_dir: Annotated[str | None, FREE_TO_CHANGE, Mark.INHERITED_WITH_METHOD] = None
     """A checkpoint: a folder or a Hub id."""
     load_components: Annotated[
@@ -33,7 +33,15 @@ class MethodSettings:
     """A folder of templates that replace the built-in prompts."""
     prompt_version: PromptVersion | None = None
     """The built-in prompts: by default those of the checkpoint or of the run that is resumed, else the newest."""
+    worker_memory_mode: Annotated[MemoryMode | None, INHERITED] = None
+    """How much of each worker the synthesizer is given; by default the checkpoint's mode, or else final_output."""
+    stop_when_agreed: Annotated[int | None, INHERITED] = None
+    """End a question as soon as this many workers agree. The rest are cancelled, and no synthesizer runs."""
+    worker_approaches: Literal["same", "varied"] = "same"
+    """With varied, each worker but the first is told to begin in another way. Otherwise they differ by seed alone."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.parallel_kv_num_parallel_agents <= MAX_WORKERS:
             raise UserError(f"--parallel_kv_num_parallel_agents must be from 1 to {MAX_WORKERS}.")
+        if self.stop_when_agreed is not None and self.stop_when_agreed < 1:
+            raise UserError("--stop_when_agreed must be at least 1.")

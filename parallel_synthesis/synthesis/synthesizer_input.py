@@ -10,6 +10,7 @@ from parallel_synthesis.engines.protocol import Conversation, Engine, Memory, Sp
 from parallel_synthesis.errors import ContextOverflow
 from parallel_synthesis.formats.control_tokens import REPLY_TAGS
 from parallel_synthesis.messages import Message
+from parallel_synthesis.records import Handover
 from parallel_synthesis.synthesis.method_config import MethodConfig
 
 _LONGEST_REPEATED_ANSWER = 200
@@ -22,12 +23,16 @@ class Branch:
     text: str
     answer: str | None
     span: Span | None = None
+    role: str = ""
+    dropped_tokens: int = 0
+    """What the span already lacks at its start."""
 
 
 @dataclass(frozen=True)
 class SynthesizerInput:
     messages: list[Message]
     memory: Memory | None = None
+    given: Sequence[Handover] = ()
 
     def start(self, engine: Engine, config: MethodConfig) -> Conversation:
         return engine.start(self.messages, memory=self.memory, lora=config.lora, urgent=True)
@@ -40,6 +45,8 @@ class InputBuilder:
     config: MethodConfig
     reserve: int
     """Tokens that must stay free for the synthesizer's own turns."""
+    question: str | None
+    """Set if it is to be repeated behind the workers."""
 
     def build(self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None) -> SynthesizerInput:
         """`opening` is the workers' prompt. A failed or empty worker is left out.
@@ -53,21 +60,25 @@ class InputBuilder:
         return self._from_text(opening, spoke)
 
     def _from_text(self, opening: Sequence[Message], branches: Sequence[Branch]) -> SynthesizerInput:
-        texts = [self.engine.plain(branch.text.strip(), keep=REPLY_TAGS) for branch in branches]
+        texts = whole = [self.engine.plain(branch.text.strip(), keep=REPLY_TAGS) for branch in branches]
         blank = [Report(number, "") for number in range(1, len(texts) + 1)]
         probe = self.engine.start(self._messages(opening, blank))
         budget = probe.room() - self.reserve
         if sum(len(text.encode()) for text in texts) > budget:  # no token is shorter than a byte
             texts = fit(texts, budget, probe.count, partial(self.prompts.notice, "cut"), keep_end=True)
         reports = [replace(report, text=text) for report, text in zip(blank, texts, strict=True)]
-        return SynthesizerInput(self._messages(opening, reports))
+        given = [Handover(role=branch.role, text_chars=len(text)) for branch, text in zip(branches, texts, strict=True)]
+        for handover, before, after in zip(given, whole, texts, strict=True):
+            if after != before:
+                handover.dropped_tokens = max(probe.count(before) - probe.count(after), 1)
+        return SynthesizerInput(self._messages(opening, reports), given=given)
 
     def _from_caches(
         self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None
     ) -> SynthesizerInput:
         reports = [Report(number, answer=self._repeated(branch)) for number, branch in enumerate(branches, 1)]
         if anchor:
-            messages = [Message(role="user", content=self.prompts.synthesizer(None, reports), tools=opening[0].tools)]
+            messages = [Message(role="user", content=self._instruction(None, reports), tools=opening[0].tools)]
         else:
             messages = self._messages(opening, reports)
         budget = self.engine.start(messages, memory=Memory([], anchor)).room() - self.reserve
@@ -75,12 +86,24 @@ class InputBuilder:
             raise ContextOverflow("The question leaves no room in the context for the workers' caches.")
         spans = [branch.span for branch in branches if branch.span]
         shares = fair_shares([span.shape.num_tokens for span in spans], budget)
+        given = [
+            Handover(
+                role=branch.role,
+                cached_tokens=share,
+                dropped_tokens=branch.dropped_tokens + span.shape.num_tokens - share,
+                answer_repeated=report.answer is not None,
+            )
+            for branch, span, share, report in zip(branches, spans, shares, reports, strict=True)
+        ]
         spans = [span.tail(share) for span, share in zip(spans, shares, strict=True)]
-        return SynthesizerInput(messages, Memory(spans, anchor, self.config.mapper))
+        return SynthesizerInput(messages, Memory(spans, anchor, self.config.mapper), given)
 
     def _messages(self, opening: Sequence[Message], reports: Sequence[Report]) -> list[Message]:
         system, task = opening
-        return [system, Message(role="user", content=self.prompts.synthesizer(task.content, reports))]
+        return [system, Message(role="user", content=self._instruction(task.content, reports))]
+
+    def _instruction(self, task: str | None, reports: Sequence[Report]) -> str:
+        return self.prompts.synthesizer(task, reports, self.question, is_small_model=self.engine.has_small_model)
 
     def _repeated(self, branch: Branch) -> str | None:
         if not self.config.repeat_answers or branch.answer is None or not self.prompts.answers.is_short:

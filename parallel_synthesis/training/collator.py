@@ -3,22 +3,22 @@
 import asyncio
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
 from itertools import groupby
 
-from parallel_synthesis.agent.prompts import Prompts
-from parallel_synthesis.agent.settings import AgentSettings
+import torch
+
 from parallel_synthesis.engines.hf.scheduler import KeptSpan
 from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.protocol import Memory, Span
 from parallel_synthesis.errors import ContextOverflow, UserError
-from parallel_synthesis.synthesis.method_config import MethodConfig
-from parallel_synthesis.synthesis.rebuild import between_replies, rebuild, text_branches
+from parallel_synthesis.synthesis.rebuild import between_replies, rebuild
 from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.synthesis.synthesizer_input import Branch
 from parallel_synthesis.training.examples import Example
-
-Branches = tuple[list[Branch], Span | None]
+from parallel_synthesis.training.readings import with_own_replies
+from parallel_synthesis.training.teacher import Expectations, Replies, Teacher
 
 
 @dataclass(frozen=True)
@@ -26,55 +26,90 @@ class TokenizedExample:
     memory: Memory | None
     token_ids: list[int]
     targets: list[int]
-    """Indices of the tokens that the loss is taken on: the replies, and the stop token after each."""
+    expected: Expectations | None
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """All that the frozen model computes for an example."""
+
+    branches: list[Branch]
+    anchor: Span | None
+    replies: Replies
+
+    @property
+    def caches(self) -> list[KeptSpan]:
+        handles = [span.handle for span in (self.anchor, *(branch.span for branch in self.branches)) if span]
+        return [handle for handle in handles if isinstance(handle, KeptSpan)]
 
 
 class Collator:
-    def __init__(self, engine: LocalEngine, config: MethodConfig, prompts: Prompts, budget_bytes: float) -> None:
+    """Call it with the LoRA off and no gradients."""
+
+    def __init__(self, engine: LocalEngine, solver: Solver, teacher: Teacher, budget_bytes: float) -> None:
         self._engine = engine
-        self._solver = Solver(engine, config, prompts, AgentSettings())
+        self._solver = solver
+        self._teacher = teacher
         self._room = budget_bytes
-        self._kept: dict[Example, Branches] = {}
+        self._kept: dict[Example, _Prepared] = {}
+        self._waiting: dict[Example, _Prepared] = {}
+        self._replies: dict[Example, Replies] = {}
 
-    def make(self, examples: Sequence[Example], order: random.Random, *, keep: bool) -> list[TokenizedExample]:
-        """Call with the LoRA off and no gradients. `keep` is for examples that will come again."""
+    def make(
+        self, examples: Sequence[Example], order: random.Random, *, keep: bool, upcoming: Sequence[Example] = ()
+    ) -> list[TokenizedExample]:
+        """`keep` is for examples that will come again. `upcoming` ones are prepared too, for a larger batch."""
+        if not all(map(self._find, examples)):
+            self._waiting = {example: self._waiting[example] for example in examples if example in self._waiting}
+            wanted = [*examples, *(example for example in upcoming if not example.turns)]
+            asyncio.run(self._prepare_all([each for each in dict.fromkeys(wanted) if not self._find(each)], keep))
+        return [
+            self._tokenize(example, self._kept.get(example) or self._waiting[example], order) for example in examples
+        ]
 
-        async def all_branches() -> list[Branches]:
-            return await asyncio.gather(*(self._branches(example, keep) for example in examples))
+    def _find(self, example: Example) -> _Prepared | None:
+        return self._kept.get(example) or self._waiting.get(example)
 
-        batch = []
-        for example, (branches, anchor) in zip(examples, asyncio.run(all_branches()), strict=True):
-            batch.append(self._tokenize(example, order.sample(branches, len(branches)), anchor))
-        return batch
+    async def _prepare_all(self, examples: Sequence[Example], keep: bool) -> None:
+        for example, prepared in zip(examples, await asyncio.gather(*map(self._prepare, examples)), strict=True):
+            if keep:  # twice as many fit, and the rounding is that of a run on a GPU
+                for cache in prepared.caches:
+                    cache.tensor = cache.tensor.to("cpu", torch.bfloat16)
+            # Filled once and never evicted: when epochs cycle through more than fits, eviction would only ever miss.
+            if keep and (size := sum(cache.tensor.nbytes for cache in prepared.caches)) <= self._room:
+                self._room -= size
+                self._kept[example] = prepared
+            else:
+                self._waiting[example] = prepared
+        self._teacher.forget()
 
-    async def _branches(self, example: Example, keep: bool) -> Branches:
-        if example in self._kept:
-            return self._kept[example]
-        if not self._solver.config.layout:
-            return text_branches(example.workers, "final_output"), None
+    async def _prepare(self, example: Example) -> _Prepared:
+        solver, workers = self._solver_for(example), example.workers
         try:
-            async with rebuild(
-                self._solver, example.opening, example.workers, "final_output", use_tokens=False
-            ) as made:
-                branches, anchor = made
+            async with AsyncExitStack() as held:
+                if example.needs_replies:
+                    longest = solver.settings.max_new_tokens
+                    replying = with_own_replies(self._engine, solver.prompts, example.question, workers, longest)
+                    workers = await held.enter_async_context(replying)
+                rebuilt = rebuild(solver, example.opening, workers, use_tokens=False, warm_up=False)
+                branches, anchor = await held.enter_async_context(rebuilt)
         except ContextOverflow as error:
             raise UserError(f"The example '{example.question[:60]}' is too long: {error}") from error
-        handles = [span.handle for span in (anchor, *(branch.span for branch in branches)) if span]
-        caches = [handle for handle in handles if isinstance(handle, KeptSpan)]
-        # Filled once and never evicted: when epochs cycle through more than fits, eviction would only ever miss.
-        if keep and (size := sum(cache.tensor.nbytes for cache in caches)) <= self._room:
-            self._room -= size
-            for cache in caches:
-                cache.tensor = cache.tensor.cpu()
-            self._kept[example] = made
-        return made
+        if example.turns:
+            return _Prepared(branches, anchor, self._labels(example))
+        if example not in self._replies:
+            self._replies[example] = await self._teacher.replies(solver, example.question, example.opening, branches)
+        return _Prepared(branches, anchor, self._replies[example])
 
-    def _tokenize(self, example: Example, branches: list[Branch], anchor: Span | None) -> TokenizedExample:
-        synthesizer_input = self._solver.input_builder.build(example.opening, branches, anchor)
-        conversation = synthesizer_input.start(self._engine, self._solver.config)
-        chat, token_ids = self._engine.chat, list(conversation.token_ids)
+    def _solver_for(self, example: Example) -> Solver:
+        solver = self._solver
+        config = replace(solver.config, memory_mode=example.memory_mode)
+        return replace(solver, config=config, prompts=solver.prompts.asking_for(example.answers))
+
+    def _labels(self, example: Example) -> Replies:
+        chat = self._engine.chat
+        token_ids: list[int] = []
         targets: list[int] = []
-        longest = len(token_ids) + conversation.room()
         for is_reply, turns in groupby(example.turns, key=lambda turn: turn.role == "assistant"):
             if is_reply:
                 reply = chat.encode("".join(turn.content for turn in turns))
@@ -82,7 +117,15 @@ class Collator:
                 token_ids += reply
             else:
                 token_ids += between_replies(list(turns), example.opening[0].tools, chat)
-        token_ids.append(chat.end_of_turn or chat.tokenizer.eos_token_id)
-        return TokenizedExample(
-            synthesizer_input.memory, token_ids[:longest], [index for index in targets if index < longest]
-        )
+        return Replies(token_ids, targets)
+
+    def _tokenize(self, example: Example, prepared: _Prepared, order: random.Random) -> TokenizedExample:
+        solver, replies, chat = self._solver_for(example), prepared.replies, self._engine.chat
+        branches = order.sample(prepared.branches, len(prepared.branches))
+        synthesizer_input = solver.input_builder(example.question).build(example.opening, branches, prepared.anchor)
+        conversation = synthesizer_input.start(self._engine, solver.config)
+        start = len(conversation.token_ids)
+        token_ids = [*conversation.token_ids, *replies.token_ids, chat.end_of_turn or chat.tokenizer.eos_token_id]
+        longest = start + conversation.room()
+        targets = [start + index for index in replies.targets if start + index < longest]
+        return TokenizedExample(synthesizer_input.memory, token_ids[:longest], targets, replies.expected)

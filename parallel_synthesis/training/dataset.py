@@ -8,7 +8,8 @@ from functools import lru_cache
 
 from parallel_synthesis.kv.checkpoint import TrainedOn, question_key
 from parallel_synthesis.messages import Message
-from parallel_synthesis.training.examples import Example, ExampleMaker
+from parallel_synthesis.records import MemoryMode
+from parallel_synthesis.training.examples import WHOLE_FIRST, Example, ExampleMaker
 from parallel_synthesis.training.problems import generate
 from parallel_synthesis.training.settings import DataSettings
 
@@ -27,7 +28,7 @@ class Dataset:
         count = settings.synthetic
         if count is None:
             count = 0 if own else examples_seen + settings.held_out
-        examples = [*own, *maker.from_problems(generate("train", count, seed), all_tools=settings.all_tools)]
+        examples = [*own, *maker.from_problems(generate("train", count, seed))]
         random.Random(seed).shuffle(examples)
         # By question, so that two runs over the same tasks do not put one task on both sides.
         questions = list(dict.fromkeys(example.question for example in examples))
@@ -46,11 +47,18 @@ class Dataset:
         return self.train[_order(len(self.train), f"{self.seed}-{epoch}")[index]]
 
     @property
+    def memory_modes(self) -> list[MemoryMode]:
+        """Those that are trained, in the order of their kinds."""
+        used = {example.memory_mode for example in self.train}
+        return [mode for mode in WHOLE_FIRST if mode in used]
+
+    @property
     def digest(self) -> str:
         digest = hashlib.sha256()
         for example in self.train:
             workers = ", ".join(_written(worker.messages) for worker in example.workers)
             digest.update(f"({_written(example.opening)}, [{workers}], {_written(example.turns)})".encode())
+            digest.update(b"" if example.memory_mode == "final_output" else example.memory_mode.encode())
         return digest.hexdigest()[:16]
 
 

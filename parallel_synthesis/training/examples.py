@@ -1,24 +1,39 @@
-"""Training examples, from the generator, users' files and finished runs."""
+"""Training examples, from the generator, question-answering sets, users' files and stored runs."""
 
+import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import dropwhile, islice
 from pathlib import Path
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.analysis.summary import summary_of
+from parallel_synthesis.benchmarks.answer_format import AnswerFormat
+from parallel_synthesis.benchmarks.kinds.short import SHORT_ANSWER
+from parallel_synthesis.benchmarks.registry import benchmark_named
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.formats.answers import find_answer, write_answer
 from parallel_synthesis.formats.control_tokens import PROTOCOL_TAGS, ControlTokens
 from parallel_synthesis.formats.reader import read_reply
 from parallel_synthesis.formats.turns import portable_text, up_to_last_reply
-from parallel_synthesis.records import SYNTHESIZER_ROLE, WORKER_ROLE_PREFIX, AgentRecord, Message
+from parallel_synthesis.records import SINGLE_AGENT_ROLE, WORKER_ROLE_PREFIX, AgentRecord, MemoryMode, Message, Row
 from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.synthesis.memory_modes import WHOLE_TRANSCRIPTS
 from parallel_synthesis.text_files import json_records
 from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.training.problems import Problem
+from parallel_synthesis.training.readings import ReadingSet, benchmark_of
+from parallel_synthesis.training.settings import TrainSettings
+
+_REPLIES_ONLY: tuple[MemoryMode, ...] = ("final_output", "each_turn_output")
+WHOLE_FIRST = (*WHOLE_TRANSCRIPTS, *_REPLIES_ONLY)
+# Three examples in four are whole transcripts, since that is where caches pay.
+_DISTILLED_MODES = (*WHOLE_TRANSCRIPTS * 3, *_REPLIES_ONLY)
+# On this share of the questions no worker has the answer, so that the synthesizer keeps turning to its tools.
+_WITHOUT_ANSWER_SHARE = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +42,11 @@ class Example:
     opening: list[Message]
     workers: list[AgentRecord]
     turns: list[Message]
-    """The synthesizer's conversation from its first reply on. Its replies are the targets."""
+    """The synthesizer's conversation from its first reply on, whose replies are the labels. Empty if distilled."""
+    memory_mode: MemoryMode = "final_output"
+    answers: AnswerFormat = SHORT_ANSWER
+    needs_replies: bool = False
+    """The workers have only read so far, and the model is to write what each concludes."""
 
 
 class _UserRow(BaseModel):
@@ -45,22 +64,57 @@ def problem_toolbox(*, all_tools: bool) -> Toolbox:
 
 
 class ExampleMaker:
-    def __init__(self, prompts: Prompts, control_tokens: ControlTokens) -> None:
+    def __init__(self, settings: TrainSettings, prompts: Prompts, control_tokens: ControlTokens) -> None:
+        self._settings = settings
         self._prompts = prompts
+        self._control_tokens = control_tokens
         self._defuse = control_tokens.defuse
+        self._distils = settings.target.objective != "labels" and settings.target.method == "parallel_kv"
 
-    def from_problems(self, problems: Sequence[Problem], *, all_tools: bool) -> Iterator[Example]:
-        schemas = problem_toolbox(all_tools=all_tools).schemas
-        for problem in problems:
+    def from_problems(self, problems: Sequence[Problem]) -> Iterator[Example]:
+        schemas = problem_toolbox(all_tools=self._settings.data.all_tools).schemas
+        for number, problem in enumerate(problems):
             opening = self._prompts.opening(schemas, problem.question, [])
-            workers = problem.workers(opening, self._prompts)
-            yield Example(problem.question, opening, workers, [Message(role="assistant", content=problem.target)])
+            reply = Message(role="assistant", content=problem.target)
+            yield self._placed(
+                Example(problem.question, opening, problem.workers(opening, self._prompts), [reply]), number
+            )
 
     def from_path(self, path: Path) -> list[Example]:
-        examples = list(self._from_run(RunFolder(path)) if path.is_dir() else self._from_file(path))
+        if path.is_dir():
+            found = self._from_run(RunFolder(path))
+        else:
+            found = self._from_readings(path) if benchmark_of(path) else self._from_file(path)
+        examples = [self._placed(each, n) for n, each in enumerate(islice(found, self._settings.data.max_examples))]
         if not examples:
             raise UserError(f"--data {path} holds no examples.")
         return examples
+
+    def _placed(self, example: Example, number: int) -> Example:
+        """With its objective and its memory mode."""
+        target = self._settings.target
+        turns = [] if target.objective == "distil" else example.turns
+        modes = target.worker_memory_mode or (("final_output",) if turns else _DISTILLED_MODES)
+        mode = modes[number % len(modes)]
+        return replace(
+            example, turns=turns, memory_mode=mode, needs_replies=example.needs_replies and mode in _REPLIES_ONLY
+        )
+
+    def _from_readings(self, path: Path) -> Iterator[Example]:
+        seed = self._settings.fit.seed
+        readings, draw = ReadingSet(path, seed), random.Random(seed)
+        prompts = self._prompts.asking_for(readings.benchmark.answers)
+        for task in readings.tasks:
+            without_answer = self._distils and draw.random() < _WITHOUT_ANSWER_SHARE
+            reading = readings.deal(task, self._settings.data.paragraphs_per_worker, without_answer=without_answer)
+            opening = reading.opening(prompts, self._control_tokens)
+            workers = reading.workers(opening, self._control_tokens)
+            turns = (
+                []
+                if self._distils
+                else [Message(role="assistant", content=write_answer(self._defuse(task.gold or "")))]
+            )
+            yield Example(task.question, opening, workers, turns, answers=prompts.answers, needs_replies=True)
 
     def _from_file(self, path: Path) -> Iterator[Example]:
         schemas = problem_toolbox(all_tools=True).schemas
@@ -81,18 +135,23 @@ class ExampleMaker:
             yield Example(row.question, opening, workers, [reply])
 
     def _from_run(self, run: RunFolder) -> Iterator[Example]:
-        if (method := summary_of(run).method) != "text_mas":
-            raise UserError(f"--data {run.path} is a {method} run. Only text_mas runs are distilled.")
+        answers = benchmark_named(summary_of(run).benchmark).answers
         for row in run.rows():
-            workers = [worker for worker in row.workers if not worker.error and worker.output.strip()]
-            if row.status != "answered" or not workers or row.agents[-1].role != SYNTHESIZER_ROLE:
-                continue
-            messages = up_to_last_reply(row.agents[-1].messages)
-            first = next(n for n, message in enumerate(messages) if message.role == "assistant")
-            turns = [self._defused(message) for message in messages[first:]]
+            agents = [agent for agent in row.agents if agent.is_worker or agent.role == SINGLE_AGENT_ROLE]
             # Tokens and tool records are not needed, and are most of a row.
-            slim = [worker.model_copy(update={"token_ids": [], "tool_calls": []}) for worker in workers]
-            yield Example(row.question, self._opening_of(workers[0], row.question, row.files), slim, turns)
+            workers = [
+                agent.model_copy(update={"token_ids": [], "tool_calls": []})
+                for agent in agents
+                if agent.has_finished and agent.output.strip()
+            ]
+            turns = [] if self._distils else self._stored_replies(row)
+            if workers and (turns or self._distils):
+                opening = self._opening_of(workers[0], row.question, row.files)
+                yield Example(row.question, opening, workers, turns, answers=answers)
+
+    def _stored_replies(self, row: Row) -> list[Message]:
+        messages = up_to_last_reply(row.synthesizer.messages) if row.synthesizer and row.status == "answered" else []
+        return [self._defused(message) for message in dropwhile(lambda each: each.role != "assistant", messages)]
 
     def _defused(self, message: Message) -> Message:
         parts = [message.result] if message.result else []

@@ -13,7 +13,7 @@ from parallel_synthesis.kv.checkpoint import CARD_FILE, LORA_FOLDER, MAPPER_FILE
 from parallel_synthesis.training.student import Student
 
 STATE_FILE, LOG_FILE, PLOT_FILE = "training_state.pt", "training_log.json", "loss.png"
-_VERSION_1 = {"prompt_version": 1, "tool_format": "tags"}
+_VERSION_1 = {"prompt_version": 1, "tool_format": "tags", "objective": "labels"}
 
 
 class Log(BaseModel):

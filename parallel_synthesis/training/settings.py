@@ -8,7 +8,7 @@ from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.files import default_folder
 from parallel_synthesis.kv.layout import Layout
-from parallel_synthesis.records import PromptVersion
+from parallel_synthesis.records import MemoryMode, PromptVersion
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class TargetSettings:
     """The built-in prompts: by default those of the runs in --data, else the newest. Runs then use the same."""
     tool_format: Literal["auto", "native", "tags"] = "auto"
     """auto is that of the runs in --data, else native where the model's template takes tools."""
+    objective: Literal["auto", "distil", "labels"] = "auto"
+    """distil follows the frozen model reading text. auto does so except on generated problems and your own targets."""
+    worker_memory_mode: tuple[MemoryMode, ...] = ()
+    """Examples take these in turn, and runs take the first. By default all four if distilled, else final_output."""
 
     @property
     def folder(self) -> Path:
@@ -45,13 +49,17 @@ class DataSettings:
     """What it is trained on."""
 
     data: tuple[Path, ...] = ()
-    """JSONL files of question, branches and target, and finished text_mas run folders."""
+    """SQuAD, HotpotQA or MuSiQue files, run folders, and JSONL files of question, branches and target."""
     synthetic: int | None = None
     """Generated problems to add; by default none with --data, else a new one for every example seen."""
     all_tools: bool = False
     """List all four tools in the generated problems' prompt, not search alone."""
     held_out: int = 16
     """Examples kept back for the held-out loss, at most a fifth of the data."""
+    max_examples: int | None = None
+    """Take no more than this from each path in --data."""
+    paragraphs_per_worker: int | None = None
+    """For SQuAD, HotpotQA and MuSiQue; by default a question's paragraphs are all dealt out, at least one each."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,8 @@ class FitSettings:
     """AdamW's peak rate; it warms up, then falls linearly."""
     seed: int = 42
     """Decides the data, their order and the first weights."""
+    max_new_tokens: int = 64
+    """The longest reply that is distilled. Raise it for a model that thinks first."""
 
 
 @dataclass(frozen=True)
@@ -100,11 +110,13 @@ class TrainSettings:
     def __post_init__(self) -> None:
         values = vars(self.target) | vars(self.data) | vars(self.fit) | vars(self.pace)
         counts = ("lora_rank", "steps", "batch_size", "gradient_accumulation_steps", "eval_every", "save_every")
-        for flag in (*counts, "learning_rate"):
-            if not values[flag] > 0:
+        for flag in (*counts, "learning_rate", "max_new_tokens", "max_examples", "paragraphs_per_worker"):
+            if values[flag] is not None and not values[flag] > 0:
                 raise UserError(f"--{flag} must be above 0.")
         for flag in ("synthetic", "held_out", "cache_memory_gb"):
             if (values[flag] or 0) < 0:
                 raise UserError(f"--{flag} cannot be negative.")
         if self.data.synthetic == 0 and not self.data.data:
             raise UserError("--synthetic 0 leaves nothing to train on. Add --data.")
+        if self.target.objective == "distil" and self.target.method == "text_mas":
+            raise UserError("--objective distil teaches what the model does from text, which text_mas does already.")

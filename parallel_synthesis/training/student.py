@@ -74,15 +74,13 @@ class Student(nn.Module):
         shared = _shared_prefix(batch)
         token_ids, positions = list(batch[0].token_ids[:shared]), list(range(shared))
         segments = [_Differentiable(slice(0, shared), shared)] if shared else []
-        rows, labels, weights = [], [], []
+        rows = []
         for example in batch:
             own = example.token_ids[shared:-1]
             start = shared + (example.memory.num_tokens if example.memory else 0)
             place = slice(len(token_ids), len(token_ids) + len(own))
             segments.append(_Differentiable(place, start + len(own), self._spans(example), slice(0, shared)))
             rows += [place.start + target - shared - 1 for target in example.targets]
-            labels += [example.token_ids[target] for target in example.targets]
-            weights += [1 / len(example.targets) / len(batch)] * len(example.targets)
             token_ids += own
             positions += range(start, start + len(own))
         device = self._model.device
@@ -93,16 +91,23 @@ class Student(nn.Module):
             use_cache=False,
             segments=segments,
         ).logits[0]
-        losses = nn.functional.cross_entropy(logits.float(), torch.tensor(labels, device=device), reduction="none")
-        return losses @ torch.tensor(weights, device=device)
+        losses = map(_loss, batch, logits.float().split([len(example.targets) for example in batch]))
+        return torch.stack(list(losses)).mean()
 
     def _spans(self, example: TokenizedExample) -> list[tuple[SpanMap, torch.Tensor]]:
         model, spans = self._model, []
         for piece in pieces_of(example.memory, model.config.num_hidden_layers):
             assert isinstance(piece.handle, KeptSpan)
-            cache = piece.handle.tensor[:, :, :, -piece.transform.placement.num_tokens :].to(model.device)
+            cache = piece.handle.tensor[:, :, :, -piece.transform.placement.num_tokens :].to(model.device, model.dtype)
             spans.append((SpanMap(piece.transform, model.rotary, model.device), cache))
         return spans
+
+
+def _loss(example: TokenizedExample, logits: torch.Tensor) -> torch.Tensor:
+    if example.expected:
+        return example.expected.divergence(logits)
+    labels = torch.tensor([example.token_ids[target] for target in example.targets], device=logits.device)
+    return nn.functional.cross_entropy(logits, labels)
 
 
 def _shared_prefix(batch: Sequence[TokenizedExample]) -> int:

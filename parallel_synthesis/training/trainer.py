@@ -6,13 +6,14 @@ import random
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed
 
+from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.devices import check_gpu
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.hf.inline import InlineBackend
@@ -27,6 +28,7 @@ from parallel_synthesis.store.folder import read_args
 from parallel_synthesis.store.run_args import precedents_in
 from parallel_synthesis.synthesis.method_config import MethodConfig
 from parallel_synthesis.synthesis.prompting import choose_prompting
+from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.terminal import counting, say
 from parallel_synthesis.training.collator import Collator, TokenizedExample
 from parallel_synthesis.training.dataset import Dataset
@@ -34,8 +36,10 @@ from parallel_synthesis.training.examples import Example, ExampleMaker
 from parallel_synthesis.training.folder import PLOT_FILE, Log, TrainingFolder, settings_in
 from parallel_synthesis.training.settings import TargetSettings, TrainSettings
 from parallel_synthesis.training.student import Student
+from parallel_synthesis.training.teacher import Teacher
 
 _WARM_UP_SHARE = 0.05
+_STEPS_PREPARED_AT_ONCE = 4
 _LARGEST_GRADIENT = 1.0
 _SPAN_TOKENS = 2**62  # a batch's spans are all needed at once, so none may wait for another
 
@@ -66,13 +70,15 @@ class Trainer:
     """Checks the model and the data when it is made; `load` reads the weights."""
 
     def __init__(self, settings: TrainSettings) -> None:
-        self.settings = settings
         target, fit = settings.target, settings.fit
         if settings.pace.device != "cpu":
             check_gpu()
         self.accelerator = Accelerator(cpu=settings.pace.device == "cpu")
         device = self.accelerator.device
         earlier = {} if settings.pace.overwrite else settings_in(target.folder)
+        if target.objective == "auto" and earlier.get("objective") == "labels":
+            target = replace(target, objective="labels")
+        self.settings = settings = replace(settings, target=target)
         engine = EngineSettings(
             target.model_name,
             "transformers",
@@ -91,7 +97,7 @@ class Trainer:
             precedents += precedents_in(args, f"the run {path}", same_model=args.get("model_name") == target.model_name)
         self.prompts = choose_prompting(plan, target.prompts, target.prompt_version, precedents).prompts
         self.examples_a_step = fit.batch_size * fit.gradient_accumulation_steps * self.accelerator.num_processes
-        maker = ExampleMaker(self.prompts, self.model.chat.control_tokens)
+        maker = ExampleMaker(settings, self.prompts, self.model.chat.control_tokens)
         self.dataset = Dataset.gather(settings.data, maker, fit.steps * self.examples_a_step, fit.seed)
 
     @property
@@ -112,14 +118,38 @@ class Trainer:
         if pace.gradient_checkpointing:
             network.gradient_checkpointing_enable({"use_reentrant": False})
             network.train()
-        # The same scheduler as at inference computes the workers' caches, on the same weights.
-        engine = LocalEngine(model, InlineBackend(Scheduler(model, network, 2 * model.context_length)), _SPAN_TOKENS)
+        # The same scheduler as at inference computes the workers' caches. A CPU does that faster with weights that
+        # are packed for it, which cannot be trained, so a small model is held twice.
+        frozen = load_model(model) if model.device.type == "cpu" and model.is_small else network
+        scheduler, teacher = Scheduler(model, frozen, 2 * model.context_length), Teacher()
+        scheduler.on_logits = teacher.observe
+        engine = LocalEngine(model, InlineBackend(scheduler), _SPAN_TOKENS)
         config = MethodConfig(self.settings.target.method, layout=self.layout, mapper=self.student.mapper)
-        self.collator = Collator(engine, config, self.prompts, pace.cache_memory_gb * 2**30)
+        agent = AgentSettings(max_tool_steps=0, max_new_tokens=self.settings.fit.max_new_tokens, temperature=0)
+        solver = Solver(engine, config, self.prompts, agent)
+        self.collator = Collator(engine, solver, teacher, pace.cache_memory_gb * 2**30)
 
-    def collate(self, examples: Sequence[Example], seed: object, *, keep: bool) -> list[TokenizedExample]:
+    def collate(
+        self, examples: Sequence[Example], seed: object, *, keep: bool, upcoming: Sequence[Example] = ()
+    ) -> list[TokenizedExample]:
         with self.student.as_worker():
-            return self.collator.make(examples, random.Random(str(seed)), keep=keep)
+            return self.collator.make(examples, random.Random(str(seed)), keep=keep, upcoming=upcoming)
+
+    @property
+    def card(self) -> Card:
+        modes = self.settings.target.worker_memory_mode or self.dataset.memory_modes
+        first, *others = dict.fromkeys(modes)
+        return Card(
+            format_version=2,
+            layout=self.layout or "text",
+            base_model=self.model.name,
+            trained_on=self.dataset.trained_on,
+            prompt_version=self.prompts.version,
+            prompts_digest=self.prompts.digest,
+            tool_format=self.prompts.tool_format,
+            memory_mode=first,
+            other_memory_modes=others,
+        )
 
     def fit(self, folder: TrainingFolder) -> None:
         fit, pace, log, is_main = self.settings.fit, self.settings.pace, folder.log, self.accelerator.is_main_process
@@ -142,16 +172,7 @@ class Trainer:
                 held_out = "".join(f", held out {loss:.3f}" for loss in list(log.held_out_losses.values())[-1:])
                 advance(f"loss {log.losses[-1]:.3f}{held_out}")
         if is_main:
-            card = Card(
-                format_version=2,
-                layout=self.layout or "text",
-                base_model=self.model.name,
-                trained_on=self.dataset.trained_on,
-                prompt_version=self.prompts.version,
-                prompts_digest=self.prompts.digest,
-                tool_format=self.prompts.tool_format,
-            )
-            folder.finish(self.student, card)
+            folder.finish(self.student, self.card)
 
     def _step(self, step: int, optimizer: torch.optim.Optimizer) -> float:
         fit, accelerator = self.settings.fit, self.accelerator
@@ -161,7 +182,10 @@ class Trainer:
         for number in range(passes):
             first = (step - 1) * self.examples_a_step + (accelerator.process_index * passes + number) * fit.batch_size
             examples = [self.dataset.example(first + offset) for offset in range(fit.batch_size)]
-            batch = self.collate(examples, (fit.seed, first), keep=will_repeat)
+            # A process meets its examples at the same place in each step.
+            later = range(first, fit.steps * self.examples_a_step, self.examples_a_step)[1:_STEPS_PREPARED_AT_ONCE]
+            upcoming = [self.dataset.example(at + offset) for at in later for offset in range(fit.batch_size)]
+            batch = self.collate(examples, (fit.seed, first), keep=will_repeat, upcoming=upcoming * (passes == 1))
             with nullcontext() if number == passes - 1 else accelerator.no_sync(self._synced):
                 loss = self._synced(batch) / passes
                 accelerator.backward(loss)
@@ -183,7 +207,8 @@ class Trainer:
             return
         total = 0.0
         for first in range(0, len(held_out), size):
-            batch = self.collate(held_out[first : first + size], first, keep=True)
+            upcoming = held_out[first + size : first + size * _STEPS_PREPARED_AT_ONCE]
+            batch = self.collate(held_out[first : first + size], first, keep=True, upcoming=upcoming)
             with torch.no_grad():
                 total += float(self.student(batch)) * len(batch)
         log.held_out_losses[len(log.losses)] = total / len(held_out)

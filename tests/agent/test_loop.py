@@ -14,6 +14,7 @@ from parallel_synthesis.engines.server import ServerEngine, estimate_tokens
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, UserError
 from parallel_synthesis.synthesis.method_config import MethodConfig
+from parallel_synthesis.synthesis.methods.registry import METHODS
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.tools.base import Arguments, Output
 from parallel_synthesis.tools.settings import Environment, ToolSettings
@@ -34,10 +35,11 @@ def solve(server, tmp_path):
         try:
             with toolbox.for_task([tmp_path / "a.txt"]) as tools:
                 solver = Solver(engine, MethodConfig(method), prompts or Prompts(), AgentSettings(**settings))
-                agents = await solver.solve(Question("t", "How many?", ["a.txt"], tools))
+                question = Question("t", "How many?", ["a.txt"], tools)
+                await METHODS[method].solve(solver, question)
         finally:
             await engine.close()
-        return agents, [request.json for request in chat.requests]
+        return question.log.records, [request.json for request in chat.requests]
 
     return run
 

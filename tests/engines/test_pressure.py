@@ -10,6 +10,7 @@ from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.backend import Usage
 from parallel_synthesis.engines.protocol import Memory, Sampling
 from parallel_synthesis.synthesis.method_config import MethodConfig
+from parallel_synthesis.synthesis.methods.parallel_kv import ParallelKv
 from parallel_synthesis.synthesis.solver import Question, Solver
 from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -29,7 +30,8 @@ async def test_forty_questions_at_once_finish_and_leave_nothing_held(rig):
     solver = Solver(engine, config, Prompts(), AgentSettings(max_new_tokens=8))
     with Toolbox([], Environment()).for_task() as tools:
         questions = [Question(f"q{n}", f"Ferry {n} leaves at {n} o'clock. " * 4, [], tools) for n in range(40)]
-        solutions = await asyncio.gather(*map(solver.solve, questions))
+        await asyncio.gather(*(ParallelKv().solve(solver, question) for question in questions))
+    solutions = [question.log.records for question in questions]
 
     assert [agent.error for agents in solutions for agent in agents] == [None] * 160
     assert sum(agents[-1].memory_tokens for agents in solutions) > 3 * engine.context_length

@@ -6,12 +6,12 @@ import pytest
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.benchmarks.settings import TaskSettings
 from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.records import MemoryMode
 from parallel_synthesis.runner.fresh_run import run_benchmark
 from parallel_synthesis.runner.replay import run_replay
 from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.store.replay_settings import ReplaySettings, SourceSettings
 from parallel_synthesis.store.settings import OutputSettings, RunSettings
-from parallel_synthesis.synthesis.memory_modes import MemoryMode
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings
 from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
@@ -87,7 +87,10 @@ async def test_memory_modes(source, tmp_path, mode):
         "Worker 1"
     )[2]
     found = [part in reports for part in (worker.messages[2].content.strip(), row.question, "To use a tool")]
-    assert found == [has_first_reply, has_question, has_system]
+    assert found == [has_first_reply, False, False]  # the synthesizer's own prompt has the last two
+    flags = {"method": "text_mas", "prompt_version": 1}
+    reports = (await replay(source, tmp_path / "v1", mode, **flags))[row.task_id].input.partition("Worker 1")[2]
+    assert [part in reports for part in (row.question, "To use a tool")] == [has_question, has_system]
 
 
 async def test_each_choice_of_components_changes_the_output(source, tmp_path):

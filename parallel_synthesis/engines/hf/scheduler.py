@@ -4,7 +4,7 @@ Each step advances every running sequence, of whichever question.
 """
 
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -56,6 +56,8 @@ class Scheduler:
     """Not thread-safe: one thread owns it."""
 
     def __init__(self, model: ModelFiles, network: Any, budget_tokens: int) -> None:
+        self.on_logits: Callable[[list[int], torch.Tensor], None] | None = None
+        """Is shown each sequence's tokens, and the logits from which its next one is drawn."""
         self._model = model
         self._network = network
         self._pool = CachePool(model, budget_tokens)
@@ -191,6 +193,8 @@ class Scheduler:
 
     def _advance(self, sequence: SequenceState, logits: torch.Tensor) -> None:
         sampling, result = sequence.request.sampling, sequence.result
+        if self.on_logits:
+            self.on_logits(sequence.token_ids, logits)
         token = sample(logits, sampling, self._model.top_k, sequence.generator)
         if not result.sampled_ids:
             result.first_token_at = time.perf_counter()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from parallel_synthesis.engines.protocol import Memory, OnOutage, Sampling, SentFields
+from parallel_synthesis.engines.protocol import ChooseSpan, Memory, OnOutage, Sampling, SentFields
 from parallel_synthesis.engines.server import model_facts
 from parallel_synthesis.engines.server.client import Client
 from parallel_synthesis.engines.server.completions import Completion
@@ -86,7 +86,7 @@ class ServerEngine:
         self,
         messages: Sequence[Message],
         *,
-        capture: bool = False,
+        capture: ChooseSpan | bool = False,
         memory: Memory | None = None,
         lora: Lora | None = None,
         urgent: bool = False,

@@ -1,0 +1,57 @@
+"""parallel_kv: a synthesizer reads the KV caches that the workers left as they generated."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from parallel_synthesis.agent.fitting import fair_shares
+from parallel_synthesis.agent.loop import Outcome
+from parallel_synthesis.records import Message
+from parallel_synthesis.synthesis.methods.base import Decision, Method, decided_by_workers
+from parallel_synthesis.synthesis.rebuild import transcript_of
+from parallel_synthesis.synthesis.solver import Question, Solver
+from parallel_synthesis.synthesis.synthesizer_input import Branch
+from parallel_synthesis.synthesis.workers import run_workers
+
+
+class ParallelKv(Method):
+    name = "parallel_kv"
+    reads_caches = True
+
+    async def solve(self, solver: Solver, question: Question) -> Decision:
+        engine, config, opening = solver.kv_engine, solver.config, solver.opening(question)
+        prompt_ids = engine.chat.first_prompt(opening)
+        # A synthesizer reads at most one context, so the workers' earlier turns hold no more than that between them.
+        earlier_turns = 0 if config.memory_mode == "final_output" else engine.context_length
+        last_replies = config.num_workers * min(solver.settings.max_new_tokens, engine.context_length)
+        async with engine.reserve(len(prompt_ids) + earlier_turns + last_replies):
+            # Computed before the workers start, who then find it in the prefix cache.
+            anchor = await solver.anchor(prompt_ids)
+            capture = solver.span_choice(opening, earlier_turns // config.num_workers)
+            outcomes = await run_workers(
+                solver, question, opening, capture, anchor.prefilled_tokens if anchor else None
+            )
+            workers_done = time.perf_counter()
+            if decision := decided_by_workers(solver, [outcome.record for outcome in outcomes]):
+                return decision
+            branches = await _branches(solver, opening, [each for each in outcomes if each.record.has_finished])
+            return Decision(await solver.synthesize(question, opening, branches, anchor, workers_done))
+
+
+async def _branches(solver: Solver, opening: Sequence[Message], outcomes: Sequence[Outcome]) -> list[Branch]:
+    """A worker lacks its span if it outgrew its share, or if its last reply came from the journal.
+
+    The span is then asked for by its tokens, which the engine's prefix cache holds unless it was restarted or is full.
+    """
+    engine, choose = solver.kv_engine, solver.span_choice(opening)
+    transcripts = [transcript_of(outcome.record, engine.chat, use_tokens=True) for outcome in outcomes]
+    shapes = [choose(transcript.outputs) for transcript in transcripts]
+    shares = fair_shares([shape.num_tokens if shape else 0 for shape in shapes], engine.context_length)
+    branches = []
+    for outcome, transcript, shape, share in zip(outcomes, transcripts, shapes, shares, strict=True):
+        branch = replace(solver.text_branch(outcome.record, opening), span=outcome.span)
+        if shape and not branch.span:
+            span = await engine.prefill(transcript.token_ids, shape.tail(share))
+            branch = replace(branch, span=span, dropped_tokens=shape.num_tokens - share)
+        branches.append(branch)
+    return branches

@@ -1,0 +1,84 @@
+"""Runs a question's workers side by side, until all have ended or enough of them agree."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from parallel_synthesis.agent.loop import Agent, Outcome
+from parallel_synthesis.benchmarks.voting import AreSame, Tally
+from parallel_synthesis.concurrency import for_each
+from parallel_synthesis.engines.protocol import ChooseSpan
+from parallel_synthesis.records import WORKER_ROLE_PREFIX, AgentRecord, Message
+from parallel_synthesis.synthesis.solver import Question, Solver
+
+
+class _Agreed(Exception):
+    """Stops the workers that are still running."""
+
+
+async def run_workers(
+    solver: Solver,
+    question: Question,
+    opening: Sequence[Message],
+    capture: ChooseSpan | None = None,
+    prefilled_tokens: int | None = None,
+) -> list[Outcome]:
+    """One outcome for each worker. `prefilled_tokens` were computed for them beforehand, and count for the first."""
+    question, log = replace(question, deadline=question.deadline.for_workers()), question.log
+    workers = [
+        solver.agent(
+            question,
+            f"Worker {number}",
+            f"{WORKER_ROLE_PREFIX}{number}",
+            solver.engine.start(messages, capture=capture or False),
+            prefilled_tokens=prefilled_tokens if number == 1 else None,
+        )
+        for number, messages in enumerate(_openings(solver, question, opening), 1)
+    ]
+    outcomes = {worker.role: Outcome(log.agents[worker.role].record) for worker in workers}
+
+    def have_agreed() -> bool:
+        records = [outcome.record for outcome in outcomes.values()]
+        return agreed_worker(records, solver.config.stop_when_agreed, solver.benchmark.are_same) is not None
+
+    async def run(worker: Agent) -> None:
+        outcomes[worker.role] = await worker.run()
+        if have_agreed():
+            raise _Agreed
+
+    with suppress(TimeoutError, _Agreed):  # one slow worker must not cost the others' work
+        async with asyncio.timeout(question.deadline.seconds_left):
+            if not have_agreed():  # they may have, before the task was interrupted
+                await for_each(workers, run, len(workers))
+    for worker in workers:
+        if have_agreed():
+            log.cancel(worker.role)
+        else:
+            log.fail(worker.role, "The task timed out before this worker had finished (--task_timeout).")
+    return list(outcomes.values())
+
+
+def agreed_worker(workers: Sequence[AgentRecord], needed: int | None, are_same: AreSame) -> AgentRecord | None:
+    """The first of the workers whose answer was the first to have `needed` votes; None if none has."""
+    if needed is None:
+        return None
+    by_end = sorted((worker for worker in workers if worker.final_answer), key=lambda worker: worker.ended_sec)
+    groups = Tally.of([worker.final_answer for worker in by_end], are_same).groups
+    for place, group in enumerate(groups):
+        if groups[: place + 1].count(group) == needed:
+            return by_end[groups.index(group)]
+    return None
+
+
+def _openings(solver: Solver, question: Question, opening: Sequence[Message]) -> list[Sequence[Message]]:
+    """An approach stands last, so that all before it is still a shared prefix. The first worker has none."""
+    num_workers = solver.config.num_workers
+    approaches = (
+        solver.prompts.approaches(list(question.tools.toolbox.tools)) if solver.config.varied_approaches else []
+    )
+    if not approaches:
+        return [opening] * num_workers
+    system, task = opening
+    others = [approaches[number % len(approaches)] for number in range(num_workers - 1)]
+    return [opening, *([system, Message(role="user", content=f"{task.content}\n\n{each}")] for each in others)]
