@@ -130,7 +130,7 @@ class Agent:
         if progress.last_turn:
             return self._can_begin_reply and not progress.was_asked_outright and self._ask_outright()
         is_stuck = self._is_stuck(reply)
-        if reply.format_errors or (reply.message.calls and not is_stuck):
+        if (reply.format_errors or reply.message.calls) and not is_stuck:
             progress.steps += 1
             if progress.steps <= self.settings.max_tool_steps:
                 await self._run_calls(reply)
@@ -161,9 +161,9 @@ class Agent:
         A small model that has no steps at all would also go on calling, whatever it is told.
         """
         is_small = self.engine.has_small_model and self._can_begin_reply
-        if is_small and reply.message.calls and not self.settings.max_tool_steps:
+        if is_small and (reply.message.calls or reply.format_errors) and not self.settings.max_tool_steps:
             return True
-        if not reply.message.calls or not (self._progress.stumbles or is_small):
+        if reply.format_errors or not reply.message.calls or not (self._progress.stumbles or is_small):
             return False
         record = self._state.record
         made = [(call.name, call.arguments) for call in record.tool_calls if call.turn < len(record.turns) - 1]

@@ -206,4 +206,8 @@ class _Trials:
         if record.error:
             raise UserError(f"{condition.name} failed on a question: {record.error}")
         first_reply = next(message for message in record.messages if message.role == "assistant")
-        return Prediction(record.final_answer, bool(first_reply.calls))
+        # A call that --max_new_tokens cut short counts too.
+        reading = self.engine.chat.read(
+            record.token_ids[: record.turns[0].prompt_tokens], first_reply.content, self.tools.schemas
+        )
+        return Prediction(record.final_answer, reading.tries_to_call)

@@ -47,6 +47,7 @@ class ScriptedEngine(LocalEngine):
 class OneAtATime:
     """The baseline: one request at a time, and each prefills its whole history."""
 
+    gains_from_staging = False
     backend: Backend
     vocabulary_size: int
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)

@@ -21,6 +21,10 @@ from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.settings import MAX_WORKERS
 from parallel_synthesis.terminal import counting, say
 
+# Caches and the floor take a fraction of a second, so one stall of the machine would decide a round. Each round
+# times them in turn several times, and takes their medians.
+_REPEATS_A_ROUND = 5
+
 
 @dataclass(frozen=True)
 class TtftOptions:
@@ -77,7 +81,12 @@ class Point(BaseModel):
     kv_layout: Layout
     speedup: Spread
     over_floor: Spread
+    unstaged_over_floor: Spread
+    """When the last worker is not the longest, and every span has to move after it has ended."""
+    speedup_over_eager_text: Spread
     text_mas: Arm
+    eager_text: Arm
+    """Text that was prefilled as each worker ended."""
     parallel_kv: Arm
     floor: Arm
     cache_prepare_sec: Spread
@@ -141,34 +150,59 @@ def _that_fit(options: TtftOptions, plan: EnginePlan, room: int) -> list[tuple[i
     return [size for size in sizes if size not in too_long]
 
 
+@dataclass(frozen=True)
+class _Round:
+    """The medians of one round's quick timings."""
+
+    caches: Timing
+    unstaged: Timing
+    floor: Timing
+
+    @classmethod
+    async def of(cls, trials: Trials, layout: Layout) -> "_Round":
+        caches, unstaged, floor = [], [], []
+        for _ in range(_REPEATS_A_ROUND):
+            caches.append(await trials.caches(layout))
+            floor.append(await trials.floor(caches[-1]))
+            unstaged.append(await trials.caches(layout, staged=False) if trials.stages else caches[-1])
+        return cls(_median(caches), _median(unstaged), _median(floor))
+
+
 async def _measure(trials: Trials, options: TtftOptions, workers: int, tokens: int, *, is_first: bool) -> list[Point]:
     text: list[Timing] = []
-    cached: dict[Layout, list[Timing]] = {layout: [] for layout in options.kv_layout}
-    floor: dict[Layout, list[Timing]] = {layout: [] for layout in options.kv_layout}
+    eager_text: list[Timing] = []
+    rounds: dict[Layout, list[_Round]] = {layout: [] for layout in options.kv_layout}
     if is_first:
-        await trials.text()
-    for layout in cached:
-        await trials.caches(layout)
+        await trials.warm_up()
     for _ in range(options.rounds):
         text.append(await trials.text())
-        for layout in cached:
-            cached[layout].append(await trials.caches(layout))
-            floor[layout].append(await trials.floor(cached[layout][-1]))
+        eager_text.append(await trials.eager_text())
+        for layout in rounds:
+            rounds[layout].append(await _Round.of(trials, layout))
 
-    def ratio(above: Sequence[Timing], below: Sequence[Timing]) -> Spread:
-        return Spread.of_ratios((timing.seconds for timing in above), (timing.seconds for timing in below))
-
-    return [
-        Point(
+    def point(layout: Layout) -> Point:
+        caches, floor = [each.caches for each in rounds[layout]], [each.floor for each in rounds[layout]]
+        return Point(
             workers=workers,
             worker_tokens=tokens,
             kv_layout=layout,
-            speedup=ratio(text, timings),
-            over_floor=ratio(timings, floor[layout]),
+            speedup=_ratio(text, caches),
+            speedup_over_eager_text=_ratio(eager_text, caches),
+            over_floor=_ratio(caches, floor),
+            unstaged_over_floor=_ratio([each.unstaged for each in rounds[layout]], floor),
             text_mas=Arm.of(text),
-            parallel_kv=Arm.of(timings),
-            floor=Arm.of(floor[layout]),
-            cache_prepare_sec=Spread.of(timing.prepare_sec for timing in timings),
+            eager_text=Arm.of(eager_text),
+            parallel_kv=Arm.of(caches),
+            floor=Arm.of(floor),
+            cache_prepare_sec=Spread.of(timing.prepare_sec for timing in caches),
         )
-        for layout, timings in cached.items()
-    ]
+
+    return list(map(point, rounds))
+
+
+def _ratio(above: Sequence[Timing], below: Sequence[Timing]) -> Spread:
+    return Spread.of_ratios((timing.seconds for timing in above), (timing.seconds for timing in below))
+
+
+def _median(timings: Sequence[Timing]) -> Timing:
+    return sorted(timings, key=lambda timing: timing.seconds)[len(timings) // 2]

@@ -13,7 +13,7 @@ from parallel_synthesis.agent.budget import reply_reserve
 from parallel_synthesis.agent.prompts import Prompts, Report
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.bench.filler import filler
-from parallel_synthesis.engines.protocol import Sampling, Span
+from parallel_synthesis.engines.protocol import Memory, Sampling, Span
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.layout import Layout, SpanShape
 from parallel_synthesis.synthesis.method_config import MethodConfig
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _QUESTION = "Which of the three lighthouses on the northern coast was built first, and in which year was it lit?"
 _ONE_TOKEN = AgentSettings(max_new_tokens=1, temperature=0)
+_WARM_UP_TOKENS = 200
 _BLOCK_TOKENS = 32  # vLLM caches whole blocks only, of this size or half of it
 
 
@@ -45,6 +46,7 @@ class Trials:
     """What text_mas puts around a worker's output, at most."""
 
     def __init__(self, engine: LocalEngine, config: MethodConfig, prompts: Prompts, tools: TaskTools) -> None:
+        self.stages = engine.backend.gains_from_staging
         self._engine = engine
         self._solver = Solver(engine, config, prompts, _ONE_TOKEN)
         self._question = Question("bench", _QUESTION, [], tools)
@@ -53,6 +55,8 @@ class Trials:
         self._serial = count(1)
         self._worker_tokens = 0
         self._branches: list[Branch] = []
+        self._texts: list[Branch] = []
+        self._floor_ids: list[int] = []
         self._text_ids: list[int] = []
 
     @staticmethod
@@ -70,40 +74,59 @@ class Trials:
         while len(self._branches) < workers:
             self._branches.append(await self._finish_worker(len(self._branches)))
 
+    async def warm_up(self) -> None:
+        await self._text([self._new_text(min(self._worker_tokens, _WARM_UP_TOKENS)) for _ in self._branches])
+
     async def text(self) -> Timing:
         """The prompt that the workers shared is cached. Their text cannot be, since it is new."""
-        chat = self._engine.chat
-        branches = [Branch(filler(chat, self._worker_tokens, next(self._serial)), None) for _ in self._branches]
         with closing(self._engine.start(self._opening)) as worker:
             await worker.reply(Sampling(0))
-        timing, self._text_ids = await self._synthesize(
-            replace(self._solver, config=MethodConfig("text_mas")), branches
-        )
-        return timing
+        self._texts = [self._new_text(self._worker_tokens) for _ in self._branches]
+        return await self._text(self._texts)
 
-    async def caches(self, layout: Layout) -> Timing:
+    async def eager_text(self) -> Timing:
+        """The best that text can do: each worker's was prefilled as it ended, so only the last one's is left.
+
+        It follows `text`, whose cache holds the others.
+        """
+        return await self._text([*self._texts[:-1], self._new_text(self._worker_tokens)])
+
+    async def caches(self, layout: Layout, *, staged: bool = True) -> Timing:
+        """The workers are equally long, so staging always pays. Without it, the time is that of a lost bet."""
         solver = replace(self._solver, config=replace(self._solver.config, layout=layout))
         anchor = await solver.anchor(self._prompt_ids)
+        earlier = [branch.span for branch in self._branches[:-1] if branch.span]
+        memory = await solver.stage(earlier, anchor) if staged else None
         # The last worker ends anew each time, since vLLM copies its span only in the synthesizer's first step.
         self._branches[-1] = await self._finish_worker(len(self._branches) - 1)
-        return (await self._synthesize(solver, self._branches, anchor))[0]
+        return (await self._synthesize(solver, self._branches, anchor, memory))[0]
 
     async def floor(self, like: Timing) -> Timing:
         """As many new tokens as `like` had, over as many cached ones, with nothing to copy and no template."""
         cached = self._text_ids[: like.memory_tokens // _BLOCK_TOKENS * _BLOCK_TOKENS]
         lora = self._solver.config.lora
-        # Long enough that the engine's buffer need not grow in the timed request.
-        await self._request("floor", cached + self._unseen(like.prefilled_tokens), lora=lora)
+        if cached != self._floor_ids:
+            # Long enough that the engine's buffer need not grow in the timed request.
+            await self._request("floor", cached + self._unseen(like.prefilled_tokens), lora=lora)
+            self._floor_ids = cached
         token_ids = cached + self._unseen(like.prefilled_tokens)
         began = time.perf_counter()
         result = await self._request("floor", token_ids, lora=lora)
         return Timing(result.first_token_at - began, result.prefilled_tokens)
 
+    def _new_text(self, num_tokens: int) -> Branch:
+        return Branch(filler(self._engine.chat, num_tokens, next(self._serial)), None)
+
+    async def _text(self, branches: Sequence[Branch]) -> Timing:
+        solver = replace(self._solver, config=MethodConfig("text_mas"))
+        timing, self._text_ids = await self._synthesize(solver, branches)
+        return timing
+
     async def _synthesize(
-        self, solver: Solver, branches: Sequence[Branch], anchor: Span | None = None
+        self, solver: Solver, branches: Sequence[Branch], anchor: Span | None = None, staged: Memory | None = None
     ) -> tuple[Timing, list[int]]:
         question = replace(self._question, log=TaskLog())
-        record = await solver.synthesize(question, self._opening, branches, anchor)
+        record = await solver.synthesize(question, self._opening, branches, anchor, staged=staged)
         first = question.log.first_token
         if first is None or first.ttft_sec is None:
             raise UserError(f"The synthesizer failed: {record.error}")

@@ -18,14 +18,15 @@ from parallel_synthesis.training.problems import KINDS
 def ttft(prog: str, args: Sequence[str]) -> None:
     settings = parse(TtftSettings, prog, args)
     result = asyncio.run(measure_ttft(settings))
-    table = Table(
-        "size", "layout", "text s", "caches s", "floor s", "speed-up", "over floor", box=None, padding=(0, 1, 0, 0)
-    )
+    seconds = Table("seconds", "layout", "text", "eager text", "caches", "of it moving", "floor", box=None)
+    ratios = Table("ratios", "layout", "speed-up", "over eager text", "over floor", "unstaged", box=None)
     for point in result.points:
-        times = (f"{arm.seconds.median:.3f}" for arm in (point.text_mas, point.parallel_kv, point.floor))
-        size = f"{point.workers} x {point.worker_tokens}"
-        table.add_row(size, point.kv_layout, *times, f"{point.speedup:.1f}", f"{point.over_floor:.2f}")
-    console.print(table)
+        size = f"{point.workers} x {point.worker_tokens}", point.kv_layout
+        arms = point.text_mas.seconds, point.eager_text.seconds, point.parallel_kv.seconds
+        seconds.add_row(*size, *(f"{s.median:.3f}" for s in (*arms, point.cache_prepare_sec, point.floor.seconds)))
+        over_floor = f"{point.over_floor:.2f}", f"{point.unstaged_over_floor.median:.2f}"
+        ratios.add_row(*size, f"{point.speedup:.1f}", f"{point.speedup_over_eager_text:.1f}", *over_floor)
+    console.print(seconds, "", ratios)
     say(f"{result.model_name} on {result.engine}, {result.device}. Median and range of {settings.timing.rounds}.")
     if settings.timing.plot:
         plot_ttft(result, settings.timing.plot)

@@ -60,6 +60,9 @@ class Usage:
 
 
 class Backend(Protocol):
+    gains_from_staging: bool
+    """Whether spans are slow enough to move that doing so early is worth a request."""
+
     async def generate(self, request: TokenRequest) -> TokenResult: ...
 
     def end_session(self, session: str) -> None: ...

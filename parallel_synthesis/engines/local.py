@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from parallel_synthesis.engines.backend import Backend, Piece, TokenRequest
 from parallel_synthesis.engines.model_files import ModelFiles
@@ -18,6 +18,10 @@ from parallel_synthesis.kv.lora import Lora
 from parallel_synthesis.kv.splice import plan_transforms
 from parallel_synthesis.messages import Message, Result, ToolSchema
 from parallel_synthesis.task_log import AgentState
+
+_WORTH_STAGING_TOKENS = 512
+# A request needs one token of its own. It must differ from a backend's stand-in for a spliced slot, which is 0.
+_STAGING_TOKEN = 1
 
 
 class LocalEngine:
@@ -65,6 +69,17 @@ class LocalEngine:
             self.backend.end_session(session)
         return Span(result.handle, shape, result.prefilled_tokens)
 
+    async def stage(self, memory: Memory, lora: Lora | None) -> Memory | None:
+        if not self.backend.gains_from_staging or memory.num_tokens - memory.anchor_tokens < _WORTH_STAGING_TOKENS:
+            return None
+        longest = Span(None, SpanShape.between(0, max(span.shape.extent for span in memory.spans)))
+        if memory.num_tokens + longest.shape.num_tokens >= self.context_length:  # the spans will be cut
+            return None
+        *pieces, _ = pieces_of(replace(memory, spans=[*memory.spans, longest]), self.model.config.num_hidden_layers)
+        session = uuid.uuid4().hex
+        await self.backend.generate(TokenRequest(session, [_STAGING_TOKEN], Sampling(0), pieces, lora=lora))
+        return replace(memory, session=session)
+
     @asynccontextmanager
     async def reserve(self, num_tokens: int) -> AsyncIterator[None]:
         # A question takes its whole share at once, so none can wait while holding part of one.
@@ -94,7 +109,7 @@ class LocalConversation:
     urgent: bool
 
     def __post_init__(self) -> None:
-        self._session = uuid.uuid4().hex
+        self._session = (self.memory and self.memory.session) or uuid.uuid4().hex
         self._end_of_reply = len(self.token_ids)
         self._begun_tokens = 0
         self._outputs: list[range] = []

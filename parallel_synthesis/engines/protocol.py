@@ -59,6 +59,8 @@ class Memory:
     anchor: Span | None = None
     """The workers' shared prompt, for the anchored layout."""
     mapper: CacheMapper | None = None
+    session: str | None = None
+    """Under this name the engine has all but the last span in place already."""
 
     @property
     def anchor_tokens(self) -> int:
@@ -67,6 +69,14 @@ class Memory:
     @property
     def num_tokens(self) -> int:
         return self.anchor_tokens + sum(span.shape.num_tokens for span in self.spans)
+
+    def using(self, staged: Memory | None) -> Memory:
+        """The same memory, arranged to reuse what was staged if that is where it belongs. Slots may be in any order."""
+        if staged is None or len(self.spans) != len(staged.spans) + 1:
+            return self
+        last, *others = (span for span in self.spans if span not in staged.spans)
+        is_longest = last.shape.num_tokens == max(span.shape.extent for span in self.spans)
+        return replace(staged, spans=[*staged.spans, last]) if is_longest and not others else self
 
 
 @dataclass
@@ -192,6 +202,12 @@ class KVEngine(Engine, Protocol):
 
     async def prefill(self, token_ids: Sequence[int], shape: SpanShape) -> Span:
         """Compute the tokens and keep the part that `shape` names."""
+
+    async def stage(self, memory: Memory, lora: Lora | None) -> Memory | None:
+        """Put spans in place while the last worker still runs; None if that would not pay. See `Memory.using`.
+
+        Their positions depend on the longest span, so this is a bet that the last worker's will be it.
+        """
 
     def reserve(self, num_tokens: int) -> AbstractAsyncContextManager[None]:
         """Wait until spans of this size fit the memory budget, and hold that share."""

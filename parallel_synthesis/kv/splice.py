@@ -1,7 +1,7 @@
 """Prepares workers' cached spans for the synthesizer: rotates and maps them, for both engines and for training."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -19,6 +19,11 @@ class SpanTransform:
     placement: Placement
     coefficients: torch.Tensor
     """[layers, 4], from the mapper."""
+
+    def moved(self, positions: int) -> "SpanTransform":
+        """To the same slots, with its keys that many positions further on."""
+        place = self.placement
+        return replace(self, placement=replace(place, shift=place.shift + positions, frame=place.frame + positions))
 
 
 def plan_transforms(
@@ -45,13 +50,15 @@ class SpanMap:
         self._scale = torch.stack([key_scale * cos, value_scale.expand_as(cos)], dim=1)[:, :, None, None]
         self._offset = torch.stack([key_offset * frame, value_offset.expand_as(cos)], dim=1)[:, :, None, None]
         self._sin = (key_scale * sin)[:, None, None]
+        self._rotates = transform.placement.shift != 0
 
     def apply(self, span: torch.Tensor, layers: slice, out: torch.Tensor | None = None) -> torch.Tensor:
         """Those layers of the span, mapped. With `out`, they are computed straight into their new place."""
         source = span[layers].to(self._scale.device)
         direct = out if source.dtype == torch.float32 else None
         mapped = torch.addcmul(self._offset[layers], source, self._scale[layers], out=direct)
-        add_cross_terms(mapped[:, 0], source[:, 0], self._sin[layers])
+        if self._rotates:
+            add_cross_terms(mapped[:, 0], source[:, 0], self._sin[layers])
         return mapped.to(source.dtype) if out is None else out.copy_(mapped)
 
     def groups(self, span: torch.Tensor) -> list[slice]:

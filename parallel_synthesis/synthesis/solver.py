@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from parallel_synthesis.agent.budget import reply_reserve
@@ -12,7 +13,8 @@ from parallel_synthesis.agent.prompts import Documents, Prompts
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.benchmarks.base import Benchmark
 from parallel_synthesis.benchmarks.gaia import OwnQuestions
-from parallel_synthesis.engines.protocol import Conversation, Engine, KVEngine, Span
+from parallel_synthesis.engines.protocol import Conversation, Engine, KVEngine, Memory, Span
+from parallel_synthesis.errors import EngineDead, GenerationError
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.records import SYNTHESIZER_ROLE, AgentRecord, Message
 from parallel_synthesis.synthesis.memory_modes import WHOLE_TRANSCRIPTS, SpanChoice, as_text
@@ -78,11 +80,19 @@ class Solver:
         branches: Sequence[Branch],
         anchor: Span | None,
         workers_done: float | None = None,
+        staged: Memory | None = None,
     ) -> AgentRecord:
         """TTFT counts from `workers_done`, or from now, so it includes all preparation."""
         workers_done = workers_done or time.perf_counter()
         given = self.input_builder(question.text).build(opening, branches, anchor)
+        given = replace(given, memory=given.memory and given.memory.using(staged))
         return await self.run_synthesizer(question, given, workers_done)
+
+    async def stage(self, spans: Sequence[Span], anchor: Span | None) -> Memory | None:
+        """For all workers but the last. It only saves time, so its failure is none of the task's."""
+        with suppress(GenerationError, EngineDead):
+            return await self.kv_engine.stage(Memory(spans, anchor, self.config.mapper), self.config.lora)
+        return None
 
     async def run_synthesizer(
         self, question: Question, given: SynthesizerInput, ready_at: float | None = None

@@ -1,7 +1,7 @@
 """Runs a question's workers side by side, until all have ended or enough of them agree."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -23,8 +23,12 @@ async def run_workers(
     opening: Sequence[Message],
     capture: ChooseSpan | None = None,
     prefilled_tokens: int | None = None,
+    on_one_left: Callable[[list[Outcome]], None] | None = None,
 ) -> list[Outcome]:
-    """One outcome for each worker. `prefilled_tokens` were computed for them beforehand, and count for the first."""
+    """One outcome for each worker. `prefilled_tokens` were computed for them beforehand, and count for the first.
+
+    `on_one_left` is given the outcomes of the others once a single worker is still running.
+    """
     question, log = replace(question, deadline=question.deadline.for_workers()), question.log
     workers = [
         solver.agent(
@@ -37,6 +41,7 @@ async def run_workers(
         for number, messages in enumerate(_openings(solver, question, opening), 1)
     ]
     outcomes = {worker.role: Outcome(log.agents[worker.role].record) for worker in workers}
+    ended: list[Outcome] = []
 
     def have_agreed() -> bool:
         records = [outcome.record for outcome in outcomes.values()]
@@ -46,6 +51,9 @@ async def run_workers(
         outcomes[worker.role] = await worker.run()
         if have_agreed():
             raise _Agreed
+        ended.append(outcomes[worker.role])
+        if on_one_left and len(ended) == len(workers) - 1:
+            on_one_left(ended)
 
     with suppress(TimeoutError, _Agreed):  # one slow worker must not cost the others' work
         async with asyncio.timeout(question.deadline.seconds_left):

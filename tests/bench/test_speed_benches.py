@@ -19,6 +19,7 @@ async def test_text_prefills_the_workers_and_the_floor_prefills_what_caches_do(t
     for point in points:
         from_workers = point.workers * point.worker_tokens
         assert from_workers < point.text_mas.prefilled_tokens < from_workers + 100
+        assert point.worker_tokens < point.eager_text.prefilled_tokens < point.worker_tokens + 50
         assert point.floor.prefilled_tokens == point.parallel_kv.prefilled_tokens
         assert (point.parallel_kv.prefilled_tokens < 60) == (point.kv_layout == "anchored")
 

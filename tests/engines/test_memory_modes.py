@@ -7,6 +7,7 @@ from typing import get_args
 
 import pytest
 
+from parallel_synthesis.agent.loop import turn_seed
 from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.backend import Usage
@@ -28,10 +29,11 @@ class Watched:
 
     def __init__(self, backend):
         self.end_session, self._backend, self.seen = backend.end_session, backend, []
+        self.gains_from_staging = backend.gains_from_staging
 
     async def generate(self, request):
         result = await self._backend.generate(replace(request, sampling=replace(request.sampling, logprobs=True)))
-        self.seen.append((len(request.token_ids), bool(request.pieces), replace(result, handle=None)))
+        self.seen.append((request.urgent, replace(result, handle=None)))
         return result
 
 
@@ -58,7 +60,7 @@ def span_of(worker, layout, mode):
 
 def assert_matches_oracle(rig, spans, shared, synthesizer, seen):
     first = synthesizer.turns[0]
-    result = next(result for _, is_synthesizer, result in seen if is_synthesizer)
+    result = next(result for is_synthesizer, result in seen if is_synthesizer)
     expected = rig.oracle.logprobs(spans, synthesizer.token_ids[: first.end], shared)[first.prompt_tokens - 1 :]
     wanted = [float(row[token]) for row, token in zip(expected, result.sampled_ids, strict=True)]
     assert result.logprobs == pytest.approx(wanted, abs=TOLERANCE)
@@ -101,3 +103,26 @@ async def test_a_question_that_is_cancelled_frees_its_caches(rig):
     del solving
     gc.collect()
     assert await rig.engine.backend.usage() == Usage(cache_tokens=0, spans=0)
+
+
+async def test_the_others_spans_are_staged_while_the_last_worker_runs(rig, monkeypatch):
+    engine, staged, real = rig.engine, asyncio.Event(), rig.engine.backend.generate
+    if not engine.backend.gains_from_staging:
+        pytest.skip("this engine moves spans when it needs them")
+    sessions = []
+
+    async def generate(request):
+        if request.sampling.seed == turn_seed(42, "t", "sub_agent_1", 1):
+            await staged.wait()
+        result = await real(request)
+        if request.pieces:
+            sessions.append(request.session)
+            staged.set()
+        return result
+
+    monkeypatch.setattr(engine.backend, "generate", generate)
+    (*workers, synthesizer), seen = await solve(rig, monkeypatch, "paper", "full_prompt_output", "Where to? " * 35)
+    assert len(sessions) == 1 + len(synthesizer.turns)
+    assert len(set(sessions)) == 1
+    spans = [span_of(worker, "paper", "full_prompt_output") for worker in workers]
+    assert_matches_oracle(rig, spans, [], synthesizer, seen)

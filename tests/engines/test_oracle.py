@@ -108,3 +108,26 @@ async def test_rebuilt_spans_with_gaps_and_cut_starts_match(rig):
     # The comparison can fail: one position off is noticed.
     definitions[1] = (*definitions[1][:2], 37)
     assert gap(rig.oracle.logprobs(definitions, synthesizer.token_ids), synthesizer.token_ids, reply) > TOLERANCE
+
+
+@pytest.mark.parametrize(("last_tokens", "is_reused"), [(290, True), (270, False)])
+async def test_staged_spans_serve_only_if_the_last_is_the_longest(rig, last_tokens, is_reused):
+    engine, mapper, lora = rig.engine, rig.checkpoint.mapper, rig.checkpoint.lora
+    if not engine.backend.gains_from_staging:
+        pytest.skip("this engine moves spans when it needs them")
+    anchor, shared = await anchor_of(engine)
+    # The staged ones end one slot short of a block, which the staging request's own token then fills.
+    lengths = [last_tokens, 285, 290 - len(shared)]
+    workers = [shared + list(range(1000 * n, 1000 * n + length)) for n, length in enumerate(lengths, 1)]
+    spans = [await engine.prefill(ids, SpanShape.between(len(shared), len(ids))) for ids in workers]
+    staged = await engine.stage(Memory(spans[1:], anchor, mapper), lora)
+    memory = Memory(spans, anchor, mapper).using(staged)
+    synthesizer = engine.start([INSTRUCTION], memory=memory, lora=lora)
+    reply = await synthesizer.reply(GREEDY)
+    synthesizer.close()
+
+    assert (memory.session == staged.session) == is_reused
+    definitions = [(ids, list(range(len(shared), len(ids))), len(shared)) for ids in workers]
+    assert (
+        gap(rig.oracle.logprobs(definitions, synthesizer.token_ids, shared), synthesizer.token_ids, reply) < TOLERANCE
+    )

@@ -19,6 +19,8 @@ from parallel_synthesis.errors import EngineDead, GenerationError, UserError, de
 
 
 class TransformersBackend:
+    gains_from_staging = False
+
     def __init__(self, model: ModelFiles, settings: EngineSettings) -> None:
         self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._closed = False

@@ -7,6 +7,8 @@ from parallel_synthesis.engines.hf.scheduler import Scheduler, SequenceState
 
 
 class InlineBackend:
+    gains_from_staging = False
+
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
 

@@ -42,6 +42,10 @@ class SequenceState:
         self.token_ids = [_SPLICED] * self.request.spliced_tokens + list(self.request.token_ids)
         self.generator = torch.Generator().manual_seed(self.request.sampling.seed)
         self.result = TokenResult([], 0, 0.0)
+        # This engine can give a slot any position. Taking the longest span's shift off all of them leaves
+        # that span unrotated, and with it every span that began where it did, as whole transcripts do.
+        placements = [piece.transform.placement for piece in self.request.pieces]
+        self.rewind = max(placements, key=lambda each: each.num_tokens).shift if placements else 0
 
     @property
     def scope(self) -> Hashable:
@@ -131,7 +135,7 @@ class Scheduler:
         for piece in sequence.request.pieces:
             assert isinstance(piece.handle, KeptSpan)
             placement = piece.transform.placement
-            span_map = SpanMap(piece.transform, self._model.rotary, self._model.device)
+            span_map = SpanMap(piece.transform.moved(-sequence.rewind), self._model.rotary, self._model.device)
             source = piece.handle.tensor[:, :, :, -placement.num_tokens :]
             target = sequence.cache.tensor[:, :, :, placement.slot : placement.slot + placement.num_tokens]
             for layers in span_map.groups(source):
@@ -166,7 +170,7 @@ class Scheduler:
             rows = slice(len(token_ids), len(token_ids) + len(tokens))
             segments[sequence] = BufferedSegment(rows, done + len(tokens), sequence.cache.tensor)
             token_ids += tokens
-            positions += range(done, done + len(tokens))
+            positions += range(done - sequence.rewind, done - sequence.rewind + len(tokens))
         self._switch_loras(segments)
         device = self._model.device
         logits = self._network(

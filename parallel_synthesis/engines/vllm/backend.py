@@ -31,6 +31,8 @@ class RemoteSpan:
 
 
 class VllmBackend:
+    gains_from_staging = True
+
     def __init__(self, model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora], with_spans: bool) -> None:
         self._model = model
         self._llm = start_vllm(model, settings, loras, with_spans)

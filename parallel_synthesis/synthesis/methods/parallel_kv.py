@@ -1,11 +1,14 @@
 """parallel_kv: a synthesizer reads the KV caches that the workers left as they generated."""
 
+import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from parallel_synthesis.agent.fitting import fair_shares
 from parallel_synthesis.agent.loop import Outcome
+from parallel_synthesis.engines.protocol import Memory, Span
 from parallel_synthesis.records import Message
 from parallel_synthesis.synthesis.methods.base import Decision, Method, decided_by_workers
 from parallel_synthesis.synthesis.rebuild import transcript_of
@@ -28,14 +31,34 @@ class ParallelKv(Method):
             # Computed before the workers start, who then find it in the prefix cache.
             anchor = await solver.anchor(prompt_ids)
             capture = solver.span_choice(opening, earlier_turns // config.num_workers)
-            outcomes = await run_workers(
-                solver, question, opening, capture, anchor.prefilled_tokens if anchor else None
-            )
+            with closing(_Staging(solver, anchor)) as staging:
+                prefilled_tokens = anchor.prefilled_tokens if anchor else None
+                outcomes = await run_workers(solver, question, opening, capture, prefilled_tokens, staging.begin)
             workers_done = time.perf_counter()
             if decision := decided_by_workers(solver, [outcome.record for outcome in outcomes]):
                 return decision
             branches = await _branches(solver, opening, [each for each in outcomes if each.record.has_finished])
-            return Decision(await solver.synthesize(question, opening, branches, anchor, workers_done))
+            return Decision(await solver.synthesize(question, opening, branches, anchor, workers_done, staging.memory))
+
+
+class _Staging:
+    """Moves the other workers' spans into place while the last one runs. Nothing ever waits for it."""
+
+    def __init__(self, solver: Solver, anchor: Span | None) -> None:
+        self._solver, self._anchor = solver, anchor
+        self._task: asyncio.Task[None] | None = None
+        self.memory: Memory | None = None
+
+    def begin(self, outcomes: Sequence[Outcome]) -> None:
+        self._task = asyncio.create_task(self._stage([outcome.span for outcome in outcomes if outcome.span]))
+
+    def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+        self._task = None  # a cancelled task refers to the spans through its traceback
+
+    async def _stage(self, spans: Sequence[Span]) -> None:
+        self.memory = await self._solver.stage(spans, self._anchor)
 
 
 async def _branches(solver: Solver, opening: Sequence[Message], outcomes: Sequence[Outcome]) -> list[Branch]:
