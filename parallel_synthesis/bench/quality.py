@@ -1,10 +1,13 @@
 """How well a synthesizer reads its workers, on real questions or generated ones, through the product's own path."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
@@ -15,7 +18,6 @@ from parallel_synthesis.bench.quality_scores import ConditionResult, Prediction,
 from parallel_synthesis.benchmarks.voting import majority
 from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.factory import EnginePlan
-from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.protocol import Span
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import ContextOverflow, UserError
@@ -30,6 +32,9 @@ from parallel_synthesis.synthesis.synthesizer_input import Branch
 from parallel_synthesis.terminal import counting
 from parallel_synthesis.tools.toolbox import TaskTools
 from parallel_synthesis.training.readings import with_own_replies
+
+if TYPE_CHECKING:
+    from parallel_synthesis.engines.local import LocalEngine
 
 log = logging.getLogger(__name__)
 

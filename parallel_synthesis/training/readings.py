@@ -1,5 +1,7 @@
 """Real questions whose paragraphs are dealt out to workers, each of whom reads its share in a tool turn."""
 
+from __future__ import annotations
+
 import asyncio
 import random
 from collections import defaultdict
@@ -7,6 +9,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from parallel_synthesis.agent.prompts import Prompts
 from parallel_synthesis.benchmarks.hotpotqa import HotpotQa
@@ -15,7 +18,6 @@ from parallel_synthesis.benchmarks.loading import read_tasks
 from parallel_synthesis.benchmarks.musique import Musique
 from parallel_synthesis.benchmarks.squad import Squad
 from parallel_synthesis.benchmarks.task import Task
-from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.protocol import Sampling
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.formats.answers import find_begun_answer
@@ -31,6 +33,9 @@ from parallel_synthesis.tools.corpus import Corpus
 from parallel_synthesis.tools.corpus_tools import CorpusSearch
 from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from parallel_synthesis.engines.local import LocalEngine
 
 NUM_WORKERS = 3
 
@@ -57,7 +62,7 @@ class Reading:
     shares: list[Sequence[Document]]
     """One for each worker."""
 
-    def helps(self, other: "Reading") -> bool:
+    def helps(self, other: Reading) -> bool:
         """Whether these workers have read a paragraph of the other's question."""
         read = {paragraph.text for share in self.shares for paragraph in share}
         return any(paragraph.text in read for paragraph in other.task.paragraphs)

@@ -87,10 +87,10 @@ async def test_memory_modes(source, tmp_path, mode):
         "Worker 1"
     )[2]
     found = [part in reports for part in (worker.messages[2].content.strip(), row.question, "To use a tool")]
-    assert found == [has_first_reply, False, False]  # the synthesizer's own prompt has the last two
-    flags = {"method": "text_mas", "prompt_version": 1}
-    reports = (await replay(source, tmp_path / "v1", mode, **flags))[row.task_id].input.partition("Worker 1")[2]
-    assert [part in reports for part in (row.question, "To use a tool")] == [has_question, has_system]
+    assert found == [has_first_reply, has_question, has_system]
+    flags = {"method": "text_mas", "prompt_version": 2}
+    given = (await replay(source, tmp_path / "v2", mode, **flags))[row.task_id].input
+    assert given.endswith(f"{row.question}\nAnswer in a few words.") == has_question
 
 
 async def test_each_choice_of_components_changes_the_output(source, tmp_path):

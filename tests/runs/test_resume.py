@@ -81,7 +81,8 @@ def test_a_run_killed_again_and_again_ends_with_the_rows_of_an_unbroken_one(serv
     )
     assert without_times(resumed) == without_times(unbroken)
     assert (tmp_path / "out/preds.jsonl").read_bytes().startswith(finished)
-    assert read_json(tmp_path / "out/summary.json") == read_json(tmp_path / "unbroken/summary.json")
+    timed = dict.fromkeys(("avg_seconds", "if_stopped_when_agreed"))
+    assert read_json(tmp_path / "out/summary.json") | timed == read_json(tmp_path / "unbroken/summary.json") | timed
 
 
 @given(st.integers(0, 9000))

@@ -139,7 +139,7 @@ def test_caches_are_reused_within_the_budget(tmp_path, tiny_model):
     trainer = Trainer(settings_for(tmp_path, tiny_model, cache_memory_gb=1_500_000 / 2**30))
     trainer.load()
     examples = trainer.dataset.train[:4]
-    first, second = (trainer.collate(examples, 0, keep=True) for _ in range(2))
+    first, _, second = (trainer.collate(each, 0, keep=True) for each in (examples, trainer.dataset.train[4:], examples))
     assert 0 < sum(a.memory.anchor is b.memory.anchor for a, b in zip(first, second, strict=True)) < 4
 
 
