@@ -136,7 +136,7 @@ def test_two_processes_train_as_one(trained, tmp_path, tiny_model):
 
 
 def test_caches_are_reused_within_the_budget(tmp_path, tiny_model):
-    trainer = Trainer(settings_for(tmp_path, tiny_model, cache_memory_gb=1_500_000 / 2**30))
+    trainer = Trainer(settings_for(tmp_path, tiny_model, cache_memory_gb=750_000 / 2**30))
     trainer.load()
     examples = trainer.dataset.train[:4]
     first, _, second = (trainer.collate(each, 0, keep=True) for each in (examples, trainer.dataset.train[4:], examples))
