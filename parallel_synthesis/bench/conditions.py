@@ -21,14 +21,20 @@ class Condition:
     name: str
     config: MethodConfig
     caches: Literal["own", "none", "other"] = "own"
+    reverses_workers: bool = False
 
 
-def conditions_for(checkpoints: Sequence[Checkpoint], only: Sequence[str]) -> list[Condition]:
+def conditions_for(
+    checkpoints: Sequence[Checkpoint], only: Sequence[str], *, on_real_questions: bool
+) -> list[Condition]:
     """The trained rows, and their controls, are there for each checkpoint that is given."""
     trained = {checkpoint.card.layout: checkpoint for checkpoint in checkpoints}
     if len(trained) < len(checkpoints):
         raise UserError("--parallel_kv_load_dir takes one checkpoint for each layout, and one for text_mas.")
     conditions = [Condition(TEXT, MethodConfig("text_mas"))]
+    if on_real_questions:
+        # Caches have no order, so how far text agrees with itself in another order is the yardstick for same_as_text.
+        conditions.append(Condition("text_mas_reversed", MethodConfig("text_mas"), reverses_workers=True))
     if text := trained.get("text"):
         conditions.append(Condition("text_mas_trained", MethodConfig("text_mas", lora=text.lora)))
     for layout in get_args(Layout):
@@ -48,4 +54,6 @@ def conditions_for(checkpoints: Sequence[Checkpoint], only: Sequence[str]) -> li
     names = [condition.name for condition in conditions]
     if unknown := [name for name in only if name not in (*names, MAJORITY)]:
         raise UserError(f"--only {unknown[0]}: with these checkpoints, the rows are {', '.join(names)}.")
-    return [condition for condition in conditions if not only or condition.name in only]
+    # Every row of real questions is compared with text, so text is measured whatever --only says.
+    wanted = (*only, TEXT) if on_real_questions else only
+    return [condition for condition in conditions if not only or condition.name in wanted]

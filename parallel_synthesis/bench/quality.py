@@ -122,8 +122,7 @@ async def measure_quality(settings: QualitySettings) -> Quality:
     usual_mode: MemoryMode = "full_prompt_output" if options.data else "final_output"
     mode = options.worker_memory_mode or (checkpoints[0].card.memory_mode if checkpoints else usual_mode)
     workers_reply = bool(options.data) and mode not in WHOLE_TRANSCRIPTS
-    # Every row of real questions is compared with text, so text is measured whatever --only says.
-    conditions = conditions_for(checkpoints, (*options.only, TEXT) if options.only and options.data else options.only)
+    conditions = conditions_for(checkpoints, options.only, on_real_questions=bool(options.data))
     precedents, benchmark = [*map(precedent_of, checkpoints)], source.benchmark
     prompts = choose_prompting(plan, options.prompts, options.prompt_version, precedents, benchmark.answers).prompts
     cases = source.make(prompts, plan.model.chat.control_tokens)
@@ -203,6 +202,8 @@ class _Trials:
         branches, anchor = own.by_layout[condition.config.layout]
         if condition.caches == "other":
             branches, _ = other.by_layout[condition.config.layout]
+        if condition.reverses_workers:
+            branches = branches[::-1]
         given = solver.input_builder(own.case.task.question).build(own.case.opening, branches, anchor)
         if condition.caches == "none" and given.memory:
             given = replace(given, memory=replace(given.memory, spans=[], mapper=None))

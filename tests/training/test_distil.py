@@ -1,14 +1,19 @@
 """Distillation and `bench quality --data`, on a tiny model and invented questions."""
 
+import asyncio
 import json
+import re
 from typing import get_args
 
 import pytest
 import torch
 
+from parallel_synthesis.bench.quality import QualityOptions, QualitySettings, measure_quality
+from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.checkpoint import Checkpoint
 from parallel_synthesis.records import MemoryMode
+from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.training.readings import ReadingSet
 from parallel_synthesis.training.settings import DataSettings, FitSettings, PaceSettings, TargetSettings, TrainSettings
 from parallel_synthesis.training.trainer import Trainer, train
@@ -97,6 +102,22 @@ def test_bench_quality_pairs_each_row_with_text(squad, tmp_path):
     assert (text["samples"], text["same_as_text"], text["against_text"]) == (4, 1, None)
     assert caches["against_text"]["f1_difference"]["value"] == pytest.approx(caches["f1"] - text["f1"])
     assert caches["f1"] > rows["anchored_no_caches"]["f1"] == rows["anchored_other_caches"]["f1"] == 0
+
+
+def test_the_reversed_row_reads_the_same_text_in_another_order(squad, tiny_model, monkeypatch):
+    read, run_synthesizer = [], Solver.run_synthesizer
+
+    def watched(solver, question, given):
+        if "ferry 0" in question.text:
+            read.append(re.findall(r"Ferry \d sails", given.messages[-1].content))
+        return run_synthesizer(solver, question, given)
+
+    monkeypatch.setattr(Solver, "run_synthesizer", watched)
+    options = QualityOptions(data=squad, only=("text_mas_reversed",), max_new_tokens=1)
+    asyncio.run(measure_quality(QualitySettings(options, EngineSettings(tiny_model, "transformers"))))
+    forwards, backwards = read
+    assert len(set(forwards)) == 3
+    assert backwards == forwards[::-1]
 
 
 def test_a_file_of_another_format_is_refused(tmp_path):
