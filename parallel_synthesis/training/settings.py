@@ -72,8 +72,8 @@ class FitSettings:
     """Examples in one pass, on each device."""
     gradient_accumulation_steps: int = 1
     """Passes in one step."""
-    learning_rate: float = 1e-3
-    """AdamW's peak rate; it warms up, then falls linearly."""
+    learning_rate: float | None = None
+    """AdamW's peak rate; it warms up, then falls linearly. By default 2e-4 if any example is distilled, else 1e-3."""
     seed: int = 42
     """Decides the data, their order and the first weights."""
     max_new_tokens: int = 64

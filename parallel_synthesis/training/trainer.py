@@ -38,6 +38,8 @@ from parallel_synthesis.training.settings import TargetSettings, TrainSettings
 from parallel_synthesis.training.student import Student
 from parallel_synthesis.training.teacher import Teacher
 
+# A distilled model starts close to its teacher, and the rate that suits labels drives it further away.
+_DISTILLING_RATE, _LABELS_RATE = 2e-4, 1e-3
 _WARM_UP_SHARE = 0.05
 _STEPS_PREPARED_AT_ONCE = 4
 _LARGEST_GRADIENT = 1.0
@@ -99,6 +101,8 @@ class Trainer:
         self.examples_a_step = fit.batch_size * fit.gradient_accumulation_steps * self.accelerator.num_processes
         maker = ExampleMaker(settings, self.prompts, self.model.chat.control_tokens)
         self.dataset = Dataset.gather(settings.data, maker, fit.steps * self.examples_a_step, fit.seed)
+        distils = not all(example.turns for example in self.dataset.train)
+        self.learning_rate = fit.learning_rate or (_DISTILLING_RATE if distils else _LABELS_RATE)
 
     @property
     def fingerprint(self) -> dict[str, object]:
@@ -106,7 +110,7 @@ class Trainer:
         facts = asdict(self.settings.target) | asdict(self.settings.fit) | {"examples_a_step": self.examples_a_step}
         facts |= {"prompts": self.prompts.digest, "data": self.dataset.digest}
         facts |= {"prompt_version": self.prompts.version, "tool_format": self.prompts.tool_format}
-        facts |= {"date": self.prompts.date.isoformat()}
+        facts |= {"date": self.prompts.date.isoformat(), "learning_rate": self.learning_rate}
         del facts["output_dir"]
         return json.loads(json.dumps(facts))
 
@@ -195,7 +199,7 @@ class Trainer:
             raise UserError(f"The loss is {mean} at step {step}. Lower --learning_rate.")
         warm_up = max(fit.steps * _WARM_UP_SHARE, 1)
         for group in optimizer.param_groups:
-            group["lr"] = fit.learning_rate * min(step / warm_up, (fit.steps + 1 - step) / (fit.steps + 1 - warm_up))
+            group["lr"] = self.learning_rate * min(step / warm_up, (fit.steps + 1 - step) / (fit.steps + 1 - warm_up))
         torch.nn.utils.clip_grad_norm_(self.student.trainable().values(), _LARGEST_GRADIENT)
         optimizer.step()
         optimizer.zero_grad()

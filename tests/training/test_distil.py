@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from dataclasses import replace
 from typing import get_args
 
 import pytest
@@ -89,6 +90,16 @@ def test_a_mixture_of_sources_trains_in_every_mode(squad, tmp_path, tiny_model):
     assert card.memory_mode == "full_prompt_output"
     assert {card.memory_mode, *card.other_memory_modes} == set(get_args(MemoryMode))
     assert len(card.trained_on.sources) == 4
+
+
+@pytest.mark.parametrize(("objective", "rate"), [("auto", 2e-4), ("labels", 1e-3)])
+def test_the_default_rate_follows_the_objective(squad, tmp_path, tiny_model, objective, rate):
+    settings = settings_for(tmp_path, tiny_model, (squad,), objective=objective)
+    log = train(replace(settings, fit=FitSettings(steps=1, max_new_tokens=3)))
+    assert log.settings["learning_rate"] == rate
+    # AdamW's first step moves a weight by the rate, and these weights begin at zero.
+    moved = max(float(up.abs().max()) for _, up in Checkpoint.load(str(tmp_path)).lora.factors.values())
+    assert moved == pytest.approx(rate, rel=0.01)
 
 
 def test_bench_quality_pairs_each_row_with_text(squad, tmp_path):
