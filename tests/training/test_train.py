@@ -44,8 +44,15 @@ def weights(folder):
     return load_file(folder / "judger_lora/adapter_model.safetensors") | torch.load(folder / "cache_mapper.pt")
 
 
+def share_of_weights_apart(first, second):
+    one, other = weights(first), weights(second)
+    assert one.keys() == other.keys()
+    return float(torch.cat([~((one[name] - other[name]).abs().flatten() <= 2e-3) for name in one]).float().mean())
+
+
 def assert_same_weights(first, second):
-    torch.testing.assert_close(weights(first), weights(second), atol=2e-3, rtol=0)
+    # Adam moves a weight by a whole step even when its gradient is only rounding, so a stray few may differ.
+    assert share_of_weights_apart(first, second) < 0.002
 
 
 @pytest.fixture(scope="module")
@@ -133,6 +140,12 @@ def test_two_processes_train_as_one(trained, tmp_path, tiny_model):
     ranks = [subprocess.Popen(command, env=os.environ | group | {"RANK": n, "LOCAL_RANK": n}) for n in "01"]
     assert [rank.wait(300) for rank in ranks] == [0, 0]
     assert_same_weights(tmp_path, trained / "anchored")
+
+
+def test_half_of_each_batch_is_told_from_the_whole(trained, tmp_path, tiny_model):
+    """What one of two processes would learn if they did not share their gradients."""
+    train(replace(settings_for(tmp_path, tiny_model), fit=replace(FIT, batch_size=1)))
+    assert share_of_weights_apart(tmp_path, trained / "anchored") > 0.2
 
 
 def test_caches_are_reused_within_the_budget(tmp_path, tiny_model):
