@@ -10,6 +10,16 @@ from parallel_synthesis.files import default_folder
 from parallel_synthesis.kv.layout import Layout
 from parallel_synthesis.records import MemoryMode, PromptVersion
 
+# A distilled model starts close to its teacher, and the rate that suits labels drives it further away.
+_DISTILLING_RATE = 2e-4
+
+
+class _DefaultRate(float):
+    """A number like any other, which can still be told from the same number given by the user."""
+
+
+_LABELS_RATE = _DefaultRate(1e-3)
+
 
 @dataclass(frozen=True)
 class TargetSettings:
@@ -72,12 +82,16 @@ class FitSettings:
     """Examples in one pass, on each device."""
     gradient_accumulation_steps: int = 1
     """Passes in one step."""
-    learning_rate: float | None = None
-    """AdamW's peak rate; it warms up, then falls linearly. By default 2e-4 if any example is distilled, else 1e-3."""
+    learning_rate: float = _LABELS_RATE
+    """AdamW's peak rate; it warms up, then falls linearly. If any example is distilled, the default is 2e-4."""
     seed: int = 42
     """Decides the data, their order and the first weights."""
     max_new_tokens: int = 64
     """The longest reply that is distilled. Raise it for a model that thinks first."""
+
+    def peak_rate(self, *, distils: bool) -> float:
+        is_default = isinstance(self.learning_rate, _DefaultRate)
+        return _DISTILLING_RATE if distils and is_default else float(self.learning_rate)
 
 
 @dataclass(frozen=True)

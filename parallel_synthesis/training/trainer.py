@@ -38,8 +38,6 @@ from parallel_synthesis.training.settings import TargetSettings, TrainSettings
 from parallel_synthesis.training.student import Student
 from parallel_synthesis.training.teacher import Teacher
 
-# A distilled model starts close to its teacher, and the rate that suits labels drives it further away.
-_DISTILLING_RATE, _LABELS_RATE = 2e-4, 1e-3
 _WARM_UP_SHARE = 0.05
 _STEPS_PREPARED_AT_ONCE = 4
 _LARGEST_GRADIENT = 1.0
@@ -101,8 +99,7 @@ class Trainer:
         self.examples_a_step = fit.batch_size * fit.gradient_accumulation_steps * self.accelerator.num_processes
         maker = ExampleMaker(settings, self.prompts, self.model.chat.control_tokens)
         self.dataset = Dataset.gather(settings.data, maker, fit.steps * self.examples_a_step, fit.seed)
-        distils = not all(example.turns for example in self.dataset.train)
-        self.learning_rate = fit.learning_rate or (_DISTILLING_RATE if distils else _LABELS_RATE)
+        self.learning_rate = fit.peak_rate(distils=not all(example.turns for example in self.dataset.train))
 
     @property
     def fingerprint(self) -> dict[str, object]:

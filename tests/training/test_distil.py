@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from parallel_synthesis.bench.quality import QualityOptions, QualitySettings, measure_quality
+from parallel_synthesis.cli.common import parse
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.checkpoint import Checkpoint
@@ -90,6 +91,12 @@ def test_a_mixture_of_sources_trains_in_every_mode(squad, tmp_path, tiny_model):
     assert card.memory_mode == "full_prompt_output"
     assert {card.memory_mode, *card.other_memory_modes} == set(get_args(MemoryMode))
     assert len(card.trained_on.sources) == 4
+
+
+def test_the_default_rate_is_a_number_and_a_given_one_always_holds():
+    assert FitSettings().learning_rate / 2 == 5e-4
+    for flags, rate in (([], 2e-4), (["--learning_rate", "0.001"], 1e-3)):
+        assert parse(TrainSettings, "train", flags).fit.peak_rate(distils=True) == rate
 
 
 @pytest.mark.parametrize(("objective", "rate"), [("auto", 2e-4), ("labels", 1e-3)])
