@@ -1,9 +1,11 @@
-"""The GPU backends' cache layout, on CPU tensors, written the way that vLLM's source writes it."""
+"""The backends' cache layouts, on CPU tensors, written the way that vLLM's source writes it."""
+
+import random
 
 import pytest
 import torch
 
-from parallel_synthesis.engines.vllm.paged import PagedLayer, read_side_by_side, slots_of
+from parallel_synthesis.engines.vllm.paged import PagedLayer, read_side_by_side, read_transposed_keys, slots_of
 from parallel_synthesis.engines.vllm.span_store import SpanStore
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.kv.rotation import Rotary
@@ -33,6 +35,31 @@ def test_the_start_up_check_finds_the_layout_and_leaves_no_trace(token_major):
     layer = flash_layer(token_major)
     assert layer.find_reader(HEAD_SIZE) is read_side_by_side
     assert not layer.cache.any()
+
+
+def cpu_layer():
+    cache = torch.zeros(BLOCKS, HEADS, BLOCK_SIZE, 2 * HEAD_SIZE)
+
+    def write(keys, values, slots):
+        for token, slot in enumerate(slots.tolist()):
+            block, offset = divmod(slot, BLOCK_SIZE)
+            key_half, value_half = cache[block].view(HEADS, 2, -1).unbind(1)
+            key_half.view(HEADS, HEAD_SIZE, BLOCK_SIZE)[:, :, offset] = keys[token]
+            value_half.view(HEADS, BLOCK_SIZE, HEAD_SIZE)[:, offset] = values[token]
+
+    return PagedLayer(cache, write)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_cpu_layout_gives_back_any_runs_of_scattered_blocks(seed):
+    chance, layer = random.Random(seed), cpu_layer()
+    assert layer.find_reader(HEAD_SIZE) is read_transposed_keys
+    edges = sorted(chance.sample(range(BLOCKS * BLOCK_SIZE + 1), 2 * chance.randint(1, 5)))
+    runs = list(map(range, edges[::2], edges[1::2]))
+    slots = slots_of(chance.sample(range(BLOCKS), BLOCKS), BLOCK_SIZE, runs)
+    written = torch.randn(2, len(slots), HEADS, HEAD_SIZE)
+    layer.write(*written, slots)
+    assert torch.equal(torch.stack(read_transposed_keys(layer.cache, slots)), written)
 
 
 def test_an_unknown_or_quantised_layout_is_refused():

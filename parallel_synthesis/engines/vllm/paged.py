@@ -29,10 +29,12 @@ def read_transposed_keys(cache: torch.Tensor, slots: torch.Tensor) -> tuple[torc
     """The CPU backend: a block's keys as [head size, block size], then its values as [block size, head size]."""
     num_blocks, heads, block_size, _ = cache.shape
     halves = cache.view(num_blocks, heads, 2, -1)
-    blocks, offsets = slots // block_size, slots % block_size
-    keys = halves[:, :, 0].unflatten(-1, (-1, block_size))[blocks, :, :, offsets]
-    values = halves[:, :, 1].unflatten(-1, (block_size, -1))[blocks, :, offsets]
-    return keys, values
+    # Copying whole blocks and then whole tokens is faster than picking out each number where it lies.
+    blocks, block_of_token = (slots // block_size).unique_consecutive(return_inverse=True)
+    keys = halves[:, :, 0].index_select(0, blocks).view(len(blocks), -1, block_size).mT
+    values = halves[:, :, 1].index_select(0, blocks).unflatten(-1, (block_size, -1)).transpose(1, 2)
+    shape, tokens = (len(blocks) * block_size, heads, -1), block_of_token * block_size + slots % block_size
+    return keys.reshape(shape).index_select(0, tokens), values.reshape(shape).index_select(0, tokens)
 
 
 @dataclass(frozen=True)
