@@ -98,7 +98,9 @@ class Trials:
         earlier = [branch.span for branch in self._branches[:-1] if branch.span]
         memory = await solver.stage(earlier, anchor) if staged else None
         # The last worker ends anew each time, since vLLM copies its span only in the synthesizer's first step.
-        self._branches[-1] = await self._finish_worker(len(self._branches) - 1)
+        # Its old span goes first, as in a run, so that freeing it is not timed.
+        self._branches.pop()
+        self._branches.append(await self._finish_worker(len(self._branches)))
         return (await self._synthesize(solver, self._branches, anchor, memory))[0]
 
     async def floor(self, like: Timing) -> Timing:
@@ -111,7 +113,8 @@ class Trials:
             self._floor_ids = cached
         token_ids = cached + self._unseen(like.prefilled_tokens)
         began = time.perf_counter()
-        result = await self._request("floor", token_ids, lora=lora)
+        # It decodes on as the synthesizer does, since that step competes for the cores with the first token's delivery.
+        result = await self._request("floor", token_ids, _ONE_TOKEN.max_new_tokens, lora=lora)
         return Timing(result.first_token_at - began, result.prefilled_tokens)
 
     def _new_text(self, num_tokens: int) -> Branch:
@@ -140,11 +143,11 @@ class Trials:
         result = await self._request(f"worker-{number}", token_ids, keep=shape.runs)
         return Branch(text, None, Span(result.handle, shape))
 
-    async def _request(self, session: str, token_ids: list[int], **options: Any) -> TokenResult:
+    async def _request(self, session: str, token_ids: list[int], new_tokens: int = 0, **options: Any) -> TokenResult:
         """The session stays open, so that its cache stays in place."""
         from parallel_synthesis.engines.backend import TokenRequest
 
-        return await self._engine.backend.generate(TokenRequest(session, token_ids, Sampling(0), **options))
+        return await self._engine.backend.generate(TokenRequest(session, token_ids, Sampling(new_tokens), **options))
 
     def _unseen(self, num_tokens: int) -> list[int]:
         return [next(self._serial) % self._engine.model.config.vocab_size] * num_tokens
