@@ -11,6 +11,7 @@ from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.engines.vllm import startup
 
 ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
+STEP_LIMIT = "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"
 ROUNDING = "roundup_power2_divisions:[256:1,>:4]"
 
 
@@ -41,6 +42,15 @@ def test_the_sampler_that_needs_nvcc_is_off_unless_asked_for(monkeypatch, given,
     monkeypatch.setattr(os, "environ", dict(given))
     startup.prepare_environment(SimpleNamespace(device=torch.device("cuda")), EngineSettings())
     assert os.environ["VLLM_USE_FLASHINFER_SAMPLER"] == expected
+
+
+@pytest.mark.parametrize(
+    ("device", "given", "expected"), [("cpu", {}, "86400"), ("cpu", {STEP_LIMIT: "60"}, "60"), ("cuda", {}, None)]
+)
+def test_a_long_prefill_on_a_cpu_is_not_taken_for_a_hang(monkeypatch, device, given, expected):
+    monkeypatch.setattr(os, "environ", dict(given))
+    startup.prepare_environment(SimpleNamespace(device=torch.device(device)), EngineSettings())
+    assert os.environ.get(STEP_LIMIT) == expected
 
 
 @pytest.mark.parametrize(("in_vllm", "expected"), [(30_000, 30_000), (40_960, 40_960), (131_072, 40_960)])

@@ -15,6 +15,7 @@ _CONNECTOR_MODULE = "parallel_synthesis.engines.vllm.connector"
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _CPU_BLOCK_SIZE = 32
 _CPU_POOL_BYTES = 3 * 2**30
+_CPU_STEP_SECONDS = 24 * 3600
 _FIT_TO_POOL = -1
 _ALLOCATOR_VARIABLE, _EXPANDABLE = "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"
 
@@ -37,6 +38,8 @@ def prepare_environment(model: ModelFiles, settings: EngineSettings) -> None:
     if model.device.type == "cpu":
         cores = max(len(os.sched_getaffinity(0)) // settings.tensor_parallel_size, 1)
         defaults |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(cores)}
+        # vLLM takes a step of five minutes for a hang, and dies. On a CPU one long prefill needs more than that.
+        defaults["VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"] = str(_CPU_STEP_SECONDS)
     elif model.device.index is not None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         wanted = range(model.device.index, model.device.index + settings.tensor_parallel_size)
