@@ -31,6 +31,7 @@ _QUESTION = "Which of the three lighthouses on the northern coast was built firs
 _ONE_TOKEN = AgentSettings(max_new_tokens=1, temperature=0)
 _WARM_UP_TOKENS = 200
 _BLOCK_TOKENS = 32  # vLLM caches whole blocks only, of this size or half of it
+_CACHES_IN_A_ROUND = 5  # the floor's, the workers', those of two synthesizers, and one to spare
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,11 @@ class Trials:
         began = time.perf_counter()
         # It decodes on as the synthesizer does, since that step competes for the cores with the first token's delivery.
         result = await self._request("floor", token_ids, _ONE_TOKEN.max_new_tokens, lora=lora)
+        if result.prefilled_tokens > like.prefilled_tokens + _BLOCK_TOKENS:  # so slow a floor would flatter us
+            raise UserError(
+                "The engine dropped the floor's cache between timings, so the floor cannot be measured. "
+                f"Raise --kv_cache_tokens to {_CACHES_IN_A_ROUND * len(token_ids)} or more."
+            )
         return Timing(result.first_token_at - began, result.prefilled_tokens)
 
     def _new_text(self, num_tokens: int) -> Branch:

@@ -46,3 +46,9 @@ async def test_a_run_prefills_each_token_once_and_the_baseline_every_turn(tiny_m
     assert 3 * 3 * 2 * 50 < result.least_prefilled_tokens <= result.prefilled_tokens
     assert result.prefilled_tokens < 1.02 * result.least_prefilled_tokens
     assert result.baseline_prefilled_tokens > 3 * 3 * 3 * 400  # the prompt alone, in every turn
+
+
+async def test_a_floor_that_lost_its_cache_is_refused(tiny_model):
+    timing = TtftOptions(worker_tokens=(600,), rounds=1)
+    with pytest.raises(UserError, match="Raise --kv_cache_tokens"):
+        await measure_ttft(TtftSettings(timing, EngineSettings(tiny_model, "transformers", kv_cache_tokens=4000)))
