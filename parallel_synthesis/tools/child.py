@@ -122,9 +122,9 @@ async def _watch(pid: int, exited: asyncio.Future[int], limits: Limits, folders:
     """Kernel limits hold for one process or one file, and not for root; totals have to be watched."""
     deadline = time.monotonic() + limits.seconds
     while not exited.done():
-        if time.monotonic() >= deadline:
+        if (left := deadline - time.monotonic()) <= 0:
             return f"timed out after {limits.seconds:g} s"
-        await asyncio.wait([exited], timeout=_CHECK_EVERY_SEC)
+        await asyncio.wait([exited], timeout=min(left, _CHECK_EVERY_SEC))
         if not exited.done() and (excess := _process_excess(pid, limits) or _disk_excess(folders, limits)):
             return excess
     return _disk_excess(folders, limits)
