@@ -5,14 +5,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from parallel_synthesis.messages import Message
-from parallel_synthesis.records import Ending, Handover, ToolCallRecord, TurnRecord
+from parallel_synthesis.messages import OMIT_IF_EMPTY, Message
+from parallel_synthesis.records import Ending, Handover, SetAside, ToolCallRecord, TurnRecord
 
 
 class Progress(BaseModel):
     """Where an agent stands in its loop, beyond what its transcript shows."""
 
     steps: int = 0
+    recalls: Annotated[int, OMIT_IF_EMPTY] = 0
+    """Turns that cost no step, since they only brought back results that had been set aside."""
     stumbles: int = 0
     """Replies with neither call nor answer, since the last call that succeeded."""
     last_turn: Ending | None = None
@@ -84,6 +86,8 @@ class Told(AgentEvent):
     messages: list[Message]
     token_ids: list[int]
     reply_start: str = ""
+    set_aside: Annotated[list[SetAside], OMIT_IF_EMPTY] = []
+    """Earlier results that made room for these messages."""
     progress: Progress
 
 

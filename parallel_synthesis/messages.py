@@ -1,5 +1,6 @@
 """The messages of a conversation and their typed parts, whichever model wrote them."""
 
+import base64
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,8 @@ ToolSchema = dict[str, Any]
 """A tool as a model sees it: `name`, `description`, and `parameters` in JSON Schema."""
 
 OMIT_IF_EMPTY = Field(exclude_if=lambda value: not value)
+IMAGE_TOKENS = 1600
+"""About what providers count for a picture of the size that we send."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,24 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Image:
+    """A picture for a model that takes them."""
+
+    data_url: str
+    type: Literal["image"] = "image"
+
+    @classmethod
+    def of(cls, content: bytes) -> "Image":
+        """From a PNG or a JPEG file's bytes."""
+        kind = "png" if content.startswith(b"\x89PNG") else "jpeg"
+        return cls(f"data:image/{kind};base64,{base64.b64encode(content).decode()}")
+
+    @property
+    def content(self) -> bytes:
+        return base64.b64decode(self.data_url.partition(",")[2])
+
+
+@dataclass(frozen=True)
 class Result:
     """What a model is shown of a call's outcome. With no `call_id` it is our own remark, as on a broken call."""
 
@@ -82,9 +103,11 @@ class Result:
     call_id: str | None = None
     name: str = ""
     type: Literal["result"] = "result"
+    images: Annotated[tuple[Image, ...], Field(exclude=True)] = ()
+    """Stored as parts of its message."""
 
 
-Part = Annotated[Text | Reasoning | Call | Result, Field(discriminator="type")]
+Part = Annotated[Text | Reasoning | Call | Result | Image, Field(discriminator="type")]
 
 
 class Message(BaseModel):
@@ -99,7 +122,7 @@ class Message(BaseModel):
     @model_validator(mode="after")
     def _fill_result(self) -> Self:
         if self.result:
-            self.parts = [replace(self.result, text=self.content)]
+            self.parts = [replace(self.result, text=self.content, images=()), *self.images]
         return self
 
     @property
@@ -115,6 +138,10 @@ class Message(BaseModel):
     @property
     def calls(self) -> list[Call]:
         return [part for part in self.parts if isinstance(part, Call)]
+
+    @property
+    def images(self) -> list[Image]:
+        return [part for part in self.parts if isinstance(part, Image)]
 
     @property
     def result(self) -> Result | None:

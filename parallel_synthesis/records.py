@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from parallel_synthesis.messages import OMIT_IF_EMPTY, Message
+from parallel_synthesis.messages import OMIT_IF_EMPTY, Call, Image, Message
 
 FORMAT_VERSION = 2
 
@@ -17,6 +17,8 @@ MemoryMode = Literal["final_output", "each_turn_output", "full_prompt_output", "
 ToolFormat = Literal["native", "tags"]
 PromptVersion = Literal[1, 2]
 LATEST_PROMPTS: PromptVersion = 2
+ToolVersion = PromptVersion
+"""How the built-in tools are listed. It is the prompts' version, unless a checkpoint of other authors chose that."""
 ScorerName = Literal["official", "paper", "judge"]
 Status = Literal["answered", "no_answer", "error"]
 Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "out_of_time", "cancelled", "error"]
@@ -87,10 +89,19 @@ class ToolCallRecord(BaseModel):
     call_id: str | None = None
     service_failures: Annotated[int, OMIT_IF_EMPTY] = 0
     """Queries or pages that were lost because a service was down."""
+    saved_files: Annotated[list[str], OMIT_IF_EMPTY] = []
+    """Downloads that it put into the agent's folder."""
+    images: Annotated[list[Image], OMIT_IF_EMPTY] = []
+    """What the agent's own model was shown with the result."""
+    recalled: Annotated[bool, OMIT_IF_EMPTY] = False
+    """The call was not run: it brought back a result that had been set aside."""
+
+    def answers(self, call: Call) -> bool:
+        return (self.name, self.arguments) == (call.name, call.arguments)
 
 
 class TurnRecord(BaseModel):
-    """One reply. Its tokens are `token_ids[prompt_tokens : prompt_tokens + output_tokens]`."""
+    """One reply. Its tokens are `token_ids[start:end]`."""
 
     prompt_tokens: int
     output_tokens: int
@@ -106,11 +117,30 @@ class TurnRecord(BaseModel):
     """Output tokens that we wrote for the model, to begin its reply."""
     cut_while_thinking: Annotated[bool, OMIT_IF_EMPTY] = False
     """The reply reached its limit before it had said anything."""
+    set_aside_tokens: Annotated[int, OMIT_IF_EMPTY] = 0
+    """How much shorter the prompt was than the stored transcript up to here."""
+
+    @property
+    def start(self) -> int:
+        return self.prompt_tokens + self.set_aside_tokens
 
     @property
     def end(self) -> int:
-        """Where the reply ends in its agent's `token_ids`."""
-        return self.prompt_tokens + self.output_tokens
+        return self.start + self.output_tokens
+
+
+class SetAside(BaseModel):
+    """The results of one turn's calls, taken out of the context to make room. The transcript keeps them."""
+
+    behind_turn: int
+    from_turn: int
+    """The first turn that did not see them."""
+    text: str
+    """What stood in place of each."""
+    token_ids: Annotated[list[int], OMIT_IF_EMPTY] = []
+    """What stood in place of all tokens between the two replies."""
+    freed_tokens: int
+    """For a server, an estimate."""
 
 
 class Handover(BaseModel):
@@ -142,7 +172,8 @@ class AgentRecord(BaseModel):
     memory_tokens: int = 0
     """Cached tokens that a synthesizer read in front of its own."""
     token_ids: list[int] = []
-    """The whole conversation, once. It only ever grows, so every turn's prompt is a prefix."""
+    """The whole conversation, once. Every turn's prompt is a prefix of it, but for what `set_aside` lists."""
+    set_aside: Annotated[list[SetAside], OMIT_IF_EMPTY] = []
     correct: bool | None = None
     verdicts: Annotated[list[Verdict], OMIT_IF_EMPTY] = []
     """A worker's. The verdicts of the agent that gives the answer are the row's."""
@@ -155,6 +186,10 @@ class AgentRecord(BaseModel):
     def ended_sec(self) -> float:
         """When its last reply ended, counted from the start of the task."""
         return self.turns[-1].started_sec + self.turns[-1].seconds if self.turns else 0.0
+
+    @property
+    def set_aside_tokens(self) -> int:
+        return sum(entry.freed_tokens for entry in self.set_aside)
 
     @property
     def has_finished(self) -> bool:

@@ -58,6 +58,7 @@ class AgentState:
             case Told():
                 record.messages = [*up_to_last_reply(record.messages), *event.messages]
                 record.token_ids[record.turns[-1].end :] = event.token_ids
+                record.set_aside += event.set_aside
                 self.progress, self.reply_start, self.awaits_reply = event.progress, event.reply_start, True
             case Ended():
                 record.ending, record.final_answer, record.error = event.ending, event.final_answer, event.error
@@ -67,7 +68,7 @@ class AgentState:
         record, turn = self.record, event.turn
         self.echoes[len(record.messages)] = event.echo
         record.messages.append(event.message)
-        record.token_ids[turn.prompt_tokens :] = event.token_ids
+        record.token_ids[turn.start :] = event.token_ids
         record.turns.append(turn)
         record.output = event.message.content
         record.input_tokens += turn.prompt_tokens

@@ -6,11 +6,13 @@ samples into rows. `Team` is the two behind the public Python interface.
 
 import logging
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+from parallel_synthesis.added_tools import with_added_tools
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.benchmarks.base import Benchmark
 from parallel_synthesis.benchmarks.corpus_files import load_corpus
@@ -22,6 +24,7 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import SentFields
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, ToolsRefused, UserError
+from parallel_synthesis.messages import ToolSchema
 from parallel_synthesis.records import Row, ToolFormat, task_key
 from parallel_synthesis.sample import DEFAULT_TASK_TIMEOUT, Sample
 from parallel_synthesis.setting_kinds import FREE_TO_CHANGE
@@ -33,6 +36,7 @@ from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.tools.corpus import Corpus
 from parallel_synthesis.tools.function import FunctionTool
+from parallel_synthesis.tools.recorded import RecordedExactly
 from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
 
@@ -55,11 +59,14 @@ class TeamPlan:
     replayed: Sequence[Precedent] = ()
     benchmark: type[Benchmark] = OwnQuestions
     corpus: Corpus | None = None
+    recorded_tools: Sequence[ToolSchema] = ()
+    """The tools that were added to a replay's source. Unless they are added again, only their recordings serve."""
 
     def __post_init__(self) -> None:
         check_flags(self.method)
         self.environment = Environment.read()
         self.engine_settings = replace(self.engine_settings, engine=self.engine.name)
+        self.tools = self.tools and self.tools.with_absolute_paths()  # a replica has another working folder
         _ = self.toolbox  # the checks that need no download come first
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,7 +87,11 @@ class TeamPlan:
             corpus=self.corpus,
             has_paragraphs=self.benchmark.brings_paragraphs,
         )
-        return built_in.with_tools(list(map(FunctionTool, self.functions)))
+        toolbox = built_in.with_tools(list(map(FunctionTool, self.functions)))
+        toolbox = with_added_tools(toolbox, self.tools, self.engine_settings) if self.tools else toolbox
+        return toolbox.with_added(
+            [RecordedExactly(each) for each in self.recorded_tools if each["name"] not in toolbox.tools]
+        )
 
     @cached_property
     def config(self) -> MethodConfig:
@@ -106,11 +117,15 @@ class TeamPlan:
                 f"A replica has the model as {self.engine.model_identity}, and the run records it as "
                 f"{self.model_identity}. Pass --dtype, and give every node the same model."
             )
-        prompts, toolbox = self.prompting.prompts, self.toolbox
+        prompts, toolbox = self.prompting.prompts, self.toolbox.in_version(self.prompting.tool_version)
         if self.corpus:
             _ = self.corpus.index  # now, or the first search would hold up every agent
-        engine = await self.engine.open(self.config.loras)
-        return LoadedTeam(self, Solver(engine, self.config, prompts, self.agent, self.benchmark()), toolbox)
+        async with AsyncExitStack() as running:
+            await running.enter_async_context(toolbox.opened())
+            engine = await self.engine.open(self.config.loras)
+            running.push_async_callback(engine.close)
+            solver = Solver(engine, self.config, prompts, self.agent, self.benchmark())
+            return LoadedTeam(self, solver, toolbox, running.pop_all())
 
 
 @dataclass(frozen=True)
@@ -127,6 +142,8 @@ class LoadedTeam:
     plan: TeamPlan
     solver: Solver
     toolbox: Toolbox
+    running: AsyncExitStack
+    """The engine, and what the tools need."""
 
     @property
     def facts(self) -> EngineFacts:
@@ -148,7 +165,7 @@ class LoadedTeam:
         return await sample.answer(self.solver, self.toolbox, leaks, timeout, task_log, scratch_root)
 
     async def close(self) -> None:
-        await self.solver.engine.close()
+        await self.running.aclose()
 
 
 class Team:

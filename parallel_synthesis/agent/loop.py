@@ -8,14 +8,15 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 
-from parallel_synthesis.agent.budget import ContextBudget, reply_reserve
+from parallel_synthesis.agent.budget import LEAST_ROOM_FOR_RESULTS, ContextBudget, reply_reserve
 from parallel_synthesis.agent.deadline import Deadline
 from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.agent.setting_aside import RECALLED, OldResults
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.protocol import Conversation, Engine, Reply, Sampling, Span
@@ -23,7 +24,7 @@ from parallel_synthesis.errors import ContextOverflow, GenerationError, describe
 from parallel_synthesis.events import AgentStarted, Called, Ended, Replied, Returned, Told, Waiting
 from parallel_synthesis.formats.answers import find_begun_answer
 from parallel_synthesis.formats.turns import up_to_last_reply
-from parallel_synthesis.messages import Call, Result, ToolSchema
+from parallel_synthesis.messages import IMAGE_TOKENS, Call, Result, ToolSchema
 from parallel_synthesis.records import AgentRecord, Ending, Handover, ToolCallRecord, TurnRecord
 from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.tools.base import CallTool
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 _OVERFLOW_RETRIES = 4
 _SECOND_CHANCES = 1  # a tool call that succeeds earns them anew
 _BEGUN_REPLY_TOKENS = 128
+_WARNED_STEPS = 3
 _OUT_OF_TIME = "Error: the task's time is nearly up, so this call was stopped."
 
 
@@ -69,6 +71,8 @@ class Agent:
     memory_tokens: int = 0
     prefilled_tokens: int | None = None
     given: Sequence[Handover] = ()
+    release_tools: Callable[[], None] = lambda: None
+    """Frees what the tools hold for this agent, such as its interpreter."""
 
     def __post_init__(self) -> None:
         conversation, state = self.conversation, self.task_log.agents.get(self.role)
@@ -90,6 +94,8 @@ class Agent:
         self._progress = self._state.progress.model_copy()
         reserve = reply_reserve(self.settings, self.engine.context_length)
         self._budget = ContextBudget(conversation, self.prompts, self.question, reserve)
+        self._old_results = OldResults(conversation, self._state.record, self._budget)
+        self._sets_aside = self.settings.context_policy == "set_aside"
         self._reply_start = self.prompts.nudge("reply_start")
         self._span: Span | None = None
 
@@ -102,6 +108,8 @@ class Agent:
             except GenerationError as error:
                 self.task_log.emit(Ended(role=self.role, ending="error", error=describe(error)))
                 return Outcome(self._state.record)
+            finally:
+                self.release_tools()
         span, self._span = self._span, None
         return Outcome(self._state.record, span)
 
@@ -131,22 +139,34 @@ class Agent:
             return self._can_begin_reply and not progress.was_asked_outright and self._ask_outright()
         is_stuck = self._is_stuck(reply)
         if (reply.format_errors or reply.message.calls) and not is_stuck:
-            progress.steps += 1
-            if progress.steps <= self.settings.max_tool_steps:
-                await self._run_calls(reply)
-            if any(call.ok for call in self._state.latest_results):
-                progress.stumbles = 0
-            progress.last_turn = self._what_has_run_out()
-            # While steps remain, half of the room is kept for what they will find.
-            self._show_results(self._budget.free_tokens // (1 if progress.last_turn else 2))
+            await self._take_step(reply)
             return True
         progress.stumbles += 1
+        if self._sets_aside:
+            self._old_results.make_room(LEAST_ROOM_FOR_RESULTS, keep_newest=True)
         second_chance, run_out = self.prompts.nudge("second_chance"), self._what_has_run_out()
         if second_chance and progress.stumbles <= _SECOND_CHANCES and not run_out and not is_stuck:
             self._tell(second_chance)
             return True
         progress.last_turn = "out_of_time" if run_out == "out_of_time" else "no_answer"
         return self._ask_outright()
+
+    async def _take_step(self, reply: Replied) -> None:
+        progress, most_steps = self._progress, self.settings.max_tool_steps
+        only_recalls = not reply.format_errors and all(map(self._old_results.recall, reply.message.calls))
+        if only_recalls and progress.recalls < most_steps:  # bounded, or an agent could go round for ever
+            progress.recalls += 1
+        else:
+            progress.steps += 1
+        if progress.steps <= most_steps:
+            await self._run_calls(reply)
+        if any(call.ok for call in self._state.latest_results):
+            progress.stumbles = 0
+        if self._sets_aside:
+            self._old_results.make_room(self._budget.needed_for(self._latest_results()))
+        progress.last_turn = self._what_has_run_out()
+        # If nothing can be set aside, half of the room is kept for what the remaining steps will find.
+        self._show_results(self._budget.free_tokens // (1 if progress.last_turn or self._sets_aside else 2))
 
     def _what_has_run_out(self) -> Ending | None:
         if not self.deadline.allows_a_turn(self._last_reply.turn.seconds):
@@ -165,9 +185,11 @@ class Agent:
             return True
         if reply.format_errors or not reply.message.calls or not (self._progress.stumbles or is_small):
             return False
+        return all(self._was_made(call) and not self._old_results.recall(call) for call in reply.message.calls)
+
+    def _was_made(self, call: Call) -> bool:
         record = self._state.record
-        made = [(call.name, call.arguments) for call in record.tool_calls if call.turn < len(record.turns) - 1]
-        return all((call.name, call.arguments) in made for call in reply.message.calls)
+        return any(earlier.answers(call) for earlier in record.tool_calls if earlier.turn < len(record.turns) - 1)
 
     def _ask_outright(self) -> bool:
         """Repeat the question, and begin the reply for the model. Returns False if there is no room for that."""
@@ -207,6 +229,7 @@ class Agent:
             reasoning_tokens=reply.reasoning_tokens,
             begun_tokens=reply.begun_tokens,
             cut_while_thinking=reply.finish == "length" and not reading.text and not reading.tries_to_call,
+            set_aside_tokens=self._state.record.set_aside_tokens,
         )
         if turn.cut_while_thinking:
             _warn_once(_cut_while_thinking(self.settings.max_new_tokens))
@@ -238,14 +261,20 @@ class Agent:
 
     async def _generate(self) -> Reply:
         progress = self._progress
-        for _ in range(_OVERFLOW_RETRIES):
+        cuts = 0
+        while cuts < _OVERFLOW_RETRIES:
             try:
                 return await self._request()
             except ContextOverflow:
                 # A server's count can be above our estimate.
+                if self._sets_aside and self._old_results.set_all_aside():
+                    self._note_told(progress.result_tokens, self._state.reply_start)
+                    continue
                 if progress.result_tokens is None:
                     raise
-                progress.last_turn = progress.last_turn or "out_of_context"
+                cuts += 1
+                if not self._sets_aside or progress.result_tokens // 3 < LEAST_ROOM_FOR_RESULTS:
+                    progress.last_turn = progress.last_turn or "out_of_context"
                 self._show_results(progress.result_tokens // 3)
         return await self._request()
 
@@ -281,7 +310,7 @@ class Agent:
 
         async def run(call: Call) -> None:
             self.task_log.emit(Called(role=self.role, call_id=call.id, name=call.name))
-            finish(call, await self.call_tool(call.name, call.arguments))
+            finish(call, self._old_results.recall(call) or await self.call_tool(call.name, call.arguments))
 
         with suppress(TimeoutError):
             async with asyncio.timeout(self.deadline.seconds_to_work(reply.turn.seconds)):
@@ -294,20 +323,43 @@ class Agent:
                 ToolCallRecord(name=call.name, arguments=arguments, result=_OUT_OF_TIME, ok=False, seconds=seconds),
             )
 
-    def _show_results(self, budget: int) -> None:
+    def _latest_results(self) -> list[Result]:
         plain = self.engine.plain
-        results = [Result(plain(call.result), call.call_id, call.name) for call in self._state.latest_results]
+        results = [
+            Result(
+                plain(f"{RECALLED}\n{call.result}" if call.recalled else call.result),
+                call.call_id,
+                call.name,
+                images=tuple(call.images),
+            )
+            for call in self._state.latest_results
+        ]
         if self._progress.steps <= self.settings.max_tool_steps:
             errors = dict.fromkeys(map(plain, self._last_reply.format_errors))
             results += [Result(self.prompts.notice("bad_call", error)) for error in errors]
-        results = self._budget.fitted(results or [Result()], budget, self._notice_after_results)
+        return results or [Result()]
+
+    def _show_results(self, budget: int) -> None:
+        results = self._budget.fitted(self._latest_results(), budget, self._notice_after_results)
         self.conversation.observe(results)
-        self._note_told(min(budget, sum(len(result.text) for result in results)))
+        self._note_told(min(budget, sum(len(each.text) + IMAGE_TOKENS * len(each.images) for each in results)))
 
     def _notice_after_results(self, question: str) -> str:
         notice = self.prompts.notice("last_turn" if self._progress.last_turn else "next_turn", question)
         # Behind a long result, a small model copies or sums it up unless it sees the question again.
-        return notice or (self.prompts.nudge("reminder", question) if self.engine.has_small_model else "")
+        notice = notice or (self.prompts.nudge("reminder", question) if self.engine.has_small_model else "")
+        return notice if self._progress.last_turn else "\n".join(filter(None, [*self._warnings(), notice]))
+
+    def _warnings(self) -> Iterator[str]:
+        if self._old_results.has_news:
+            yield self.prompts.nudge("set_aside")
+        recalled = {record.call_id for record in self._state.latest_results if record.recalled}
+        calls = [call for call in self._last_reply.message.calls if call.id not in recalled]
+        if repeated := next(filter(self._was_made, calls), None):
+            yield self.prompts.nudge("repeated", self.engine.plain(repeated.name))
+        steps_left = self.settings.max_tool_steps - self._progress.steps
+        if steps_left <= min(_WARNED_STEPS, self._progress.steps):
+            yield self.prompts.nudge("steps_left", steps_left)
 
     def _tell(self, text: str, reply_start: str = "") -> None:
         self.conversation.tell(text, reply_start)
@@ -315,12 +367,14 @@ class Agent:
 
     def _note_told(self, result_tokens: int | None, reply_start: str = "") -> None:
         self._progress.result_tokens = result_tokens
-        messages = self.conversation.messages
+        messages, set_aside = self.conversation.messages, self._old_results.take_news()
+        freed_tokens = self._state.record.set_aside_tokens + sum(entry.freed_tokens for entry in set_aside)
         self.task_log.emit(
             Told(
                 role=self.role,
                 messages=messages[len(up_to_last_reply(messages)) :],
-                token_ids=self.conversation.token_ids[self._last_reply.turn.end :],
+                token_ids=self.conversation.token_ids[self._last_reply.turn.end - freed_tokens :],
+                set_aside=set_aside,
                 reply_start=reply_start,
                 progress=self._progress.model_copy(),
             )

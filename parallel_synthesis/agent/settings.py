@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields
-from typing import Annotated
+from typing import Annotated, Literal
 
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.setting_kinds import INHERITED
@@ -12,7 +12,7 @@ from parallel_synthesis.setting_kinds import INHERITED
 class AgentSettings:
     """How each agent generates."""
 
-    max_tool_steps: Annotated[int, INHERITED] = 5
+    max_tool_steps: Annotated[int, INHERITED] = 30
     """Turns with tool calls before an agent is asked for its answer."""
     max_new_tokens: Annotated[int, INHERITED] = 4096
     """The longest reply, reasoning included."""
@@ -22,6 +22,8 @@ class AgentSettings:
     """Nucleus sampling."""
     seed: Annotated[int, INHERITED] = 42
     """Each turn's seed derives from this, the task, the agent and the turn."""
+    context_policy: Annotated[Literal["set_aside", "cut"], INHERITED] = "set_aside"
+    """When the context fills: set old results aside, or keep them all and cut each new one shorter."""
 
     def __post_init__(self) -> None:
         if self.max_tool_steps < 0 or not self.temperature >= 0:

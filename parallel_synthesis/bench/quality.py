@@ -134,7 +134,7 @@ async def measure_quality(settings: QualitySettings) -> Quality:
     agent = AgentSettings(max_tool_steps=0, max_new_tokens=options.max_new_tokens, temperature=0)
     solver = Solver(engine, MethodConfig("text_mas", memory_mode=mode), prompts, agent, benchmark)
     try:
-        with source.toolbox.for_task() as tools:
+        with source.toolbox(prompts).for_task() as tools:
             rows = await _Trials(engine, solver, conditions, tools, workers_reply).run(cases)
     except ContextOverflow as error:
         raise UserError(f"{error} Lower --paragraphs_per_worker.") from error

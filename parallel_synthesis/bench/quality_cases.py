@@ -38,13 +38,12 @@ class GeneratedCases:
     def benchmark(self) -> Benchmark:
         return Gaia()
 
-    @property
-    def toolbox(self) -> Toolbox:
-        return problem_toolbox(all_tools=self.all_tools)
+    def toolbox(self, prompts: Prompts) -> Toolbox:
+        return problem_toolbox(all_tools=self.all_tools, version=prompts.version)
 
     def make(self, prompts: Prompts, control_tokens: ControlTokens) -> list[Case]:
         """An even number of them: they go in pairs, which lend each other their caches for the control."""
-        cases, schemas = [], self.toolbox.schemas
+        cases, schemas = [], self.toolbox(prompts).schemas
         for number, problem in enumerate(generate("test", self.count + self.count % 2, self.seed)):
             opening = prompts.opening(schemas, problem.question, [])
             task = Task(str(number), problem.question, gold=problem.gold)
@@ -58,7 +57,9 @@ class ReadingCases:
         self._per_worker, self._without_answer = per_worker, without_answer
         self.count = min(count, len(self._readings.tasks))
         self.benchmark = self._readings.benchmark
-        self.toolbox = reading_toolbox()
+
+    def toolbox(self, prompts: Prompts) -> Toolbox:
+        return reading_toolbox()
 
     def make(self, prompts: Prompts, control_tokens: ControlTokens) -> list[Case]:
         tasks = islice(cycle(self._readings.tasks), self.count + self.count % 2)

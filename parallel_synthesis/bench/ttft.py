@@ -15,7 +15,7 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.layout import Layout
-from parallel_synthesis.records import PromptVersion
+from parallel_synthesis.records import LATEST_PROMPTS, PromptVersion
 from parallel_synthesis.synthesis.method_config import MethodConfig
 from parallel_synthesis.synthesis.prompting import choose_prompting
 from parallel_synthesis.synthesis.settings import MAX_WORKERS
@@ -106,7 +106,7 @@ async def measure_ttft(settings: TtftSettings) -> Ttft:
     options = settings.timing
     with (
         plan_for(settings.engine, random_weights=options.random_weights) as plan,
-        bench_toolbox().for_task() as tools,
+        bench_toolbox(version=options.prompt_version or LATEST_PROMPTS).for_task() as tools,
     ):
         config = MethodConfig("parallel_kv")
         if name := options.parallel_kv_load_dir:

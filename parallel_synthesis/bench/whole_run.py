@@ -129,7 +129,7 @@ class _Track:
             search.turn = backend.lock
         config = MethodConfig("parallel_kv", workload.workers, "anchored")
         solver = Solver(ScriptedEngine(engine, backend, workload.turns), config, self._prompts, self.agent)
-        toolbox, solved = bench_toolbox(search), []
+        toolbox, solved = bench_toolbox(search, self._prompts.version), []
 
         async def solve(number: int) -> None:
             with toolbox.for_task() as tools:

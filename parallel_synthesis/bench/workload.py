@@ -10,7 +10,7 @@ from itertools import count, pairwise
 from typing import TYPE_CHECKING, Any
 
 from parallel_synthesis.bench.filler import filler
-from parallel_synthesis.records import AgentRecord
+from parallel_synthesis.records import LATEST_PROMPTS, AgentRecord, ToolVersion
 from parallel_synthesis.tools.base import Caller, Output
 from parallel_synthesis.tools.search import Search
 from parallel_synthesis.tools.settings import Environment, ToolSettings
@@ -36,9 +36,9 @@ class SlowSearch:
         return Output(filler(self.chat, self.num_tokens, ("result", next(self._serial))))
 
 
-def bench_toolbox(search: SlowSearch | None = None) -> Toolbox:
+def bench_toolbox(search: SlowSearch | None = None, version: ToolVersion = LATEST_PROMPTS) -> Toolbox:
     """All four tools are listed, so that the prompt has its real length. Only `search`, if given, can be run."""
-    standard = Toolbox.standard(ToolSettings(python_sandbox="none"), Environment())
+    standard = Toolbox.standard(ToolSettings(python_sandbox="none"), Environment()).in_version(version)
     toolbox = Toolbox([search] if search else [], standard.environment)
     toolbox.schemas = standard.schemas
     return toolbox

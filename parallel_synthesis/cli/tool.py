@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tyro.conf import Positional, UseAppendAction
 
+from parallel_synthesis.added_tools import with_added_tools
 from parallel_synthesis.benchmarks.corpus_files import load_corpus
 from parallel_synthesis.benchmarks.registry import benchmark_named
 from parallel_synthesis.benchmarks.settings import BenchmarkName
@@ -17,9 +18,9 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.formats.control_tokens import ControlTokens
 from parallel_synthesis.formats.family import CallSyntaxError
 from parallel_synthesis.formats.values import parse_value
-from parallel_synthesis.records import SINGLE_AGENT_ROLE
+from parallel_synthesis.records import SINGLE_AGENT_ROLE, ToolCallRecord
 from parallel_synthesis.terminal import printable
-from parallel_synthesis.tools.settings import Environment, ToolName, ToolSettings
+from parallel_synthesis.tools.settings import TOOL_NAMES, Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
 
 
@@ -27,8 +28,8 @@ from parallel_synthesis.tools.toolbox import Toolbox
 class ToolCommand:
     """Run one tool and print what an agent would see."""
 
-    name: Positional[ToolName]
-    """The tool."""
+    name: Positional[str]
+    """search, visit, parse_file, PythonInterpreter, or a tool that the flags below add."""
     json_arguments: Positional[str]
     """Its arguments, such as '{"files": ["a.xlsx"]}'."""
     attach: UseAppendAction[list[Path]] = field(default_factory=list)
@@ -57,9 +58,16 @@ def main(prog: str, args: Sequence[str]) -> None:
     # The other tools work on a machine with no sandbox.
     tools = settings.tools if settings.name == "PythonInterpreter" else replace(settings.tools, python_sandbox="none")
     corpus = asyncio.run(load_corpus(tools.corpus)) if tools.corpus else None
-    toolbox = Toolbox.standard(tools, Environment.read(), corpus=corpus)
+    toolbox = with_added_tools(Toolbox.standard(tools, Environment.read(), corpus=corpus), tools)
+    if settings.name not in (known := dict.fromkeys([*TOOL_NAMES, *toolbox.tools])):
+        raise UserError(f"There is no tool {settings.name}. The tools are: {', '.join(known)}.")
     leaks = benchmark_named(settings.benchmark).leak_guard(Task(settings.task_id, settings.question))
-    with toolbox.for_task(settings.attach, leaks) as task:
-        record = asyncio.run(task.for_agent(SINGLE_AGENT_ROLE)(settings.name, arguments))
+
+    async def call() -> ToolCallRecord:
+        async with toolbox.opened():
+            with toolbox.for_task(settings.attach, leaks) as task:
+                return await task.for_agent(SINGLE_AGENT_ROLE)(settings.name, arguments)
+
+    record = asyncio.run(call())
     print(printable(ControlTokens().defuse(record.result)))
     sys.exit(0 if record.ok else 1)

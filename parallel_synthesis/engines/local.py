@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
+from parallel_synthesis.context import context_at, results_behind, with_text
 from parallel_synthesis.engines.backend import Backend, Piece, TokenRequest
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.protocol import ChooseSpan, Memory, OnOutage, Reply, Sampling, Span
@@ -181,7 +182,7 @@ class LocalConversation:
         kept = bisect.bisect_left(range(len(output)), num_chars, key=lambda n: len(decode(output[:n])))
         self._end_of_reply = reply.prompt_tokens + kept
         del self.token_ids[self._end_of_reply :]
-        self._outputs[-1] = self._outputs[-1][:kept]
+        self._outputs[-1] = range(self._outputs[-1].start, self._outputs[-1].start + kept)
         reply.text, reply.output_tokens, reply.span = decode(output[:kept]), kept, None
         self.messages[-1].content = reply.text
 
@@ -196,11 +197,23 @@ class LocalConversation:
         messages = result_messages(results, native=bool(tools))
         self._follow_reply(messages, self.engine.chat.continuation(messages, tools))
 
+    def replace_results(self, turn: int, text: str) -> list[int]:
+        tools, places = self.messages[0].tools, results_behind(self.messages, turn)
+        self.messages[places] = with_text(self.messages[places], text, native=bool(tools))
+        token_ids = self.engine.chat.continuation(self.messages[places], tools)
+        start, stop = self._outputs[turn].stop, self._outputs[turn + 1].start
+        self.token_ids[start - self._memory_tokens : stop - self._memory_tokens] = token_ids
+        growth = len(token_ids) - (stop - start)
+        self._outputs[turn + 1 :] = _moved(self._outputs[turn + 1 :], growth)
+        self._end_of_reply += growth
+        return token_ids
+
     def restore(self, state: AgentState) -> None:
-        self.messages, self.token_ids = list(state.record.messages), list(state.record.token_ids)
-        self._end_of_reply = state.record.turns[-1].end
+        context = context_at(state.record, len(state.record.turns))
+        self.messages, self.token_ids = context.messages, context.token_ids
+        self._end_of_reply = context.outputs[-1].stop
         self._begun_tokens = self.count(state.reply_start)
-        self._outputs = [range(turn.prompt_tokens, turn.end) for turn in state.record.turns]
+        self._outputs = _moved(context.outputs, self._memory_tokens)
 
     def _follow_reply(self, messages: Sequence[Message], token_ids: Sequence[int]) -> None:
         self.messages = [*up_to_last_reply(self.messages), *messages]
@@ -214,6 +227,10 @@ class LocalConversation:
     @property
     def _memory_tokens(self) -> int:
         return self.memory.num_tokens if self.memory else 0
+
+
+def _moved(outputs: Sequence[range], distance: int) -> list[range]:
+    return [range(output.start + distance, output.stop + distance) for output in outputs]
 
 
 def pieces_of(memory: Memory | None, num_layers: int) -> list[Piece]:

@@ -111,7 +111,7 @@ class SentFields:
 
 
 class Conversation(Protocol):
-    """One agent's history. Its first message has the tools if they are offered natively."""
+    """One agent's history, as the model sees it. Its first message has the tools if they are offered natively."""
 
     messages: list[Message]
     token_ids: list[int]
@@ -143,6 +143,9 @@ class Conversation(Protocol):
 
     def observe(self, results: Sequence[Result]) -> None:
         """Like `tell`, for the results of the latest reply's calls."""
+
+    def replace_results(self, turn: int, text: str) -> list[int]:
+        """Put `text` in place of each result between that reply and the next. Returns the tokens now between them."""
 
     def restore(self, state: AgentState) -> None:
         """Take up the history of an agent that has replied before, in another process."""

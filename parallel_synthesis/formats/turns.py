@@ -6,7 +6,7 @@ from itertools import count
 
 from parallel_synthesis.formats import tags
 from parallel_synthesis.formats.reader import Reading, read_tags
-from parallel_synthesis.messages import Message, Result
+from parallel_synthesis.messages import Message, Result, Text
 
 
 def reply_message(text: str, reading: Reading, history: Sequence[Message]) -> Message:
@@ -26,13 +26,18 @@ def reply_message(text: str, reading: Reading, history: Sequence[Message]) -> Me
 def result_messages(results: Sequence[Result], *, native: bool) -> list[Message]:
     """Natively, each call gets a `tool` message, and our own remarks join the last. `tags` has one user turn."""
     if not native:
-        return [Message(role="user", content=tags.write_results(result.text for result in results))]
+        return [_user_turn(tags.write_results(result.text for result in results), results)]
     answers = [result for result in results if result.call_id]
     remarks = [result.text for result in results if not result.call_id]
     if not answers:
-        return [Message(role="user", content="\n\n".join(remarks))]
+        return [_user_turn("\n\n".join(remarks), results)]
     answers[-1] = replace(answers[-1], text="\n\n".join([answers[-1].text, *remarks]))
-    return [Message(role="tool", content=result.text, parts=[result]) for result in answers]
+    return [Message(role="tool", content=result.text, parts=[result, *result.images]) for result in answers]
+
+
+def _user_turn(text: str, results: Sequence[Result]) -> Message:
+    images = [image for result in results for image in result.images]
+    return Message(role="user", content=text, parts=[Text(text), *images] if images else [])
 
 
 def portable_text(message: Message) -> str:

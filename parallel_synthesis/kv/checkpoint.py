@@ -113,6 +113,10 @@ class Checkpoint:
         return cls(name, folder, Card.fetch(str(folder)), mapper, lora)
 
     @property
+    def has_card(self) -> bool:
+        return (self.folder / CARD_FILE).exists()
+
+    @property
     def revision(self) -> str:
         """The Hub commit, or a digest of the weights, so that a retrained folder counts as changed."""
         if commit := revision_of(self.folder):

@@ -28,6 +28,10 @@ class Call(BaseModel):
     ok: bool
     start: float
     seconds: float
+    set_aside_from: int | None = None
+    """The first turn, from 1, that no longer saw the result."""
+    recalled: bool = False
+    images: list[str] = []
 
 
 class Turn(BaseModel):
@@ -105,7 +109,7 @@ def _view(agent: AgentRecord, verdicts: list[Verdict], numbers: dict[str, int], 
     turns: list[Turn] = []
     for message in agent.messages:
         if message.role == "assistant":
-            calls = [_call(call, numbers) for call in agent.tool_calls if call.turn == len(turns)]
+            calls = [_call(call, agent, numbers) for call in agent.tool_calls if call.turn == len(turns)]
             turns.append(Turn(reply=message.content, calls=calls))
         elif not turns:
             opening.append(f"[{message.role}]\n{message.content}")
@@ -116,7 +120,7 @@ def _view(agent: AgentRecord, verdicts: list[Verdict], numbers: dict[str, int], 
     if not turns and (agent.output or agent.tool_calls):
         turns.append(Turn(reply=agent.output))
     if turns:
-        turns[-1].calls += [_call(call, numbers) for call in agent.tool_calls if call.turn >= len(turns)]
+        turns[-1].calls += [_call(call, agent, numbers) for call in agent.tool_calls if call.turn >= len(turns)]
     for turn, record in zip(turns, agent.turns, strict=False):
         turn.start, turn.seconds, turn.tokens = record.started_sec, record.seconds, record.output_tokens
     return AgentView(
@@ -137,7 +141,7 @@ def _view(agent: AgentRecord, verdicts: list[Verdict], numbers: dict[str, int], 
     )
 
 
-def _call(call: ToolCallRecord, numbers: dict[str, int]) -> Call:
+def _call(call: ToolCallRecord, agent: AgentRecord, numbers: dict[str, int]) -> Call:
     return Call(
         name=call.name,
         arguments=call.arguments,
@@ -145,4 +149,8 @@ def _call(call: ToolCallRecord, numbers: dict[str, int]) -> Call:
         ok=call.ok,
         start=call.started_sec,
         seconds=call.seconds,
+        set_aside_from=next((each.from_turn + 1 for each in agent.set_aside if each.behind_turn == call.turn), None),
+        recalled=call.recalled,
+        # A run folder may come from a stranger, and the page must load nothing from elsewhere.
+        images=[image.data_url for image in call.images if image.data_url.startswith("data:image/")],
     )

@@ -1,5 +1,6 @@
 """A fresh run. Everything that can be checked is checked before the model loads."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -13,7 +14,11 @@ from parallel_synthesis.runner.resuming import EarlierRun
 from parallel_synthesis.sample import Sample
 from parallel_synthesis.store.run_args import describe_run
 from parallel_synthesis.store.settings import RunSettings
+from parallel_synthesis.tools.look import Look
+from parallel_synthesis.tools.readers.formats import IMAGE, format_of
 from parallel_synthesis.tools.reading import check_readers
+
+log = logging.getLogger(__name__)
 
 
 async def run_benchmark(settings: RunSettings, given: Collection[str] = ()) -> Summary:
@@ -30,6 +35,14 @@ async def run_benchmark(settings: RunSettings, given: Collection[str] = ()) -> S
     team = earlier.plan_team(settings, given, benchmark, corpus)
     if "parse_file" in team.toolbox.tools:
         check_readers(path for task in task_set.tasks for path in task.attachments)
+    pictured = sum(any(format_of(name) is IMAGE for name in task.files) for task in task_set.tasks)
+    if pictured and Look.name not in team.toolbox.tools:
+        log.warning(
+            "%d of %d tasks have pictures, of which agents get at most the text that OCR finds. "
+            "Pass --vision_model, --vision_base_url or --send_images.",
+            pictured,
+            len(task_set.tasks),
+        )
     args = describe_run(settings, team) | {
         "benchmark": task_set.benchmark,
         "split": task_set.split,

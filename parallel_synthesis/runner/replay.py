@@ -19,7 +19,7 @@ from parallel_synthesis.runner.resynthesis import Resynthesis, lost_files
 from parallel_synthesis.sample import Sample
 from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.store.replay_settings import ReplaySettings, SourceSettings
-from parallel_synthesis.store.run_args import RunArgs, describe_run, precedents_in
+from parallel_synthesis.store.run_args import RunArgs, describe_run, precedents_in, upgraded
 from parallel_synthesis.synthesis.methods.registry import METHODS, check_flags
 from parallel_synthesis.tools.corpus import Corpus
 
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 async def run_replay(settings: ReplaySettings, given: Collection[str] = ()) -> Summary:
     """`given` names the flags that the user set; the others follow the source run."""
     source = RunFolder(settings.source.source_run_dir)
-    settings = _with_workers_of(source, settings.following(source.args, given), given)
+    settings = _with_workers_of(source, settings.following(upgraded(source.args), given), given)
     if settings.folder.resolve().is_relative_to(source.path.resolve()):
         raise UserError("--output_dir must lie outside the source run, which is never written to.")
     earlier = EarlierRun.find(settings.folder, settings.output, settings.scale)
@@ -47,7 +47,9 @@ async def run_replay(settings: ReplaySettings, given: Collection[str] = ()) -> S
     if is_like_source and source.args.get("extra_body") and not settings.engine.extra_body:
         log.warning("The source run had an --extra_body. A replay sends one only if you pass it.")
     replayed = precedents_in(source.args, "the source run", same_model=is_like_source)
-    team = earlier.plan_team(settings, given, benchmark, await _corpus(settings, source, given), replayed)
+    recorded_tools = [] if settings.tools.no_tools else source.args.get("added_tool_schemas", [])
+    corpus = await _corpus(settings, source, given)
+    team = earlier.plan_team(settings, given, benchmark, corpus, replayed, recorded_tools)
     args = describe_run(settings, team) | _from_source(source)
     same_model = all(args[f"worker_{name}"] == args[name] for name in ("model_name", "model_revision"))
 

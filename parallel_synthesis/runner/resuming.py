@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parallel_synthesis.benchmarks.base import Benchmark
+from parallel_synthesis.messages import ToolSchema
 from parallel_synthesis.store.folder import ROWS_FILE, read_args
 from parallel_synthesis.store.replay_settings import ReplaySettings
 from parallel_synthesis.store.run_args import RunArgs, precedents_in, upgraded
@@ -38,16 +39,21 @@ class EarlierRun:
         benchmark: Benchmark,
         corpus: Corpus | None,
         replayed: Sequence[Precedent] = (),
+        recorded_tools: Sequence[ToolSchema] = (),
     ) -> TeamPlan:
         engine = settings.engine
         # The date is always set, so that replicas and later commands have the same one.
         engine = replace(engine, date=engine.date or self.args.get("date") or engine.day.isoformat())
         if engine.engine == self.args.get("engine") == "openai":
             engine = replace(engine, max_model_len=engine.max_model_len or self.args.get("max_model_len"))
+        agent = settings.agent
+        # An older release had other defaults for these.
+        stored = ({"max_tool_steps", "context_policy"} & self.args.keys()) - agent.set_by_user(given)
+        agent = replace(agent, **{name: self.args[name] for name in stored})
         return TeamPlan(
             engine,
             settings.method,
-            settings.agent,
+            agent,
             settings.tools,
             settings.output.task_timeout,
             given=given,
@@ -57,4 +63,5 @@ class EarlierRun:
             replayed=replayed,
             benchmark=type(benchmark),
             corpus=corpus,
+            recorded_tools=recorded_tools,
         )

@@ -27,5 +27,6 @@ def early_stops(row: Row) -> dict[int, EarlyStop]:
         if (needed := votes[worker.answer_group]) not in stops:
             later = [turn for agent in row.agents for turn in agent.turns if turn.started_sec >= worker.ended_sec]
             end = max(agent.ended_sec for agent in row.agents)
-            stops[needed] = EarlyStop(worker.correct, sum(turn.end for turn in later), end - worker.ended_sec)
+            tokens = sum(turn.prompt_tokens + turn.output_tokens for turn in later)
+            stops[needed] = EarlyStop(worker.correct, tokens, end - worker.ended_sec)
     return stops

@@ -1,6 +1,7 @@
 """run_args.json: every setting of a run, and the versions of all that it used."""
 
 import dataclasses
+import hashlib
 import json
 import platform
 import re
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 
 from parallel_synthesis.engines.settings import SERVER_CONTEXT
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.messages import ToolSchema
 from parallel_synthesis.records import FORMAT_VERSION
 from parallel_synthesis.setting_kinds import FREE_TO_CHANGE, RECORDED, names_marked
 from parallel_synthesis.store.replay_settings import ReplaySettings
@@ -49,6 +51,7 @@ class Bookkeeping(TypedDict):
     trained_on_tasks: Annotated[int, FREE_TO_CHANGE]
     copy_name: Annotated[str | None, FREE_TO_CHANGE]
     task_file: Annotated[str | None, FREE_TO_CHANGE]
+    added_tool_schemas: Annotated[list[ToolSchema], FREE_TO_CHANGE]
 
 
 LEARNT = names_marked(EngineFacts, FREE_TO_CHANGE)
@@ -63,8 +66,9 @@ def upgraded(args: RunArgs) -> RunArgs:
     if args.get("format_version") != 1:
         return args
     implied: RunArgs = {"prompt_version": 1, "tool_format": "tags", "reasoning_effort": None, "extra_body": None}
-    implied |= {"no_tools": False, "use_tools": [], "corpus_digest": None}
-    implied |= {"stop_when_agreed": None, "worker_approaches": "same"}
+    implied |= {"no_tools": False, "use_tools": [], "corpus_digest": None, "tool_version": 1}
+    implied |= {"stop_when_agreed": None, "worker_approaches": "same", "context_policy": "cut"}
+    implied |= {"added_tools": [], "vision_model": None, "send_images": False}
     implied["worker_memory_mode"] = args.get("source_worker_memory_mode", "final_output")
     if args.get("engine") == "openai":  # the server was not asked
         implied["max_model_len"] = args.get("max_model_len") or SERVER_CONTEXT
@@ -100,6 +104,10 @@ def describe_run(settings: Any, team: TeamPlan) -> RunArgs:
         "max_model_len": engine.settings.max_model_len,
         "base_url": without_credentials(args["base_url"]),
         "judge_base_url": without_credentials(args["judge_base_url"]),
+        "vision_base_url": without_credentials(args["vision_base_url"]),
+        "added_tools": toolbox.added,
+        "added_tool_schemas": [schema for schema in toolbox.schemas if schema["name"] in toolbox.added],
+        "tools_digest": args["tools"] and hashlib.sha256(args["tools"].expanduser().read_bytes()).hexdigest()[:16],
         "corpus": args["corpus"] and args["corpus"].expanduser().resolve(),
         "corpus_digest": team.corpus and team.corpus.digest,
         "kv_layout": config.layout,
@@ -109,6 +117,9 @@ def describe_run(settings: Any, team: TeamPlan) -> RunArgs:
         "prompts_digest": prompts.digest,
         "prompt_version": prompts.version,
         "tool_format": prompts.tool_format,
+        "tool_version": team.prompting.tool_version,
+        "max_tool_steps": team.agent.max_tool_steps,
+        "context_policy": team.agent.context_policy,
         "date": prompts.date.isoformat(),
         "extra_body": _without_secrets(engine.settings.extra_fields) or None,
         "sandbox": toolbox.sandbox,
@@ -150,4 +161,6 @@ def precedents_in(args: RunArgs, source: str, *, same_model: bool) -> list[Prece
         return []
     sent = args.get("request_fields")
     is_untried = args["tool_format"] == "native" and sent is not None and not sent["accepted"]
-    return [Precedent(source, args["prompt_version"], args["tool_format"] if same_model and not is_untried else None)]
+    tool_format = args["tool_format"] if same_model and not is_untried else None
+    tool_version = args["tool_version"] if args.get("tool_version") in (1, 2) else None
+    return [Precedent(source, args["prompt_version"], tool_format, tool_version)]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.layout import Layout
-from parallel_synthesis.records import MemoryMode, MethodName
+from parallel_synthesis.records import LATEST_PROMPTS, MemoryMode, MethodName
 from parallel_synthesis.synthesis.prompting import Precedent
 from parallel_synthesis.synthesis.settings import MethodSettings
 
@@ -94,7 +94,9 @@ def _with_weights(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
 
 
 def precedent_of(checkpoint: Checkpoint) -> Precedent:
-    return Precedent(f"the checkpoint {checkpoint.name}", checkpoint.card.prompt_version, checkpoint.card.tool_format)
+    """One with no card was not trained on our list of tools, so it loses nothing by getting the newest."""
+    card, tool_version = checkpoint.card, None if checkpoint.has_card else LATEST_PROMPTS
+    return Precedent(f"the checkpoint {checkpoint.name}", card.prompt_version, card.tool_format, tool_version)
 
 
 def _is_for_text(name: str, engine: EnginePlan) -> bool:

@@ -10,7 +10,7 @@ from parallel_synthesis.benchmarks.answer_format import AnswerFormat
 from parallel_synthesis.benchmarks.kinds.short import SHORT_ANSWER
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.records import LATEST_PROMPTS, PromptVersion, ToolFormat
+from parallel_synthesis.records import LATEST_PROMPTS, PromptVersion, ToolFormat, ToolVersion
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,8 @@ class Precedent:
     prompt_version: PromptVersion
     tool_format: ToolFormat | None
     """None if it was chosen for another model."""
+    tool_version: ToolVersion | None = None
+    """None if it is the prompts' version."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Prompting:
     """Why the tool format is what it is."""
     may_fall_back: bool = False
     """Nothing asked for the native format, so a server that refuses tools gets tags."""
+    tool_version: ToolVersion = LATEST_PROMPTS
 
     def __str__(self) -> str:
         return f"Tool format: {self.prompts.tool_format} ({self.reason}). Prompts: version {self.prompts.version}."
@@ -77,4 +80,5 @@ def choose_prompting(
                 prompts.tool_format,
                 other.source,
             )
-    return Prompting(prompts, reason, may_fall_back)
+    tool_version = precedent.tool_version if precedent and precedent.prompt_version == chosen else None
+    return Prompting(prompts, reason, may_fall_back, tool_version or chosen)

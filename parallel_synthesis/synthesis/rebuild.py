@@ -6,10 +6,11 @@ from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from itertools import dropwhile
 
+from parallel_synthesis.context import last_context
 from parallel_synthesis.engines.chat import ChatFormat
 from parallel_synthesis.engines.protocol import KVEngine, Sampling, Span
 from parallel_synthesis.formats.control_tokens import PROTOCOL_TAGS
-from parallel_synthesis.formats.turns import portable_text, result_messages, up_to_last_reply
+from parallel_synthesis.formats.turns import portable_text, result_messages
 from parallel_synthesis.messages import Result, ToolSchema
 from parallel_synthesis.records import AgentRecord, Message
 from parallel_synthesis.synthesis.memory_modes import Transcript
@@ -54,19 +55,16 @@ def _in_format_of(opening: Sequence[Message], worker: AgentRecord) -> AgentRecor
     """A worker that was offered its tools in another format gets this prompt, or its cache would contradict ours."""
     if bool(worker.messages[0].tools) == bool(opening[0].tools):
         return worker
-    messages = [*opening, *dropwhile(lambda message: message.role != "assistant", worker.messages)]
-    return worker.model_copy(update={"messages": messages, "token_ids": []})
+    messages = [*opening, *dropwhile(lambda message: message.role != "assistant", last_context(worker).messages)]
+    return worker.model_copy(update={"messages": messages, "token_ids": [], "set_aside": []})
 
 
 def transcript_of(worker: AgentRecord, chat: ChatFormat, *, use_tokens: bool) -> Transcript:
     """From the very tokens that were used if they are this model's, else from the messages."""
-    messages = up_to_last_reply(worker.messages)
+    context = last_context(worker)
     if use_tokens and worker.token_ids:
-        outputs = [range(turn.prompt_tokens, turn.prompt_tokens + turn.output_tokens) for turn in worker.turns]
-        token_ids = worker.token_ids[: outputs[-1].stop]
-    else:
-        token_ids, outputs = tokenise(messages, chat)
-    return Transcript(token_ids, outputs)
+        return Transcript(context.token_ids, context.outputs)
+    return Transcript(*tokenise(context.messages, chat))
 
 
 def tokenise(messages: Sequence[Message], chat: ChatFormat) -> tuple[list[int], list[range]]:

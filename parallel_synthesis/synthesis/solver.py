@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from parallel_synthesis.agent.budget import reply_reserve
@@ -13,6 +14,7 @@ from parallel_synthesis.agent.prompts import Documents, Prompts
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.benchmarks.base import Benchmark
 from parallel_synthesis.benchmarks.gaia import OwnQuestions
+from parallel_synthesis.context import last_context
 from parallel_synthesis.engines.protocol import Conversation, Engine, KVEngine, Memory, Span
 from parallel_synthesis.errors import EngineDead, GenerationError
 from parallel_synthesis.kv.layout import SpanShape
@@ -71,7 +73,8 @@ class Solver:
     def text_branch(self, worker: AgentRecord, opening: Sequence[Message]) -> Branch:
         # With the prompts of version 1, every whole transcript repeats the shared prompt.
         known = opening if self.prompts.version > 1 else ()
-        return Branch(as_text(worker.messages, self.config.memory_mode, known), worker.final_answer, role=worker.role)
+        text = as_text(last_context(worker).messages, self.config.memory_mode, known)
+        return Branch(text, worker.final_answer, role=worker.role)
 
     async def synthesize(
         self,
@@ -121,6 +124,7 @@ class Solver:
         return self.engine
 
     def agent(self, question: Question, name: str, role: str, conversation: Conversation, **extras: Any) -> Agent:
+        earlier = question.log.agents[role].record.tool_calls if role in question.log.agents else []
         return Agent(
             name=name,
             role=role,
@@ -129,7 +133,8 @@ class Solver:
             engine=self.engine,
             conversation=conversation,
             schemas=question.tools.schemas,
-            call_tool=question.tools.for_agent(role),
+            call_tool=question.tools.for_agent(role, {call.name for call in earlier}),
+            release_tools=partial(question.tools.workspace.release, role),
             prompts=self.prompts,
             settings=self.settings,
             task_log=question.log,

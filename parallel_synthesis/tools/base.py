@@ -1,11 +1,12 @@
 """What a tool is."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Protocol
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, WithJsonSchema
 
+from parallel_synthesis.messages import Image
 from parallel_synthesis.records import ToolCallRecord
 from parallel_synthesis.tools.corpus import Corpus
 from parallel_synthesis.tools.web.leaks import LeakGuard
@@ -25,10 +26,15 @@ _Items = Annotated[
 OneOrMany = Annotated[_Items, WithJsonSchema({"type": ["string", "array"]})]
 Many = Annotated[_Items, WithJsonSchema({"type": "array", "items": {"type": "string"}})]
 PageNumber = Annotated[int, Field(ge=1), WithJsonSchema({"type": "integer"})]
+Phrase = Annotated[str, StringConstraints(strip_whitespace=True, max_length=500), WithJsonSchema({"type": "string"})]
 
 
 class Arguments(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+class AnyArguments(BaseModel, extra="allow"):
+    """For a tool that has its JSON Schema ready, as `parameters`."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Caller:
     role: str
     leaks: LeakGuard
     corpus: Corpus | None = None
+    used_before_resume: Collection[str] = ()
+    """The tools that the agent had called in a process that has since ended."""
 
 
 @dataclass
@@ -47,6 +55,8 @@ class Output:
     empty_results: int = 0
     leaks_blocked: int = 0
     service_failures: int = 0
+    saved_files: list[str] = field(default_factory=list)
+    images: list[Image] = field(default_factory=list)
 
     @classmethod
     def join(cls, parts: list["Output"]) -> "Output":
@@ -58,6 +68,7 @@ class Output:
             sum(part.empty_results for part in parts),
             sum(part.leaks_blocked for part in parts),
             sum(part.service_failures for part in parts),
+            [name for part in parts for name in part.saved_files],
         )
 
 
@@ -75,8 +86,20 @@ class Tool(Protocol):
         """Raise ToolError to tell the model what went wrong."""
 
 
+class Service(Protocol):
+    """What a tool needs running, from before a run's first task until after its last."""
+
+    async def open(self) -> None:
+        """Raises UserError."""
+
+    async def close(self) -> None:
+        """It may be called without `open`, and twice."""
+
+
 def schema_of(tool: Tool) -> dict[str, Any]:
     """Without titles and defaults, since every agent pays for these tokens."""
+    if ready := getattr(tool, "parameters", None):
+        return {"name": tool.name, "description": tool.description, "parameters": {"properties": {}} | ready}
     parameters = tool.arguments.model_json_schema()
     for part in (parameters, *parameters["properties"].values()):
         part.pop("title", None)

@@ -3,8 +3,8 @@
 import asyncio
 import hashlib
 import json
-import os
 import tempfile
+import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -63,13 +63,31 @@ class ToolCache:
                 del self._num_waiting[path]
                 self._running.pop(path).cancel()
 
+    def keep_file(self, content: bytes) -> str:
+        """Returns the digest under which `file` finds it, unless the disk was full."""
+        digest = hashlib.sha256(content).hexdigest()
+        _write(self._folder / f"file-{digest}", content)
+        return digest
+
+    def file(self, digest: str) -> Path | None:
+        """A cache may come from a stranger, so neither a path nor a link is followed."""
+        path = self._folder / f"file-{digest}"
+        return path if digest.isalnum() and path.is_file() and not path.is_symlink() else None
+
     async def _fill(
         self, path: Path, compute: Callable[[], Awaitable[Value]], worth_keeping: Callable[[Value], bool]
     ) -> Value:
         value = await compute()
         if worth_keeping(value):
-            with suppress(OSError):  # a full disk costs the entry, not the call
-                draft = path.with_suffix(f".{os.getpid()}.tmp")
-                draft.write_bytes(value.model_dump_json().encode())
-                draft.replace(path)
+            _write(path, value.model_dump_json().encode())
         return value
+
+
+def _write(path: Path, content: bytes) -> None:
+    draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
+    with suppress(OSError):  # a full disk costs the entry, not the call
+        try:
+            draft.write_bytes(content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -19,6 +19,7 @@ from parallel_synthesis.guardian import guarding_group, start_guardian
 
 _CHECK_EVERY_SEC = 0.1
 _DRAIN_SEC = 1.0
+_PIPE_BYTES = 2**18  # more than a pipe holds, so one read empties it
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -55,33 +56,86 @@ async def run_child(
     cwd: Path | None = None,
     writes_to: Sequence[Path] = (),
 ) -> Ended:
-    """Nothing here waits while it starts or stops the child, so a cancellation cannot come in between.
-
-    asyncio's own subprocesses hang for ever if they are cancelled while they start.
-    """
-    start_guardian()
     with tempfile.TemporaryFile() as feed:
         feed.write(stdin)
         feed.seek(0)
-        process = subprocess.Popen(  # noqa: ASYNC220 (it returns as soon as the program has started)
+        child = Child(command, feed.fileno(), env, cwd, limits.output_bytes)
+    with closing(child):
+        return await child.end(await child.watch(limits, writes_to))
+
+
+class Child:
+    """Nothing here waits while it starts or stops the process, so a cancellation cannot come in between.
+
+    asyncio's own subprocesses hang for ever if they are cancelled while they start.
+    """
+
+    def __init__(
+        self, command: Sequence[str], stdin: int, env: Mapping[str, str] | None, cwd: Path | None, output_bytes: int
+    ) -> None:
+        start_guardian()
+        process = subprocess.Popen(
             command,
-            stdin=feed,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=env,
             cwd=cwd,
             start_new_session=True,
         )
-    assert process.stdout
-    with guarding_group(process.pid), closing(_Collector(process.stdout, limits.output_bytes)) as collector:
-        exited = asyncio.wrap_future(start_thread(process.wait))
-        try:
-            stopped_for = await _watch(process.pid, exited, limits, writes_to)
-        finally:
-            _kill(process.pid, alive=not exited.done())
-        exit_code = await exited
-        await asyncio.wait([collector.drained], timeout=_DRAIN_SEC)
-    return Ended(collector.output(), exit_code, stopped_for)
+        assert process.stdout
+        self.pid = process.pid
+        self._stack = ExitStack()
+        self._stack.enter_context(guarding_group(process.pid))
+        self._collector = self._stack.enter_context(closing(_Collector(process.stdout, output_bytes)))
+        self._exited = asyncio.wrap_future(start_thread(process.wait))
+        self._was_killed = False
+
+    async def watch(
+        self, limits: Limits, folders: Sequence[Path], until: asyncio.Future[int] | None = None
+    ) -> str | None:
+        """Wait for its exit, for `until`, or for a limit, which is then named.
+
+        Kernel limits hold for one process or one file, and not for root; totals have to be watched.
+        """
+        deadline, ends = time.monotonic() + limits.seconds, [self._exited, until or self._exited]
+        while True:
+            if (left := deadline - time.monotonic()) <= 0:
+                return f"timed out after {limits.seconds:g} s"
+            ended, _ = await asyncio.wait(ends, timeout=min(left, _CHECK_EVERY_SEC), return_when="FIRST_COMPLETED")
+            if ended:
+                return disk_excess(folders, limits)
+            if excess := _process_excess(self.pid, limits) or disk_excess(folders, limits):
+                return excess
+
+    def family(self) -> list[psutil.Process]:
+        """The process and its descendants, each behind its parent."""
+        return _family(self.pid)
+
+    def take_output(self) -> bytes:
+        """What it has written since this was last called."""
+        return self._collector.take()
+
+    async def end(self, stopped_for: str | None) -> Ended:
+        self._kill()
+        exit_code = await self._exited
+        await asyncio.wait([self._collector.drained], timeout=_DRAIN_SEC)
+        return Ended(self.take_output(), exit_code, stopped_for)
+
+    def close(self) -> None:
+        self._kill()
+        self._stack.close()
+
+    def _kill(self) -> None:
+        if self._was_killed:
+            return
+        self._was_killed = True
+        # The family first, while it can still be traced; then the group, for what the child left behind.
+        for process in [] if self._exited.done() else self.family()[1:]:
+            with suppress(psutil.Error):
+                process.kill()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
 
 
 class _Collector:
@@ -95,18 +149,26 @@ class _Collector:
         self._dropped = 0
         self._loop = asyncio.get_running_loop()
         self.drained: asyncio.Future[None] = self._loop.create_future()
+        os.set_blocking(pipe.fileno(), False)
         self._loop.add_reader(pipe.fileno(), self._read)
 
-    def output(self) -> bytes:
+    def take(self) -> bytes:
+        if not self.drained.done():
+            self._read()
         gap = f"\n[{self._dropped} bytes of output are left out here]\n".encode() if self._dropped else b""
-        return bytes(self._head + gap + self._tail)
+        output = bytes(self._head + gap + self._tail)
+        self._head, self._tail, self._dropped = bytearray(), bytearray(), 0
+        return output
 
     def close(self) -> None:
         self._loop.remove_reader(self._pipe.fileno())
         self._pipe.close()
 
     def _read(self) -> None:
-        data = os.read(self._pipe.fileno(), 2**18)
+        try:
+            data = os.read(self._pipe.fileno(), _PIPE_BYTES)
+        except BlockingIOError:
+            return
         if not data:
             self._loop.remove_reader(self._pipe.fileno())
             self.drained.set_result(None)
@@ -116,18 +178,6 @@ class _Collector:
         excess = max(len(self._tail) - self._half, 0)
         self._dropped += excess
         del self._tail[:excess]
-
-
-async def _watch(pid: int, exited: asyncio.Future[int], limits: Limits, folders: Sequence[Path]) -> str | None:
-    """Kernel limits hold for one process or one file, and not for root; totals have to be watched."""
-    deadline = time.monotonic() + limits.seconds
-    while not exited.done():
-        if (left := deadline - time.monotonic()) <= 0:
-            return f"timed out after {limits.seconds:g} s"
-        await asyncio.wait([exited], timeout=min(left, _CHECK_EVERY_SEC))
-        if not exited.done() and (excess := _process_excess(pid, limits) or _disk_excess(folders, limits)):
-            return excess
-    return _disk_excess(folders, limits)
 
 
 def _family(pid: int) -> list[psutil.Process]:
@@ -167,8 +217,8 @@ def _proportional(process: psutil.Process) -> int:
         return _resident(process)
 
 
-def _disk_excess(folders: Sequence[Path], limits: Limits) -> str | None:
-    size = files = 0
+def disk_excess(folders: Sequence[Path], limits: Limits, added_bytes: int = 0) -> str | None:
+    size, files = added_bytes, 0
     for folder in folders:
         for parent, subfolders, names in os.walk(folder):
             files += len(subfolders) + len(names)
@@ -178,12 +228,3 @@ def _disk_excess(folders: Sequence[Path], limits: Limits) -> str | None:
                 with suppress(OSError):
                     size += Path(parent, name).lstat().st_size
     return f"wrote more than {limits.disk_bytes >> 20} MB to disk" if size > limits.disk_bytes else None
-
-
-def _kill(pid: int, *, alive: bool) -> None:
-    # The family first, while it can still be traced; then the group, for what the child left behind.
-    for process in _family(pid)[1:] if alive else []:
-        with suppress(psutil.Error):
-            process.kill()
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)

@@ -1,14 +1,17 @@
 """A user's own Python function as a tool."""
 
 import asyncio
+import contextvars
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated, Any, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, Field, create_model
 
+from parallel_synthesis.concurrency import start_thread
 from parallel_synthesis.tools.base import Arguments, Caller, Output
 
 
@@ -38,5 +41,22 @@ class FunctionTool:
 
     async def call(self, arguments: Mapping[str, Any]) -> Any:
         """On a thread, so that generation goes on meanwhile."""
-        result = await asyncio.to_thread(self._function, **arguments)
-        return await result if inspect.isawaitable(result) else result
+        context = contextvars.copy_context()
+
+        def call() -> Any:
+            with _exit_as_error():
+                return context.run(self._function, **arguments)
+
+        result = await asyncio.wrap_future(start_thread(call))
+        with _exit_as_error():
+            return await result if inspect.isawaitable(result) else result
+
+
+@contextmanager
+def _exit_as_error() -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as request:
+        raise RuntimeError(f"the function called exit({request.code!r})") from None
+    except StopIteration:  # a future cannot hold it
+        raise RuntimeError("the function raised StopIteration") from None

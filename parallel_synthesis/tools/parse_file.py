@@ -7,10 +7,11 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from parallel_synthesis.errors import ToolError
-from parallel_synthesis.tools.base import Arguments, Caller, Many, Output, PageNumber
+from parallel_synthesis.tools.base import Arguments, Caller, Many, Output, PageNumber, Phrase
 from parallel_synthesis.tools.cache import ToolCache
+from parallel_synthesis.tools.finding import show_matches
 from parallel_synthesis.tools.paging import show_page
-from parallel_synthesis.tools.readers.formats import format_of
+from parallel_synthesis.tools.readers.formats import IMAGE, format_of
 from parallel_synthesis.tools.reading import FileReader
 from parallel_synthesis.tools.settings import Environment
 
@@ -18,6 +19,7 @@ from parallel_synthesis.tools.settings import Environment
 class ParseFileArguments(Arguments):
     files: Many
     page: PageNumber = 1
+    find: Phrase = ""
 
 
 class Parsed(BaseModel):
@@ -26,8 +28,9 @@ class Parsed(BaseModel):
 
 class ParseFile:
     name = "parse_file"
-    description = "Read attached files."
+    description = "Read attached or downloaded files. Optional: find shows where a phrase occurs in a long one."
     arguments = ParseFileArguments
+    has_look = False
 
     def __init__(self, environment: Environment, cache: ToolCache, reader: FileReader, *, has_python: bool) -> None:
         self._environment = environment
@@ -36,9 +39,9 @@ class ParseFile:
         self._has_python = has_python
 
     async def run(self, arguments: ParseFileArguments, caller: Caller) -> Output:
-        return Output.join(await asyncio.gather(*(self._show(n, arguments.page, caller) for n in arguments.files)))
+        return Output.join(await asyncio.gather(*(self._show(name, arguments, caller) for name in arguments.files)))
 
-    async def _show(self, name: str, page: int, caller: Caller) -> Output:
+    async def _show(self, name: str, arguments: ParseFileArguments, caller: Caller) -> Output:
         try:
             with caller.workspace.open_copy(name, caller.role) as path:
                 # By content, since an agent's Python can rewrite a file under the same name.
@@ -47,9 +50,15 @@ class ParseFile:
                 parsed, cached = await self._cache.get(key, Parsed, lambda: self._read(path))
             to_python = self._has_python and format_of(name).is_table
             advice = " To count, sum or filter it all, use pandas in PythonInterpreter." if to_python else ""
-            text = show_page(parsed.text, page, self._environment.parse_file_max_chars, self.name, advice)
+            paging = arguments.page, self._environment.parse_file_max_chars, self.name
+            if arguments.find:
+                text = await asyncio.to_thread(show_matches, parsed.text, arguments.find, *paging)
+            else:
+                text = show_page(parsed.text, *paging, advice)
         except ToolError as error:
             return Output(f"Error: {name}: {error}", ok=False)
+        if self.has_look and format_of(name) is IMAGE:
+            text += "\n[To know what it shows, call look.]"
         return Output(f"File {name}:\n{text or '[empty]'}", backends=["cache" if cached else "reader"])
 
     async def _read(self, path: Path) -> Parsed:

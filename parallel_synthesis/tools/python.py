@@ -1,62 +1,97 @@
 """The PythonInterpreter tool."""
 
 import asyncio
-import tempfile
 import textwrap
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from pydantic import Field
 
 from parallel_synthesis.concurrency import usable_cores
 from parallel_synthesis.tools.base import Arguments, Caller, Output
-from parallel_synthesis.tools.child import Limits, run_child, thread_limits
-from parallel_synthesis.tools.sandbox import INTERPRETER, Sandbox, library_folders
+from parallel_synthesis.tools.child import Ended, Limits
+from parallel_synthesis.tools.idle_interpreters import IdleInterpreters
+from parallel_synthesis.tools.interpreter import Interpreter
+from parallel_synthesis.tools.sandbox import Sandbox, library_folders
 from parallel_synthesis.tools.settings import Environment
 
 _OUTPUT_BYTES = 20_000
-_LAUNCHER = Path(__file__).with_name("launcher.py").read_text()
-# All that the code sees of the environment. One thread, since the cores are shared with other agents.
-_ENVIRONMENT = {"LANG": "C.UTF-8", "MPLBACKEND": "Agg"} | thread_limits(1)
+_LIBRARIES = ("pandas", "numpy", "scipy", "sympy", "networkx", "PIL", "matplotlib", "openpyxl")
+_AFRESH = "[Python has started afresh: earlier variables and imports are gone. Files are kept.]"
 
 
 class PythonArguments(Arguments):
     code: str = Field(min_length=1)
 
 
+@dataclass
+class _Session:
+    """What one agent has of the tool."""
+
+    has_variables: bool
+    """The model believes so. They are lost if the interpreter is not alive."""
+    interpreter: Interpreter | None = None
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Calls of one reply run in the order in which they were written."""
+
+
 class PythonInterpreter:
     name = "PythonInterpreter"
-    description = "Run Python code beside the attached files, offline, and return what it prints. No variable is kept."
     arguments = PythonArguments
+    keeps_variables = True
 
     def __init__(self, environment: Environment, sandbox: Sandbox) -> None:
+        present = ", ".join(name for name in _LIBRARIES if PathFinder.find_spec(name, library_folders()))
+        self.description = (
+            "Run Python code beside the attached and downloaded files, offline, and return what it prints. "
+            f"Variables and imports are kept between calls. Libraries: {present or 'only the standard ones'}."
+        )
         self.limits = Limits(environment.tool_py_timeout, _OUTPUT_BYTES)
         self._sandbox = sandbox
         self._cores = asyncio.Semaphore(usable_cores())
+        self._sessions: dict[tuple[Path, str], _Session] = {}
+        self._idle = IdleInterpreters(environment.tool_py_max_idle, environment.tool_py_max_idle_mb * 2**20)
 
     async def run(self, arguments: PythonArguments, caller: Caller) -> Output:
+        key = caller.workspace.root, caller.role
+        if key not in self._sessions:
+            self._sessions[key] = _Session(self.keeps_variables and self.name in caller.used_before_resume)
+            caller.workspace.on_release(caller.role, partial(self._release, key))
+        session = self._sessions[key]
         # The time limit begins only once the call has a core, so that other calls cannot use it up.
-        async with self._cores:
-            return await self._run(arguments, caller)
+        async with session.turn, self._cores:
+            return await self._run(textwrap.dedent(arguments.code), session, caller)
 
-    async def _run(self, arguments: PythonArguments, caller: Caller) -> Output:
-        workspace, limits = caller.workspace, self.limits
-        scratch = workspace.scratch(caller.role)
-        with tempfile.TemporaryDirectory(dir=workspace.root, ignore_cleanup_errors=True) as temporary:
-            command = self._sandbox.enclose(scratch, Path(temporary), workspace.attachments)
-            command += [str(INTERPRETER), "-I", "-S", "-B", "-u", "-X", "utf8", "-c", _LAUNCHER]
-            command += [str(limits.memory_bytes), str(limits.disk_bytes), *library_folders()]
-            ended = await run_child(
-                command,
-                limits,
-                stdin=textwrap.dedent(arguments.code).encode("utf-8", "replace"),
-                env=_ENVIRONMENT,
-                cwd=scratch,
-                writes_to=[scratch, Path(temporary)],
-            )
-        text = ended.output.decode(errors="replace").rstrip()
-        if ended.stopped_for:
-            text += f"\nError: the code {ended.stopped_for}, and was stopped."
-        elif ended.exit_code and (ended.exit_code != 1 or not text):
-            text += f"\nError: the code ended with status {ended.exit_code}."
+    async def _run(self, code: str, session: _Session, caller: Caller) -> Output:
+        interpreter, had_lost_variables = session.interpreter, False
+        if not (interpreter and interpreter.is_alive):
+            had_lost_variables = session.has_variables
+            interpreter = session.interpreter = Interpreter(self._sandbox, self.limits, caller.workspace, caller.role)
+        self._idle.remove(interpreter)
+        session.has_variables = self.keeps_variables
+        ended = await interpreter.run(code)
+        text = _shown(ended)
+        if not self.keeps_variables:
+            interpreter.close()
+        elif interpreter.is_alive:
+            self._idle.add(interpreter)
+        else:
+            text, session.has_variables = f"{text}\n{_AFRESH}", False
         ok = not ended.exit_code and not ended.stopped_for
-        return Output(text.lstrip("\n") or "The code printed nothing. Use print() to see a value.", ok)
+        return Output(f"{_AFRESH}\n{text}" if had_lost_variables else text, ok)
+
+    def _release(self, key: tuple[Path, str]) -> None:
+        if interpreter := self._sessions.pop(key).interpreter:
+            self._idle.remove(interpreter)
+            interpreter.close()
+
+
+def _shown(ended: Ended) -> str:
+    text = ended.output.decode(errors="replace").rstrip()
+    if ended.stopped_for:
+        text += f"\nError: the code {ended.stopped_for}, and was stopped."
+    elif ended.exit_code and (ended.exit_code != 1 or not text):
+        text += f"\nError: the code ended with status {ended.exit_code}."
+    return text.lstrip("\n") or "The code printed nothing. Use print() to see a value."

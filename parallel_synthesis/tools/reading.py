@@ -15,7 +15,7 @@ from parallel_synthesis.tools.settings import Environment
 
 _REFUSED = 3
 _MEMORY_BYTES = 8 * 2**30
-_SECRETS = ("SERPER_KEY_ID", "JINA_API_KEYS", "OPENAI_API_KEY", "JUDGE_API_KEY")
+_SECRETS = ("SERPER_KEY_ID", "JINA_API_KEYS", "OPENAI_API_KEY", "JUDGE_API_KEY", "VISION_API_KEY")
 
 
 class FileReader:
@@ -26,18 +26,29 @@ class FileReader:
         self._transcribers = asyncio.Semaphore(1)  # each loads a model
 
     async def read(self, path: Path, base_url: str = "") -> str:
-        env = {name: value for name, value in os.environ.items() if name not in _SECRETS}
-        env |= {"WHISPER_MODEL": self._whisper_model, "CUDA_VISIBLE_DEVICES": ""}
         is_sound = format_of(path.name) is SOUND
-        env |= thread_limits(max(usable_cores() // 2, 1) if is_sound else 1)
         async with self._transcribers if is_sound else self._readers:
             with temporary_folder() as folder:
-                target = Path(folder, "text")
-                command = [sys.executable, "-P", "-m", f"{__package__}.readers", str(path), str(target), base_url]
-                ended = await run_child(command, self._limits, env=env | {"TMPDIR": folder})
-                if ended.stopped_for or ended.exit_code not in (0, _REFUSED):
-                    raise ToolError(f"The reader {ended.stopped_for or f'crashed with status {ended.exit_code}'}.")
-                text = (await asyncio.to_thread(target.read_bytes)).decode()
+                threads = max(usable_cores() // 2, 1) if is_sound else 1
+                return await self._run("readers", path, Path(folder), [base_url], threads)
+
+    async def render(self, path: Path, page: int, second: float) -> tuple[bytes, str]:
+        """A PNG or JPEG of an image, of that page of a PDF or of that frame of a video, and what it is of."""
+        async with self._readers:
+            with temporary_folder() as folder:
+                picture = Path(folder, "picture")
+                about = await self._run("readers.picture", path, Path(folder), [str(picture), str(page), str(second)])
+                return await asyncio.to_thread(picture.read_bytes), about
+
+    async def _run(self, module: str, path: Path, folder: Path, arguments: list[str], threads: int = 1) -> str:
+        env = {name: value for name, value in os.environ.items() if name not in _SECRETS} | thread_limits(threads)
+        env |= {"WHISPER_MODEL": self._whisper_model, "CUDA_VISIBLE_DEVICES": "", "TMPDIR": str(folder)}
+        target = folder / "text"
+        command = [sys.executable, "-P", "-m", f"{__package__}.{module}", str(path), str(target), *arguments]
+        ended = await run_child(command, self._limits, env=env)
+        if ended.stopped_for or ended.exit_code not in (0, _REFUSED):
+            raise ToolError(f"The reader {ended.stopped_for or f'crashed with status {ended.exit_code}'}.")
+        text = (await asyncio.to_thread(target.read_bytes)).decode()
         if ended.exit_code:
             raise ToolError(text)
         return text

@@ -7,10 +7,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from parallel_synthesis.messages import ToolSchema, as_json
 from parallel_synthesis.records import ToolCallRecord
-from parallel_synthesis.tools.base import Caller, Output, Tool
+from parallel_synthesis.tools.base import AnyArguments, Caller, Output, Tool, schema_of
 from parallel_synthesis.tools.search import Search
-from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.tools.toolbox import Toolbox, validated
 from parallel_synthesis.tools.visit import Visit
 
 _LISTED = 10
@@ -32,6 +33,8 @@ class Recorded:
         self._recordings: list[_Recording] = []
         # Latest first, so that a synthesizer meets what the source's synthesizer met.
         for call in reversed([call for call in calls if call.name == tool.name]):
+            if live and call.saved_files:  # the file is not in the recording
+                continue
             with suppress(ValidationError):
                 self._recordings.append(_Recording(tool.arguments.model_validate(call.arguments), call))
 
@@ -50,8 +53,9 @@ class Recorded:
         """Any call that got this query, URL or file serves, whatever its goal or company."""
         succeeded = [recording for recording in self._recordings if recording.call.ok]
         for recording in succeeded:
-            same_page = getattr(recording.arguments, "page", 1) == getattr(arguments, "page", 1)
-            if same_page and self._key(item) in map(self._key, self._items(recording.arguments)):
+            if self._options(recording.arguments) == self._options(arguments) and self._key(item) in map(
+                self._key, self._items(recording.arguments)
+            ):
                 return _replayed(recording.call)
         if self._live_tool:
             return await self._live_tool.run(arguments.model_copy(update={self._items_field: [item]}), caller)
@@ -62,10 +66,37 @@ class Recorded:
     def _items(self, arguments: BaseModel) -> list[str]:
         return getattr(arguments, self._items_field)
 
+    def _options(self, arguments: BaseModel) -> dict[str, Any]:
+        """What changes the result for one and the same item, such as a page or a date."""
+        return arguments.model_dump(exclude={self._items_field, "goal"})
+
     def _key(self, item: str) -> str:
         if self.name == "parse_file":
             return item.rpartition("/")[2]  # the paper's code used whole paths
         return " ".join(item.casefold().split()) if self.name == "search" else item
+
+
+class RecordedExactly:
+    """For an added tool, of which we know too little to let another call serve."""
+
+    arguments: type[BaseModel] = AnyArguments
+
+    def __init__(self, schema: ToolSchema, calls: Sequence[ToolCallRecord] = (), live_tool: Tool | None = None) -> None:
+        self.name, self.description, self.parameters = schema["name"], schema["description"], schema["parameters"]
+        self._calls = [call for call in reversed(calls) if call.name == self.name]
+        self._live_tool = None if isinstance(live_tool, RecordedExactly) else live_tool
+
+    async def run(self, arguments: BaseModel, caller: Caller) -> Output:
+        given = arguments.model_dump()
+        for call in self._calls:
+            is_same = given == {name: value for name, value in call.arguments.items() if value is not None}
+            # A picture can only be shown to a model that the user has said takes them.
+            if is_same and (call.ok or not self._live_tool) and not call.images:
+                return _replayed(call)
+        if self._live_tool:
+            return await self._live_tool.run(validated(self._live_tool, given), caller)
+        known = "; ".join(list(dict.fromkeys(as_json(c.arguments) for c in self._calls if not c.images))[:_LISTED])
+        return Output(f"Error: not recorded, and this replay has only recordings: {known or 'nothing'}", ok=False)
 
 
 def with_recordings(
@@ -74,8 +105,15 @@ def with_recordings(
     """Local documents give the same results each time, so searches of them need no recording."""
     live = {name: live_web for name, tool in toolbox.tools.items() if isinstance(tool, Search | Visit)}
     live |= {"parse_file": False} if lost_files and "parse_file" in toolbox.tools else {}
-    return toolbox.with_tools([Recorded(toolbox.tools[name], calls, live=live[name]) for name in live])
+    tools: list[Tool] = [Recorded(toolbox.tools[name], calls, live=live[name]) for name in live]
+    tools += [RecordedExactly(schema_of(toolbox.tools[name]), calls, toolbox.tools[name]) for name in toolbox.added]
+    return toolbox.with_tools(tools)
 
 
 def _replayed(call: ToolCallRecord) -> Output:
-    return Output(call.result, call.ok, ["recorded"], call.empty_results, call.leaks_blocked, call.service_failures)
+    lost = (
+        f"[This is a recording, so {', '.join(call.saved_files)} is not in your folder.]\n" if call.saved_files else ""
+    )
+    return Output(
+        lost + call.result, call.ok, ["recorded"], call.empty_results, call.leaks_blocked, call.service_failures
+    )

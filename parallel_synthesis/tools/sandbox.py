@@ -26,6 +26,9 @@ class Sandbox(Protocol):
     def enclose(self, scratch: Path, temporary: Path, attachments: Sequence[Path]) -> list[str]:
         """What goes in front of a command so that it runs in `scratch`, beside the attachments."""
 
+    def path_inside(self, temporary: Path) -> str:
+        """Where the command finds that folder."""
+
 
 class NoSandbox:
     name = "none"
@@ -35,6 +38,9 @@ class NoSandbox:
             if not (scratch / attachment.name).exists():
                 shutil.copyfile(attachment, scratch / attachment.name)
         return []
+
+    def path_inside(self, temporary: Path) -> str:
+        return str(temporary)
 
 
 class Bubblewrap:
@@ -68,6 +74,9 @@ class Bubblewrap:
         for attachment in attachments:
             command += ["--ro-bind", str(attachment), f"{SANDBOX_FOLDER}/{attachment.name}"]
         return [*command, "--remount-ro", "/", "--chdir", SANDBOX_FOLDER, "--"]
+
+    def path_inside(self, temporary: Path) -> str:
+        return "/tmp"
 
 
 def choose_sandbox(wanted: str, or_else: str = ", or --disable_python_interpreter") -> Sandbox:

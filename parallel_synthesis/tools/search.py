@@ -5,21 +5,27 @@ import logging
 from functools import partial
 
 from parallel_synthesis.errors import ServiceError, ToolError
-from parallel_synthesis.tools.base import Arguments, Caller, OneOrMany, Output
+from parallel_synthesis.tools.base import Arguments, Caller, OneOrMany, Output, PageNumber, Phrase
 from parallel_synthesis.tools.cache import ToolCache
+from parallel_synthesis.tools.dates import first_day, last_day
 from parallel_synthesis.tools.settings import Environment
-from parallel_synthesis.tools.web.search_services import Ddgs, Hit, Hits, KeyRefused, Serper
+from parallel_synthesis.tools.web.search_services import Ddgs, Hit, Hits, KeyRefused, Query, Serper
 
 log = logging.getLogger(__name__)
 
 
 class SearchArguments(Arguments):
     query: OneOrMany
+    page: PageNumber = 1
+    after: Phrase = ""
+    before: Phrase = ""
 
 
 class Search:
     name = "search"
-    description = "Search the web, for one query or several."
+    description = (
+        "Search the web, for one query or several. Optional: a further page; dates (YYYY-MM-DD) after and before."
+    )
     arguments = SearchArguments
 
     def __init__(self, environment: Environment, cache: ToolCache) -> None:
@@ -28,16 +34,24 @@ class Search:
         self.ddgs = Ddgs()
 
     async def run(self, arguments: SearchArguments, caller: Caller) -> Output:
-        return Output.join(await asyncio.gather(*(self._answer(query, caller) for query in arguments.query)))
+        after, before = first_day(arguments.after), last_day(arguments.before)
+        if after and before and after > before:
+            raise ToolError(f"No day is both after {after} and before {before}.")
+        queries = [Query(" ".join(text.split()), arguments.page, after, before) for text in arguments.query]
+        return Output.join(await asyncio.gather(*(self._answer(query, caller) for query in queries)))
 
-    async def _answer(self, query: str, caller: Caller) -> Output:
-        query = " ".join(query.split())
+    async def _answer(self, query: Query, caller: Caller) -> Output:
         try:
             found, cached = await self._cache.get(
-                (self.name, query), Hits, partial(self._search, query), worth_keeping=lambda found: bool(found.hits)
+                (self.name, *query.key),
+                Hits,
+                partial(self._search, query),
+                worth_keeping=lambda found: bool(found.hits),
             )
         except ToolError as error:
-            return Output(f"Error: {query}: {error}.", ok=False, service_failures=int(isinstance(error, ServiceError)))
+            return Output(
+                f"Error: {query.text}: {error}.", ok=False, service_failures=int(isinstance(error, ServiceError))
+            )
         # After the cache, since what counts as a leak depends on the task.
         hits = [hit for hit in found.hits if not caller.leaks.blocks_hit(hit.link, f"{hit.title}\n{hit.text}")]
         return Output(
@@ -47,7 +61,7 @@ class Search:
             leaks_blocked=len(found.hits) - len(hits),
         )
 
-    async def _search(self, query: str) -> Hits:
+    async def _search(self, query: Query) -> Hits:
         if self.serper:
             try:
                 return await self.serper.search(query)
@@ -58,10 +72,12 @@ class Search:
         return await self.ddgs.search(query)
 
 
-def listing(query: str, hits: list[Hit]) -> str:
+def listing(query: Query, hits: list[Hit]) -> str:
     entries, rank = [], 0
     for hit in hits:
         rank += not hit.label
         head = f"{hit.label}: {hit.title}" if hit.label else f"{rank}. {hit.title}"
         entries.append("\n".join(filter(None, [head, hit.link, hit.text])))
-    return "\n\n".join([f"Results for {query}:", *(entries or ["No results. Try other words."])])
+    limits = {"page": query.page if query.page > 1 else None, "from": query.after, "up to": query.before}
+    heading = ", ".join([query.text, *(f"{name} {value}" for name, value in limits.items() if value)])
+    return "\n\n".join([f"Results for {heading}:", *(entries or ["No results. Try other words."])])

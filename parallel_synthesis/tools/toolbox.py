@@ -1,8 +1,8 @@
 """A run's tools, and the dispatch of one call. Whatever goes wrong becomes an observation."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from parallel_synthesis.errors import ToolError, describe
-from parallel_synthesis.records import Document, ToolCallRecord
-from parallel_synthesis.tools.base import Caller, CallTool, Output, Tool, schema_of
+from parallel_synthesis.errors import ServiceError, ToolError, describe
+from parallel_synthesis.records import Document, ToolCallRecord, ToolVersion
+from parallel_synthesis.tools.base import Caller, CallTool, Output, Service, Tool, schema_of
 from parallel_synthesis.tools.cache import ToolCache
 from parallel_synthesis.tools.corpus import Corpus
 from parallel_synthesis.tools.corpus_tools import CorpusSearch, CorpusVisit
@@ -22,6 +22,7 @@ from parallel_synthesis.tools.reading import FileReader
 from parallel_synthesis.tools.sandbox import choose_sandbox
 from parallel_synthesis.tools.search import Search
 from parallel_synthesis.tools.settings import TOOL_NAMES, Environment, ToolSettings
+from parallel_synthesis.tools.version_1 import as_in_version_1
 from parallel_synthesis.tools.visit import Visit
 from parallel_synthesis.tools.web.addresses import Resolver, resolve
 from parallel_synthesis.tools.web.leaks import LeakGuard
@@ -38,6 +39,9 @@ class Toolbox:
         self.environment = environment
         self.sandbox = sandbox
         self.corpus = corpus
+        self.added: list[str] = []
+        """The names of the tools that are not among the built-in four."""
+        self._services: list[Service] = []
 
     @classmethod
     def standard(
@@ -56,10 +60,11 @@ class Toolbox:
         sandbox = choose_sandbox(settings.python_sandbox) if PythonInterpreter.name in names else None
         cache, reader = ToolCache(settings.tool_cache), FileReader(environment)
         tools: list[Tool] = []
+        file_tools = [name for name in (ParseFile.name, PythonInterpreter.name) if name in names]
         if has_documents:
             tools += [CorpusSearch(), CorpusVisit(environment)]
         elif names & {Search.name, Visit.name}:
-            tools += [Search(environment, cache), Visit(environment, cache, reader, resolver)]
+            tools += [Search(environment, cache), Visit(environment, cache, reader, resolver, file_tools)]
         tools.append(ParseFile(environment, cache, reader, has_python=sandbox is not None))
         if sandbox:
             tools.append(PythonInterpreter(environment, sandbox))
@@ -70,7 +75,26 @@ class Toolbox:
     def with_tools(self, tools: Sequence[Tool]) -> "Toolbox":
         """They take the place of any with the same names."""
         by_name = self.tools | {tool.name: tool for tool in tools}
-        return Toolbox(list(by_name.values()), self.environment, self.sandbox, self.corpus)
+        toolbox = Toolbox(list(by_name.values()), self.environment, self.sandbox, self.corpus)
+        toolbox.added, toolbox._services = self.added, self._services
+        return toolbox
+
+    def with_added(self, tools: Sequence[Tool], services: Sequence[Service] = ()) -> "Toolbox":
+        toolbox = self.with_tools(tools)
+        toolbox.added, toolbox._services = [*self.added, *(tool.name for tool in tools)], [*self._services, *services]
+        return toolbox
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        """Runs what the added tools need, such as a vision model."""
+        async with AsyncExitStack() as stack:
+            for service in self._services:
+                stack.push_async_callback(service.close)
+                await service.open()
+            yield
+
+    def in_version(self, version: ToolVersion) -> "Toolbox":
+        return self if version > 1 else self.with_tools(list(map(as_in_version_1, self.tools.values())))
 
     def pace_searches(self, make_pacer: Callable[[str, float], Pacer]) -> None:
         """With pacers that others share. `make_pacer` takes a service's name and its interval."""
@@ -105,8 +129,8 @@ class TaskTools:
     def schemas(self) -> list[dict[str, Any]]:
         return self.toolbox.schemas
 
-    def for_agent(self, role: str) -> CallTool:
-        return partial(self._call, Caller(self.workspace, role, self.leaks, self.corpus))
+    def for_agent(self, role: str, used_before_resume: Collection[str] = ()) -> CallTool:
+        return partial(self._call, Caller(self.workspace, role, self.leaks, self.corpus, used_before_resume))
 
     async def _call(self, caller: Caller, name: str, arguments: dict[str, Any] | str) -> ToolCallRecord:
         began = time.perf_counter()
@@ -117,9 +141,11 @@ class TaskTools:
         try:
             if tool is None:
                 raise ToolError(f"There is no tool {name}. The tools are: {', '.join(tools) or 'none'}.")
-            output = await tool.run(_validated(tool, arguments), caller)
+            output = await tool.run(validated(tool, arguments), caller)
         except Exception as error:  # a tool's own fault must not end the agent either
-            output = Output(f"Error: {describe(error)}", ok=False)
+            output = Output(
+                f"Error: {describe(error)}", ok=False, service_failures=int(isinstance(error, ServiceError))
+            )
         return ToolCallRecord(
             name=tool.name if tool else name,
             arguments=arguments,
@@ -130,14 +156,16 @@ class TaskTools:
             empty_results=output.empty_results,
             leaks_blocked=output.leaks_blocked,
             service_failures=output.service_failures,
+            saved_files=output.saved_files,
+            images=output.images,
         )
 
 
 def _argument_names(tool: Tool) -> list[str]:
-    return [about.alias or name for name, about in tool.arguments.model_fields.items()]
+    return list(schema_of(tool)["parameters"]["properties"])
 
 
-def _validated(tool: Tool, arguments: dict[str, Any]) -> Any:
+def validated(tool: Tool, arguments: dict[str, Any]) -> Any:
     try:
         return tool.arguments.model_validate({name: value for name, value in arguments.items() if value is not None})
     except ValidationError as error:

@@ -3,8 +3,8 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from parallel_synthesis.errors import ToolError
@@ -26,6 +26,14 @@ class Workspace:
         self._folder = self.root / "attachments"
         self._folder.mkdir()
         self.attachments = [shutil.copyfile(path, self._folder / path.name) for path in attachments]
+        self._held: dict[str, ExitStack] = {}
+
+    def on_release(self, role: str, callback: Callable[[], None]) -> None:
+        """For what a tool holds for an agent until that agent, or the task, ends."""
+        self._held.setdefault(role, ExitStack()).callback(callback)
+
+    def release(self, role: str) -> None:
+        self._held.pop(role, ExitStack()).close()
 
     def scratch(self, role: str) -> Path:
         folder = self._scratch_root / role
@@ -63,6 +71,8 @@ class Workspace:
             yield Path(copy.name)
 
     def close(self) -> None:
+        for role in list(self._held):
+            self.release(role)
         self._temporary.cleanup()
 
     def _readable(self, role: str) -> dict[str, Path]:

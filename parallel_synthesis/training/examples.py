@@ -18,7 +18,15 @@ from parallel_synthesis.formats.answers import find_answer, write_answer
 from parallel_synthesis.formats.control_tokens import PROTOCOL_TAGS, ControlTokens
 from parallel_synthesis.formats.reader import read_reply
 from parallel_synthesis.formats.turns import portable_text, up_to_last_reply
-from parallel_synthesis.records import SINGLE_AGENT_ROLE, WORKER_ROLE_PREFIX, AgentRecord, MemoryMode, Message, Row
+from parallel_synthesis.records import (
+    SINGLE_AGENT_ROLE,
+    WORKER_ROLE_PREFIX,
+    AgentRecord,
+    MemoryMode,
+    Message,
+    Row,
+    ToolVersion,
+)
 from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.synthesis.memory_modes import WHOLE_TRANSCRIPTS
 from parallel_synthesis.text_files import json_records
@@ -57,9 +65,9 @@ class _UserRow(BaseModel):
     target: str
 
 
-def problem_toolbox(*, all_tools: bool) -> Toolbox:
+def problem_toolbox(*, all_tools: bool, version: ToolVersion = 1) -> Toolbox:
     """For its schemas only. The problems' workers use search alone, and a short prompt trains faster."""
-    toolbox = Toolbox.standard(ToolSettings(python_sandbox="none"), Environment())
+    toolbox = Toolbox.standard(ToolSettings(python_sandbox="none"), Environment()).in_version(version)
     return toolbox if all_tools else Toolbox([toolbox.tools["search"]], toolbox.environment)
 
 
@@ -72,7 +80,7 @@ class ExampleMaker:
         self._distils = settings.target.objective != "labels" and settings.target.method == "parallel_kv"
 
     def from_problems(self, problems: Sequence[Problem]) -> Iterator[Example]:
-        schemas = problem_toolbox(all_tools=self._settings.data.all_tools).schemas
+        schemas = problem_toolbox(all_tools=self._settings.data.all_tools, version=self._prompts.version).schemas
         for number, problem in enumerate(problems):
             opening = self._prompts.opening(schemas, problem.question, [])
             reply = Message(role="assistant", content=problem.target)
@@ -117,7 +125,7 @@ class ExampleMaker:
             yield Example(task.question, opening, workers, turns, answers=prompts.answers, needs_replies=True)
 
     def _from_file(self, path: Path) -> Iterator[Example]:
-        schemas = problem_toolbox(all_tools=True).schemas
+        schemas = problem_toolbox(all_tools=True, version=self._prompts.version).schemas
         for place, fields in json_records(path):
             try:
                 row = _UserRow.model_validate({"_".join(key.lower().split()): value for key, value in fields.items()})
@@ -161,7 +169,8 @@ class ExampleMaker:
         has_opening = [message.role for message in worker.messages[:2]] == ["system", "user"]
         if has_opening and bool(worker.messages[0].tools) == (self._prompts.tool_format == "native"):
             return worker.messages[:2]
-        return self._prompts.opening(problem_toolbox(all_tools=True).schemas, self._defuse(question), files)
+        schemas = problem_toolbox(all_tools=True, version=self._prompts.version).schemas
+        return self._prompts.opening(schemas, self._defuse(question), files)
 
 
 def _worker(number: int, opening: list[Message], text: str) -> AgentRecord:

@@ -132,7 +132,7 @@ async def test_the_context_never_overflows(solve, calls):
     def script(body):
         return ANSWER if "no more tools" in last_told(body) else call("parse_file", files=["a.txt"]) * calls
 
-    (agent,), requests = await solve(script, text="word " * 9000, context=4096, max_tool_steps=30)
+    (agent,), requests = await solve(script, text="word " * 9000, context=4096, max_tool_steps=300)
     for body in requests:
         assert sum(estimate_tokens(m["content"]) for m in body["messages"]) + body["max_tokens"] <= 4096
     assert "were cut here to fit the context" in last_told(requests[1])

@@ -91,13 +91,17 @@ def running_code():
 async def test_no_process_is_left_behind(tools, cancelled):
     before = set(running_code())
     code = "import os, time\nif not os.fork():\n  os.setsid(); time.sleep(60)\ntime.sleep(2)"
-    task = asyncio.create_task(tools(sandbox="auto")(TOOL, code))
+    call = tools(sandbox="auto")
+    task = asyncio.create_task(call(TOOL, code))
     while len(started := set(running_code()) - before) < 4:  # bubblewrap twice, the code, its child
         assert not task.done()
         await asyncio.sleep(0.02)
     if cancelled:
         task.cancel()
     await asyncio.wait([task])
+    if not cancelled:
+        assert sorted(process.status() for process in set(running_code()) - before) == ["sleeping"] * 2 + ["stopped"]
+        call.task.workspace.release("sub_agent_1")
     await asyncio.to_thread(psutil.wait_procs, started, 1)
     assert not set(running_code()) - before
 

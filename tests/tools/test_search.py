@@ -106,3 +106,22 @@ async def test_hits_that_leak_are_dropped_and_counted(serper):
     record = await serper(lambda _: body)[1]("search", "ferry")
     assert (record.leaks_blocked, record.result.count("Tides")) == (4, 1)
     assert "Petrel" not in record.result
+
+
+async def test_a_further_page_and_a_date_range_are_searches_of_their_own(serper):
+    service, call = serper(lambda _: {"organic": [HIT]})
+    for options in ({}, {"page": 2}, {"after": "2019", "before": "March 2021"}, {"page": 1, "after": ""}):
+        assert (await call("search", {"query": "tides", **options})).ok
+    assert [request.json for request in service.requests] == [
+        {"q": "tides"},
+        {"q": "tides", "page": 2},
+        {"q": "tides", "tbs": "cdr:1,cd_min:1/1/2019,cd_max:3/31/2021"},
+    ]
+
+
+async def test_ddgs_is_given_the_page_and_the_range(tools, monkeypatch):
+    monkeypatch.setattr(
+        DDGS, "text", lambda _, query, **options: [{"body": f"{options['page']} {options['timelimit']}"}]
+    )
+    record = await tools()("search", {"query": "tides", "page": 3, "after": "2019-05", "before": "2020"})
+    assert "3 2019-05-01..2020-12-31" in record.result

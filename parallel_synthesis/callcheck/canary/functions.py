@@ -1,18 +1,16 @@
 """The typed functions of a user's Python file, as tools."""
 
-import importlib.util
-import inspect
 import json
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
-from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.errors import describe
 from parallel_synthesis.messages import Call, as_json
+from parallel_synthesis.tools import function_file
 from parallel_synthesis.tools.function import FunctionTool
 
 DEFAULT_FILE = "sample_tools.py"
@@ -56,22 +54,4 @@ def coerce(value: Any, hint: Any) -> Any:
 
 def load_functions(path: Path) -> dict[str, Function]:
     """Runs the file. Functions that it imports, and those that start with an underscore, are no tools."""
-    spec = importlib.util.spec_from_file_location(f"canary_tools_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise UserError(f"There is no Python file {path}. Name the file of tools with --tools.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent.resolve()))
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise UserError(f"{path} failed to load: {describe(error)}") from error
-    functions = {}
-    for name, value in vars(module).items():
-        if inspect.isfunction(inspect.unwrap(value)) and value.__module__ == spec.name and not name.startswith("_"):
-            try:
-                functions[name] = Function(name, value)
-            except (PydanticUserError, NameError) as error:
-                raise UserError(f"{path}: the type hints of {name} give no schema: {describe(error)[:150]}") from error
-    if not functions:
-        raise UserError(f"{path} defines no functions.")
-    return functions
+    return function_file.load_functions(path, Function)

@@ -95,6 +95,7 @@ def api_messages(messages: Sequence[Message], echoes: Mapping[int, Json], start:
     """Those from `start` on. `echoes` has each reply's `Completion.echo`, by its place in `messages`."""
     native = bool(messages[0].tools)
     turns: list[Json] = []
+    images: list[Json] = []
     for place, message in enumerate(messages[start:], start):
         turn: Json = {"role": message.role, "content": message.content}
         if result := message.result:
@@ -106,6 +107,13 @@ def api_messages(messages: Sequence[Message], echoes: Mapping[int, Json], start:
             if "tool_calls" not in turn and not turn["content"].strip():
                 turn["content"] = _NOTHING
         turns.append(turn)
+        images += [{"type": "image_url", "image_url": {"url": image.data_url}} for image in message.images]
+        if images and not message.result:
+            turn["content"], images = [{"type": "text", "text": message.content}, *images], []
+        elif images and not (place + 1 < len(messages) and messages[place + 1].result):
+            # Providers take no picture in a tool's message, and no other message between two results.
+            turns.append({"role": "user", "content": images})
+            images = []
     return turns
 
 

@@ -7,12 +7,13 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from parallel_synthesis.context import last_context, results_behind, with_text
 from parallel_synthesis.engines.protocol import OnOutage, Reply, Sampling
 from parallel_synthesis.engines.server.completions import Completion, api_messages
 from parallel_synthesis.engines.server.fields import Json
 from parallel_synthesis.errors import GenerationError
 from parallel_synthesis.formats.turns import reply_message, result_messages, up_to_last_reply
-from parallel_synthesis.messages import Message, Result, ToolSchema, as_function, as_json
+from parallel_synthesis.messages import IMAGE_TOKENS, Message, Result, ToolSchema, as_function, as_json
 from parallel_synthesis.task_log import AgentState
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ class ServerConversation:
         self.token_ids: list[int] = []
         self._echoes: dict[int, Json] = {}
         self._settled: list[Json] = []
-        """The messages that have had a reply, as they were sent. They do not change again."""
+        """The messages that have had a reply, as they were sent."""
+        self._num_settled = 0
         self._reply_start = ""
         self._counted_messages = 0
         self._counted_tokens = 0
@@ -52,12 +54,12 @@ class ServerConversation:
         on_outage: OnOutage | None = None,
     ) -> Reply:
         tools = list(map(as_function, self.messages[0].tools))
-        turns = self._settled + api_messages(self.messages, self._echoes, len(self._settled))
+        turns = self._settled + api_messages(self.messages, self._echoes, self._num_settled)
         completion = await self._engine.complete(
             turns, sampling, tools, last=last, reply_start=self._reply_start, on_outage=on_outage
         )
         self._check_whole(completion)
-        self._settled = turns
+        self._settled, self._num_settled = turns, len(self.messages)
         text, reading = self._engine.read(completion, schemas)
         reply = Reply(
             text=text,
@@ -85,12 +87,25 @@ class ServerConversation:
         told = result_messages(results, native=bool(self.messages[0].tools))
         self.messages, self._reply_start = [*up_to_last_reply(self.messages), *told], ""
 
+    def replace_results(self, turn: int, text: str) -> list[int]:
+        before, places = _estimate(self.messages[: self._counted_messages]), results_behind(self.messages, turn)
+        self.messages[places] = with_text(self.messages[places], text, native=bool(self.messages[0].tools))
+        # Scaled, since taking our high estimate from the server's count would leave too little.
+        after = _estimate(self.messages[: self._counted_messages])
+        self._counted_tokens = math.ceil(self._counted_tokens * after / before)
+        self._settled, self._num_settled = [], 0
+        return []
+
     def restore(self, state: AgentState) -> None:
         assert state.last_reply
-        self.messages, self._echoes = list(state.record.messages), dict(state.echoes)
+        record, counted = state.record, last_context(state.record).messages
+        self.messages, self._echoes = counted + record.messages[len(counted) :], dict(state.echoes)
         self._reply_start = state.reply_start
-        self._counted_messages = len(up_to_last_reply(self.messages))
+        self._counted_messages = len(counted)
         self._counted_tokens = state.last_reply.turn.prompt_tokens + state.last_reply.generated_tokens
+        for entry in record.set_aside:
+            if entry.from_turn == len(record.turns):
+                self.replace_results(entry.behind_turn, entry.text)
 
     def close(self) -> None:
         """The server holds nothing for us."""
@@ -114,4 +129,5 @@ def estimate_tokens(text: str) -> int:
 
 
 def _estimate(messages: Sequence[Message]) -> int:
-    return sum(estimate_tokens(m.content + (as_json(m.tools) if m.tools else "")) for m in messages)
+    texts = (message.content + (as_json(message.tools) if message.tools else "") for message in messages)
+    return sum(map(estimate_tokens, texts)) + IMAGE_TOKENS * sum(len(message.images) for message in messages)

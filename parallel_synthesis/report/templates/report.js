@@ -88,8 +88,10 @@ function unpack(result) {
 
 function callView(call, result) {
   const facts = [`${result.chars.toLocaleString()} characters`, seconds(call.seconds), !call.ok && "failed"];
+  facts.push(call.recalled && "shown again", call.set_aside_from && `set aside from turn ${call.set_aside_from}`);
   const summary = [badge(call.ok ? "warn" : "bad", call.name), " ", make("span", { class: "note" }, facts.filter(Boolean).join(" · "))];
   const view = fold(summary, async () => `${JSON.stringify(call.arguments)}\n\n${await unpack(result)}`);
+  view.append(...call.images.map((src) => make("img", { src, alt: "The picture that the model was shown" })));
   view.open = result.chars < 600;
   return view;
 }

@@ -41,6 +41,7 @@ IMAGE = Format(
     programs=(("tesseract", "tesseract-ocr"),),
 )
 SOUND = Format("sound", "mp3 wav m4a flac ogg opus aac mp4 mov mkv webm avi", programs=(("ffmpeg", "ffmpeg"),))
+PDF = Format("pdf", "pdf", (("pdfplumber", "pdfplumber"),))
 FORMATS = (
     TEXT,
     HTML,
@@ -51,7 +52,7 @@ FORMATS = (
     Format("xls", "xls", (("xlrd", "xlrd"), ("openpyxl", "openpyxl")), is_table=True),
     Format("docx", "docx", (("docx", "python-docx"),)),
     Format("pptx", "pptx", (("pptx", "python-pptx"),)),
-    Format("pdf", "pdf", (("pdfplumber", "pdfplumber"),)),
+    PDF,
     Format("archive", "zip"),
 )
 _BY_EXTENSION = {f".{extension}": kind for kind in FORMATS for extension in kind.extensions.split()}

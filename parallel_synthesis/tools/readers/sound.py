@@ -15,6 +15,7 @@ _WINDOW_SEC = 30
 _SILENCE = 1e-3
 # Containers only. A playlist under a sound file's name would make ffmpeg open other files and URLs.
 _CONTAINERS = "mp3,wav,mov,flac,ogg,aac,matroska,avi"
+FFMPEG = ("ffmpeg", "-nostdin", "-v", "error", "-protocol_whitelist", "file", "-format_whitelist", _CONTAINERS)
 
 
 def read(path: Path) -> str:
@@ -27,12 +28,25 @@ def read(path: Path) -> str:
 
 
 def _decode(path: Path) -> numpy.ndarray:
-    command = ["ffmpeg", "-nostdin", "-v", "error", "-protocol_whitelist", "file", "-format_whitelist", _CONTAINERS]
-    command += ["-i", f"file:{path}", "-vn", "-t", str(_LONGEST_SEC), "-ac", "1", "-ar", str(_RATE), "-f", "f32le", "-"]
+    command = [
+        *FFMPEG,
+        "-i",
+        f"file:{path}",
+        "-vn",
+        "-t",
+        str(_LONGEST_SEC),
+        "-ac",
+        "1",
+        "-ar",
+        str(_RATE),
+        "-f",
+        "f32le",
+        "-",
+    ]
     decoded = subprocess.run(command, capture_output=True, check=False)
     if decoded.returncode:
         if b"does not contain any stream" in decoded.stderr:
-            raise ToolError("The video has no sound, and its pictures cannot be read.")
+            raise ToolError("The video has no sound.")
         raise ValueError("ffmpeg finds no sound in it")
     return numpy.frombuffer(decoded.stdout, numpy.float32)
 

@@ -1,7 +1,9 @@
 """Serper, and ddgs for those with no key."""
 
+import datetime
 import json
 import re
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,7 +22,22 @@ _MOST_CONNECTIONS = 64
 _REQUEST_SEC = 20
 _SEARCH_SEC = 90
 _DDGS_INTERVAL_SEC = 1.0
+_BEFORE_THE_WEB = "1990-01-01"
 _OPERATORS = re.compile(r'\b[a-z]+:(?=\S)|["()*]|(?<!\S)[-+]|\b(?:OR|AND)\b')
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    page: int = 1
+    after: datetime.date | None = None
+    before: datetime.date | None = None
+    """Both days count as inside the range."""
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """For the cache, where a plain query is known by its text alone."""
+        return (self.text,) if self == Query(self.text) else (self.text, f"{self.page} {self.after} {self.before}")
 
 
 class Hit(BaseModel):
@@ -60,10 +77,10 @@ class Serper:
         self._network: Any = self._session.merge_environment_settings(self._url, {}, None, None, None)
         self._session.trust_env = False
 
-    async def search(self, query: str) -> Hits:
+    async def search(self, query: Query) -> Hits:
         status, body = await self._post(query)
         if status == 400 and str(body.get("message")).startswith("Query pattern not allowed"):
-            status, body = await self._post(" ".join(_OPERATORS.sub(" ", query).split()))
+            status, body = await self._post(replace(query, text=" ".join(_OPERATORS.sub(" ", query.text).split())))
         if status in (401, 403):
             raise KeyRefused("was refused")
         if status == 400 and "not enough credits" in str(body.get("message")).lower():
@@ -73,7 +90,7 @@ class Serper:
             raise kind(f"the search service answered HTTP {status} {str(body.get('message', ''))[:200]}")
         return Hits(backend="serper", hits=_serper_hits(body))
 
-    async def _post(self, query: str) -> tuple[int, dict[str, Any]]:
+    async def _post(self, query: Query) -> tuple[int, dict[str, Any]]:
         await self.pacer.wait()
         try:
             response = await in_thread(partial(self._send, query), _SEARCH_SEC)
@@ -84,12 +101,14 @@ class Serper:
         except (TypeError, ValueError):
             raise ServiceError(f"the search service answered HTTP {response.status_code} with no results") from None
 
-    def _send(self, query: str) -> requests.Response:
+    def _send(self, query: Query) -> requests.Response:
+        body: dict[str, Any] = {"q": query.text} | ({"page": query.page} if query.page > 1 else {})
+        ends = {"cd_min": query.after, "cd_max": query.before}
+        if dates := [f"{name}:{day.month}/{day.day}/{day.year}" for name, day in ends.items() if day]:
+            body["tbs"] = ",".join(["cdr:1", *dates])
         # A redirect would carry the key to another host.
         return self._session.send(
-            self._session.prepare_request(
-                requests.Request("POST", self._url, {"X-API-KEY": self._key}, json={"q": query})
-            ),
+            self._session.prepare_request(requests.Request("POST", self._url, {"X-API-KEY": self._key}, json=body)),
             timeout=_REQUEST_SEC,
             allow_redirects=False,
             **self._network,
@@ -120,7 +139,7 @@ class Ddgs:
     def __init__(self) -> None:
         self.pacer = Pacer(_DDGS_INTERVAL_SEC)
 
-    async def search(self, query: str) -> Hits:
+    async def search(self, query: Query) -> Hits:
         await self.pacer.wait()
         try:
             found = await in_thread(partial(self._ask, query), _SEARCH_SEC)
@@ -131,12 +150,16 @@ class Ddgs:
         ]
         return Hits(backend="ddgs", hits=hits)
 
-    def _ask(self, query: str) -> list[dict[str, Any]]:
+    def _ask(self, query: Query) -> list[dict[str, Any]]:
         from ddgs import DDGS
         from ddgs.exceptions import DDGSException
 
+        options: dict[str, Any] = {"page": query.page} if query.page > 1 else {}
+        if query.after or query.before:  # of its engines, only this one takes a range
+            days = f"{query.after or _BEFORE_THE_WEB}..{query.before or datetime.date.today()}"
+            options |= {"backend": "duckduckgo", "timelimit": days}
         try:
-            return DDGS(timeout=10).text(query, max_results=_MOST_HITS)
+            return DDGS(timeout=10).text(query.text, max_results=_MOST_HITS, **options)
         except DDGSException as error:
             # It says the same when it is throttled, which is why empty results are counted and never cached.
             if "No results" in str(error):

@@ -1,0 +1,54 @@
+"""The look tool: a question about a picture, a page of a PDF or a frame of a video."""
+
+from typing import Annotated, Protocol
+
+from pydantic import Field, WithJsonSchema
+
+from parallel_synthesis.errors import ServiceError, ToolError
+from parallel_synthesis.messages import Image
+from parallel_synthesis.tools.base import Arguments, Caller, Output, PageNumber, Service
+from parallel_synthesis.tools.reading import FileReader
+
+_ANY_QUESTION = "Describe this picture, with any text in it."
+
+
+class Vision(Service, Protocol):
+    name: str
+
+    async def answer(self, image: Image, question: str) -> str:
+        """Raises ServiceError."""
+
+
+class LookArguments(Arguments):
+    file: str = Field(min_length=1)
+    question: str = Field(default="", max_length=4000)
+    page: PageNumber = 1
+    second: Annotated[float, Field(ge=0, allow_inf_nan=False), WithJsonSchema({"type": "number"})] = 0
+
+
+class Look:
+    name = "look"
+    arguments = LookArguments
+
+    def __init__(self, reader: FileReader, vision: Vision | None) -> None:
+        """With no `vision`, the agent's own model is shown the picture."""
+        self._reader, self._vision = reader, vision
+        self.description = (
+            f"{'Ask a question about' if vision else 'See'} a picture file that is attached, downloaded or plotted. "
+            "For a PDF give the page; for a video give the second."
+        )
+
+    async def run(self, arguments: LookArguments, caller: Caller) -> Output:
+        try:
+            with caller.workspace.open_copy(arguments.file, caller.role) as path:
+                content, about = await self._reader.render(path, arguments.page, arguments.second)
+            heading, image = f"{arguments.file} ({about})", Image.of(content)
+            if not self._vision:
+                return Output(f"{heading} is shown below.", images=[image])
+            answer = await self._vision.answer(image, arguments.question.strip() or _ANY_QUESTION)
+            if not answer:
+                raise ServiceError("The vision model gave no answer.")
+        except ToolError as error:
+            failures = int(isinstance(error, ServiceError))
+            return Output(f"Error: {arguments.file}: {error}", ok=False, service_failures=failures)
+        return Output(f"{heading}, as a vision model sees it:\n{answer}", backends=[self._vision.name])

@@ -1,0 +1,1 @@
+"""Tools that are served over the Model Context Protocol."""

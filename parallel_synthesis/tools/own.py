@@ -1,0 +1,63 @@
+"""The user's own tools, from --tools and --mcp_config, held to a time limit and a size of result."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from parallel_synthesis.errors import ServiceError, UserError
+from parallel_synthesis.tools.base import Caller, Output, Tool, schema_of
+from parallel_synthesis.tools.function import FunctionTool
+from parallel_synthesis.tools.function_file import load_functions
+from parallel_synthesis.tools.mcp.config import read_mcp_config
+from parallel_synthesis.tools.settings import Environment, ToolSettings
+from parallel_synthesis.tools.toolbox import Toolbox
+
+
+class Limited:
+    def __init__(self, tool: Tool, environment: Environment) -> None:
+        self.name, self.description, self.arguments = tool.name, tool.description, tool.arguments
+        self.parameters = schema_of(tool)["parameters"]
+        self._tool, self._environment = tool, environment
+
+    async def run(self, arguments: Any, caller: Caller) -> Output:
+        seconds, most = self._environment.own_tool_timeout, self._environment.own_tool_max_chars
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                output = await self._tool.run(arguments, caller)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise ServiceError(f"{self.name} timed out after {seconds:g} s.") from None
+        text = self._environment.hide_keys(output.text)  # before the cut, which could leave half of one
+        if len(text) > most:
+            text = f"[The first {most} of {len(text)} characters.]\n{text[:most]}"
+        return replace(output, text=text)
+
+
+def with_own_tools(toolbox: Toolbox, settings: ToolSettings) -> Toolbox:
+    """Each MCP server is started once here, to list its tools."""
+    owners = {name.lower(): "a built-in tool" for name in toolbox.tools}
+
+    def add(tools: list[Tool], owner: str) -> list[Tool]:
+        for tool in tools:
+            if (name := tool.name.lower()) in owners:
+                raise UserError(f"Two tools are named {tool.name}: {owners[name]}, and one of {owner}.")
+            owners[name] = f"one of {owner}"
+        return [Limited(tool, toolbox.environment) for tool in tools]
+
+    servers = read_mcp_config(settings.mcp_config.expanduser()) if settings.mcp_config else {}
+    if settings.tools:
+        functions = load_functions(settings.tools.expanduser(), _function_tool)
+        toolbox = toolbox.with_added(add(list(functions.values()), str(settings.tools)))
+    for name, entry in servers.items():
+        from parallel_synthesis.tools.mcp.server import McpServer  # the SDK takes a second to import
+
+        server = McpServer(name, entry)
+        toolbox = toolbox.with_added(add(server.list_tools(), f"the MCP server {name}"), [server])
+    return toolbox
+
+
+def _function_tool(name: str, function: Callable[..., Any]) -> Tool:
+    schema_of(tool := FunctionTool(function, name))  # so that a hint with no schema is told with its function's name
+    return tool

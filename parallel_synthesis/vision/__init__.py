@@ -1,0 +1,1 @@
+"""Models that answer a question about a picture, for the look tool."""

@@ -1,0 +1,59 @@
+"""One agent that opens page after page on a real model, to show how its cost grows with its steps.
+
+usage: .venv/bin/python -m scripts.bench_horizon MODEL CONTEXT_TOKENS RESULT_TOKENS
+"""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+
+from parallel_synthesis.agent.prompts import Prompts
+from parallel_synthesis.agent.settings import AgentSettings
+from parallel_synthesis.bench.scripted_turns import ScriptedEngine
+from parallel_synthesis.bench.workload import SlowSearch, bench_toolbox
+from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.engines.local import LocalEngine
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.records import AgentRecord
+from parallel_synthesis.synthesis.method_config import MethodConfig
+from parallel_synthesis.synthesis.methods.baseline import Baseline
+from parallel_synthesis.synthesis.prompting import choose_prompting
+from parallel_synthesis.synthesis.solver import Question, Solver
+
+
+async def long_task(
+    engine: LocalEngine, prompts: Prompts, steps: int, result_tokens: int, reply_tokens: int
+) -> AgentRecord:
+    """The model writes every reply to its full length, and a script takes each for a search."""
+    settings = AgentSettings(max_tool_steps=steps + 1, max_new_tokens=reply_tokens)
+    solver = Solver(ScriptedEngine(engine, engine.backend, steps + 1), MethodConfig("baseline"), prompts, settings)
+    with bench_toolbox(SlowSearch(engine.chat, result_tokens, 0)).for_task() as tools:
+        return (await Baseline().solve(solver, Question("horizon", "When is the tide highest?", [], tools))).agent
+
+
+def growth_table(record: AgentRecord, marks: Sequence[int]) -> str:
+    """The totals after each of so many steps, as Markdown."""
+    lines = ["| Steps | Seconds | Prefilled tokens | Tokens in the prompts |", "| --- | --- | --- | --- |"]
+    for steps in marks:
+        turns = record.turns[: steps + 1]
+        prefilled, prompts = (
+            sum(turn.prefilled_tokens or 0 for turn in turns),
+            sum(turn.prompt_tokens for turn in turns),
+        )
+        lines.append(f"| {steps} | {turns[-1].started_sec + turns[-1].seconds:.0f} | {prefilled:,} | {prompts:,} |")
+    return "\n".join(lines)
+
+
+async def main(model_name: str, context_length: int, result_tokens: int) -> None:
+    plan = EnginePlan(EngineSettings(model_name, "transformers", max_model_len=context_length), with_spans=False)
+    engine = await plan.open_local([])
+    try:
+        record = await long_task(engine, choose_prompting(plan, None, None).prompts, 100, result_tokens, 16)
+    finally:
+        await engine.close()
+    print(growth_table(record, (25, 50, 75, 100)))
+    print(f"Results were set aside {len({entry.from_turn for entry in record.set_aside})} times.")
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))
