@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import logging
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -9,29 +10,32 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from parallel_synthesis.errors import UserError, describe
 
-# What editors and spreadsheets save. Among all encodings, a short Western file is often taken for Baltic.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+# Tried in this order, after any byte order mark. A guess would take short UTF-8, such as "€199", for Windows-1252.
+_ENCODINGS = ["utf-8", "cp1252"]
 _LARGEST_BYTES = 2 * 2**30
 _MOST_BAD_LINES = 1000
 _REMARKS = ("#", "//", "```")  # between rows, and no rows themselves
 _NEXT_VALUE = re.compile(r"[^\s,\[\]\ufeff]")
 
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of every empty file
+
 
 def decode(data: bytes) -> str | None:
     """With line ends made uniform; None for bytes that are not text."""
-    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
-    return None if match is None else str(match).replace("\r\n", "\n").replace("\r", "\n")
+    found = UnicodeDammit(data, user_encodings=_ENCODINGS)
+    if found.markup and not (found.original_encoding or "").startswith(("utf", "cp1252")):
+        return None  # past our own list, the library only guesses
+    return (found.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def decode_declared(data: bytes, charset: str | None) -> str:
-    """For the web, where any encoding occurs: the one in the header, else in the page, else the likeliest."""
-    from bs4 import UnicodeDammit
-
-    return UnicodeDammit(data, [charset] if charset else [], is_html=True).unicode_markup or ""
+    """For the web, where any encoding occurs: the header's, else UTF-8, else the page's own or the likeliest."""
+    found = UnicodeDammit(data, [charset] if charset else [], is_html=True, user_encodings=["utf-8"])
+    return found.unicode_markup or ""
 
 
 def read_text(path: Path) -> str:

@@ -8,9 +8,9 @@ from parallel_synthesis.tools.paging import page_bounds, show_page
 
 _AROUND_CHARS = 300
 _MOST_MATCHES = 1000
-_PIECE = re.compile(r"[^\W_]+|[^\s*_`\[\]\\|]")
-# Markdown that a reader would not see between two words: a link's address, emphasis, or a table's rule.
-_MARKUP = r"(?:\]\((?:[^()\n]|\([^()\n]{0,200}\)){0,1000}+\)|[\s*_`\[\]\\|]){0,40}+"
+_PIECE = re.compile(r"[^\W_]+|[^\s*_~`\[\]\\|]")
+# Markdown that a reader would not see between two words: a link's address, emphasis, a mark, or a table's rule.
+_MARKUP = r"(?:\]\((?:[^()\n]|\([^()\n]{0,200}\)){0,1000}+\)|</?[a-z]{2,6}>|[\s*_~`\[\]\\|]){0,40}+"
 _ALIKE = ("'\u2018\u2019", '"\u201c\u201d', "-\u2010\u2011\u2013\u2014\u2212")
 
 

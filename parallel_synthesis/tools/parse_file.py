@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -11,9 +12,11 @@ from parallel_synthesis.tools.base import Arguments, Caller, Many, Output, PageN
 from parallel_synthesis.tools.cache import ToolCache
 from parallel_synthesis.tools.finding import show_matches
 from parallel_synthesis.tools.paging import show_page
-from parallel_synthesis.tools.readers.formats import IMAGE, format_of
+from parallel_synthesis.tools.readers.formats import IMAGE, PDF, format_of
 from parallel_synthesis.tools.reading import FileReader
 from parallel_synthesis.tools.settings import Environment
+
+_NUMBERED_PICTURE = re.compile(r"\[Picture \d")
 
 
 class ParseFileArguments(Arguments):
@@ -59,6 +62,10 @@ class ParseFile:
             return Output(f"Error: {name}: {error}", ok=False)
         if self.has_look and format_of(name) is IMAGE:
             text += "\n[To know what it shows, call look.]"
+        elif self.has_look and format_of(name).holds_pictures and _NUMBERED_PICTURE.search(text):
+            text += "\n[To know what a picture shows, call look with its number as the page.]"
+        elif self.has_look and format_of(name) is PDF and "[Picture" in text:
+            text += "\n[To know what a picture shows, call look with its PDF page.]"
         return Output(f"File {name}:\n{text or '[empty]'}", backends=["cache" if cached else "reader"])
 
     async def _read(self, path: Path) -> Parsed:

@@ -81,7 +81,7 @@ def test_docx(tmp_path):
     document.add_paragraph("After\tthe table", "List Bullet")
     document.sections[0].footer.paragraphs[0].text = "Draft"
     document.save(tmp_path / "a.docx")
-    assert in_order(read_file(tmp_path / "a.docx"), "# Minutes", "| a\\|b |", "nested", "- After\tthe table", "Draft")
+    assert in_order(read_file(tmp_path / "a.docx"), "# Minutes", "| a\\|b |", "nested", "- After the table", "Draft")
 
 
 def test_pptx(tmp_path):
@@ -93,7 +93,7 @@ def test_pptx(tmp_path):
     slide.notes_slide.notes_text_frame.text = "spoken"
     deck.save(tmp_path / "a.pptx")
     text = read_file(tmp_path / "a.pptx")
-    assert in_order(text, "Slide 1 of 2", "Crabs", "Slide 2 of 2", "grouped", "| cell |", "Notes: spoken")
+    assert in_order(text, "Slide 1 of 2", "Crabs", "Slide 2 of 2", "grouped", "cell", "Notes: spoken")
 
 
 def test_pdf_with_a_table_and_a_scanned_page(tmp_path):
@@ -155,7 +155,7 @@ def test_zip_bombs(tmp_path):
     assert "nested deeper" in read_file(tmp_path / "b.zip")
 
 
-@pytest.mark.parametrize("suffix", ["xlsx", "xls", "docx", "pptx", "pdf", "png", "mp3", "zip", "bin"])
+@pytest.mark.parametrize("suffix", "xlsx xls xlsb ods docx doc rtf odt pptx ppt epub eml pdf png mp3 zip bin".split())
 def test_a_damaged_file_is_an_observation(tmp_path, suffix):
     (tmp_path / f"a.{suffix}").write_bytes(b"\0\x81 not what it says")
     with pytest.raises(ToolError, match=r"damaged|not text") as raised:

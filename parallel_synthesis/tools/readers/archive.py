@@ -1,13 +1,14 @@
-"""Zip files, with each member read by its own reader."""
+"""Zip files, and other files inside files, each read by its own reader."""
 
-import shutil
 import tempfile
 import zipfile
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from parallel_synthesis.errors import ToolError
-from parallel_synthesis.tools.readers.formats import MAX_FILE_BYTES, MAX_TEXT_CHARS, read_file
+from parallel_synthesis.tools.readers.formats import IMAGE, MAX_FILE_BYTES, MAX_TEXT_CHARS, format_of, read_file
+from parallel_synthesis.tools.readers.gallery import Gallery
 
 _MOST_MEMBERS = 2000
 _DEEPEST = 3
@@ -16,7 +17,7 @@ _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 
 @dataclass
 class _Allowance:
-    """Shared by archives inside archives."""
+    """Shared by all files inside files."""
 
     size: int = MAX_FILE_BYTES
     members: int = _MOST_MEMBERS
@@ -29,32 +30,39 @@ class _Allowance:
             raise ToolError(f"It unpacks to more than the limit of {MAX_FILE_BYTES >> 20} MB or {_MOST_MEMBERS} files.")
 
 
+@dataclass(frozen=True)
+class _Nesting:
+    depth: int = 0
+    allowance: _Allowance = field(default_factory=_Allowance)
+
+
+# An archive can hold a mail that holds an archive, so the count has to pass through every reader.
+_nesting: ContextVar[_Nesting | None] = ContextVar("nesting", default=None)
+
+
 def check_office_file(path: Path) -> None:
     """xlsx, docx and pptx are zip files, and can be bombs too."""
     with path.open("rb") as file:
         if file.read(4) == _COMPOUND_FILE:
-            raise ToolError("The file is encrypted with a password, or is in the format of Office 2003.")
+            raise ToolError("The file is encrypted with a password, or is damaged.")
     with zipfile.ZipFile(path) as package:
         _Allowance(members=10 * _MOST_MEMBERS).spend(package.infolist())
 
 
-def read(path: Path) -> str:
-    return _read_archive(path, _Allowance(), depth=1)
-
-
-def _read_archive(path: Path, allowance: _Allowance, depth: int) -> str:
-    if depth > _DEEPEST:
-        raise ToolError(f"Archives nested deeper than {_DEEPEST} are not opened.")
+def read(path: Path, gallery: Gallery | None = None) -> str:
+    nesting, gallery = _nesting.get() or _Nesting(), gallery or Gallery()
     with zipfile.ZipFile(path) as archive:
         members = [m for m in archive.infolist() if not m.is_dir() and not m.filename.startswith("__MACOSX/")]
-        allowance.spend(members)
+        nesting.allowance.spend(members)
         parts = [f"Archive of {len(members)} files: {', '.join(member.filename for member in members)}"]
         length = 0
         for member in members:
             if length > MAX_TEXT_CHARS:
                 break
             try:
-                text = _read_member(archive, member, allowance, depth)
+                if member.flag_bits & 1:
+                    raise ToolError("It is encrypted, and needs a password.")
+                text = _read_inside(nesting, member.filename, archive.read(member), gallery)
             except (ToolError, zipfile.BadZipFile, NotImplementedError) as error:
                 text = f"Error: {error}"
             parts.append(f"=== {member.filename} ===\n{text.strip()}")
@@ -62,13 +70,24 @@ def _read_archive(path: Path, allowance: _Allowance, depth: int) -> str:
     return "\n\n".join(parts)
 
 
-def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, allowance: _Allowance, depth: int) -> str:
-    if member.flag_bits & 1:
-        raise ToolError("It is encrypted, and needs a password.")
-    suffix = PurePosixPath(member.filename).suffix.lower()[:20]
-    # Under a name of our own, so that a member's path leads nowhere.
-    with tempfile.NamedTemporaryFile(suffix=suffix) as copy, archive.open(member) as source:
-        shutil.copyfileobj(source, copy)
-        copy.flush()
-        path = Path(copy.name)
-        return _read_archive(path, allowance, depth + 1) if suffix == ".zip" else read_file(path)
+def read_embedded(name: str, content: bytes, gallery: Gallery) -> str:
+    """A file inside a mail or a document. Its failure does not cost the rest."""
+    try:
+        return _read_inside(_nesting.get() or _Nesting(), name, content, gallery)
+    except ToolError as error:
+        return f"Error: {error}"
+
+
+def _read_inside(nesting: _Nesting, name: str, content: bytes, gallery: Gallery) -> str:
+    if nesting.depth >= _DEEPEST:
+        raise ToolError(f"Files nested deeper than {_DEEPEST} are not opened.")
+    mention = f"{gallery.mention(lambda: content)} " if format_of(name) is IMAGE else ""
+    outer = _nesting.set(_Nesting(nesting.depth + 1, nesting.allowance))
+    try:
+        # Under a name of our own, so that a member's path leads nowhere.
+        with tempfile.NamedTemporaryFile(suffix=PurePosixPath(name).suffix.lower()[:20].replace("\0", "")) as copy:
+            copy.write(content)
+            copy.flush()
+            return mention + read_file(Path(copy.name), gallery=gallery)
+    finally:
+        _nesting.reset(outer)

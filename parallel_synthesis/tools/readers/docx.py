@@ -1,47 +1,105 @@
-"""Word documents: paragraphs and tables in their order."""
+"""Word documents, with their notes, comments, charts, headers and footers."""
 
-from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
-from typing import Any
 
-from docx import Document
-from docx.oxml.ns import qn
-from docx.table import Table
-from docx.text.paragraph import Paragraph
+from lxml import etree
 
-from parallel_synthesis.tools.readers.archive import check_office_file
-from parallel_synthesis.tools.readers.table import render_table
+from parallel_synthesis.tools.readers.archive import read_embedded
+from parallel_synthesis.tools.readers.gallery import Gallery
+from parallel_synthesis.tools.readers.marks import aside, comment
+from parallel_synthesis.tools.readers.office.converter import Converter
+from parallel_synthesis.tools.readers.office.drawing import describe_graphic
+from parallel_synthesis.tools.readers.office.package import (
+    Element,
+    Package,
+    attribute,
+    name_of,
+    open_package,
+    relations_part,
+)
+from parallel_synthesis.tools.readers.office.word_runs import (
+    RunMarker,
+    become_text,
+    new_paragraph,
+    new_run,
+    plain_text,
+)
 
-# All that is shown, which includes tracked insertions, fields and text boxes. `Paragraph.text` leaves those out.
-_SHOWN = "(.//w:t | .//w:r/w:tab | .//w:br | .//m:t)[not(ancestor::*[local-name() = 'Fallback' or local-name() = 'moveFrom'])]"  # noqa: E501
-
-
-def read(path: Path) -> str:
-    check_office_file(path)
-    document = Document(str(path))
-    lines = list(_blocks(document.element.body, document))
-    for label in ("header", "footer"):
-        parts = [getattr(section, label) for section in document.sections]
-        texts = [text for part in parts if not part.is_linked_to_previous for text in _blocks(part._element, part)]
-        lines += [f"[Page {label}] {text}" for text in dict.fromkeys(texts)]
-    return "\n".join(lines)
-
-
-def _blocks(container: Any, parent: Any) -> Iterator[str]:
-    for element in container:
-        if element.tag == qn("w:p") and (text := _paragraph(Paragraph(element, parent))):
-            yield text
-        elif element.tag == qn("w:tbl"):
-            rows = Table(element, parent).rows
-            yield render_table([" ".join(_blocks(cell._tc, parent)) for cell in row.cells] for row in rows)
-        elif element.tag in (qn("w:sdt"), qn("w:sdtContent")):
-            yield from _blocks(element, parent)
+_PAGES = {"first": " of the first page", "even": " of even pages"}
 
 
-def _paragraph(paragraph: Paragraph) -> str:
-    breaks = {qn("w:tab"): "\t", qn("w:br"): "\n"}
-    text = "".join(breaks.get(part.tag) or part.text or "" for part in paragraph._p.xpath(_SHOWN)).strip()
-    style = paragraph._p.style or ""
-    if text and style.startswith(("Heading", "Title")):
-        return f"# {text}"
-    return f"- {text}" if text and (style.startswith("List") or paragraph._p.xpath("w:pPr/w:numPr")) else text
+def read(path: Path, gallery: Gallery | None = None) -> str:
+    converter = Converter(gallery)
+    with open_package(path) as package:
+        _Document(package, converter).spell_out()
+        return converter.convert(package.to_bytes(), "docx")
+
+
+class _Document:
+    def __init__(self, package: Package, converter: Converter) -> None:
+        self._package, self._converter = package, converter
+        self._main = package.first_related("", "officeDocument", "word/document.xml")
+        self._marker = RunMarker(package.xml(package.first_related(self._main, "styles", "word/styles.xml")))
+        comments = package.xml(package.first_related(self._main, "comments", "word/comments.xml"))
+        self._marker.mark(comments)
+        self._comments = {attribute(c, "id"): comment(attribute(c, "author"), plain_text(c)) for c in comments}
+
+    def spell_out(self) -> None:
+        """Makes plain text of all that the converter would drop."""
+        body = self._story(self._main).find("{*}body")
+        if body is None:
+            raise ValueError("it has no body")
+        for part in self._package.related(self._main, "footnotes", "endnotes"):
+            self._story(part)
+        body.extend(new_paragraph(body, unplaced) for unplaced in self._comments.values())
+        self._append_margins(body)
+
+    def _story(self, part: str) -> Element:
+        story = self._package.edit(part)
+        self._marker.mark(story)
+        for reference in list(story.iter("{*}commentReference")):
+            text = self._comments.pop(attribute(reference, "id"), "")
+            reference.getparent().addnext(new_run(story, f" {text}"))
+        for drawing in list(story.iter("{*}drawing")):
+            if drawing.find(".//{*}txbxContent") is None and (shown := describe_graphic(self._package, part, drawing)):
+                self._replace(drawing, self._converter.placeholder(shown))
+        for art in list(story.iter("{*}textpath")):
+            if art.get("string") and (picture := next(art.iterancestors("{*}pict"), None)) is not None:
+                self._replace(picture, aside("WordArt or watermark", art.get("string")))
+        for chunk in list(story.iter("{*}altChunk")):
+            if inner := self._package.target(part, chunk):
+                text = read_embedded(inner, self._package.read(inner), self._converter.gallery)
+                chunk.getparent().replace(chunk, new_paragraph(story, self._converter.placeholder(text)))
+        return story
+
+    @staticmethod
+    def _replace(drawing: Element, text: str) -> None:
+        """Along with the stand-in that newer drawings carry for older programs."""
+        if name_of(drawing.getparent()) == "Choice":
+            drawing = drawing.getparent().getparent()
+        become_text(drawing, text)
+
+    def _append_margins(self, body: Element) -> None:
+        labels = {
+            self._package.target(self._main, reference): _PAGES.get(attribute(reference, "type"), "")
+            for reference in body.iter("{*}headerReference", "{*}footerReference")
+        }
+        seen = set()
+        for kind in ("header", "footer"):
+            for number, part in enumerate(self._package.related(self._main, kind)):
+                story = self._story(part)
+                content = kind, plain_text(story).strip(), tuple(self._package.related(part, "image"))
+                if any(content[1:]) and content not in seen:
+                    seen.add(content)
+                    self._adopt_relations(part, story, f"{kind}{number}")
+                    body.append(new_paragraph(body, aside(f"Page {kind}{labels.get(part, '')}")))
+                    body.extend(deepcopy(story))
+
+    def _adopt_relations(self, part: str, story: Element, prefix: str) -> None:
+        """So that the story's links and pictures are still found from inside the body."""
+        relations = self._package.edit(relations_part(self._main))
+        for relation in self._package.xml(relations_part(part)):
+            etree.SubElement(relations, relation.tag, dict(relation.attrib, Id=prefix + relation.get("Id")))
+        for element in story.iter():
+            element.attrib.update({key: prefix + value for key, value in element.items() if "relationships}" in key})

@@ -2,14 +2,17 @@
 
 import importlib
 import importlib.util
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from parallel_synthesis.errors import ToolError
+from parallel_synthesis.tools.readers.gallery import Gallery
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_TEXT_CHARS = 20_000_000
+MOST_OCR_PAGES = 40
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Format:
     programs: tuple[tuple[str, str], ...] = ()
     """Pairs of a program and its Debian package."""
     is_table: bool = False
+    holds_pictures: bool = False
+    """Its `read` also takes a `gallery`."""
 
     @property
     def install_command(self) -> str | None:
@@ -33,7 +38,7 @@ class Format:
 
 
 TEXT = Format("text", "txt md py pdb json jsonld jsonl xml")
-HTML = Format("html", "html htm xhtml")
+HTML = Format("html", "html htm xhtml", holds_pictures=True)
 IMAGE = Format(
     "image",
     "png jpg jpeg gif bmp tif tiff webp",
@@ -42,18 +47,27 @@ IMAGE = Format(
 )
 SOUND = Format("sound", "mp3 wav m4a flac ogg opus aac mp4 mov mkv webm avi", programs=(("ffmpeg", "ffmpeg"),))
 PDF = Format("pdf", "pdf", (("pdfplumber", "pdfplumber"),))
+_ANYDOC, _OLEFILE = ("anydoc", "firecrawl-anydoc"), ("olefile", "olefile")
 FORMATS = (
     TEXT,
     HTML,
     IMAGE,
     SOUND,
     Format("delimited", "csv tsv", is_table=True),
-    Format("xlsx", "xlsx xlsm", (("openpyxl", "openpyxl"),), is_table=True),
-    Format("xls", "xls", (("xlrd", "xlrd"), ("openpyxl", "openpyxl")), is_table=True),
-    Format("docx", "docx", (("docx", "python-docx"),)),
-    Format("pptx", "pptx", (("pptx", "python-pptx"),)),
+    Format("xlsx", "xlsx xlsm xltx xltm", is_table=True, holds_pictures=True),
+    Format("xls", "xls", (("xlrd", "xlrd"), _OLEFILE), is_table=True, holds_pictures=True),
+    Format("xlsb", "xlsb", (("python_calamine", "python-calamine"),), is_table=True, holds_pictures=True),
+    Format("ods", "ods ots", is_table=True, holds_pictures=True),
+    Format("docx", "docx docm dotx", (_ANYDOC,), holds_pictures=True),
+    Format("doc", "doc", (_ANYDOC, _OLEFILE), holds_pictures=True),
+    Format("rtf", "rtf", (_ANYDOC,), holds_pictures=True),
+    Format("odt", "odt ott odp otp", (_ANYDOC,), holds_pictures=True),
+    Format("pptx", "pptx pptm ppsx potx", (_ANYDOC,), holds_pictures=True),
+    Format("ppt", "ppt pps", (_ANYDOC, _OLEFILE), holds_pictures=True),
+    Format("epub", "epub", holds_pictures=True),
+    Format("mail", "eml mbox mht mhtml", holds_pictures=True),
     PDF,
-    Format("archive", "zip"),
+    Format("archive", "zip", holds_pictures=True),
 )
 _BY_EXTENSION = {f".{extension}": kind for kind in FORMATS for extension in kind.extensions.split()}
 
@@ -67,16 +81,31 @@ def format_of(name: str) -> Format:
     return known_format(name) or TEXT
 
 
-def read_file(path: Path, base_url: str | None = None) -> str:
+def _true_format(path: Path) -> Format:
+    """Many programs save a web page, RTF or a newer format under an Office name, and Office opens them."""
+    named = format_of(path.name)
+    if named.reader not in ("doc", "docx", "xls", "xlsx", "ppt", "pptx", "rtf"):
+        return named
+    with path.open("rb") as file:
+        start = file.read(1024)
+    family = named.reader.removesuffix("x").replace("rtf", "doc")
+    # A compound file under a newer name is most often a newer file with a password, which its own reader reports.
+    signatures = {rb"PK": f"{family}x", rb"\{\\rtf": "rtf", rb"(?i)MIME-Version": "mht"}
+    if named.reader in ("doc", "xls"):
+        signatures |= {rb"(?is)[^\0]*<(html|table)": "html", rb"[^\0]+\Z|\xff\xfe": "txt"}
+    return next((format_of(f"a.{name}") for sign, name in signatures.items() if re.match(sign, start)), named)
+
+
+def read_file(path: Path, base_url: str | None = None, gallery: Gallery | None = None) -> str:
     """`base_url` is where a web page came from, for its links."""
-    kind = format_of(path.name)
+    kind = _true_format(path)
     if command := kind.install_command:
         raise ToolError(f"The reader for {path.suffix} files is not installed. The user can run: {command}")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ToolError(f"The file is larger than the limit of {MAX_FILE_BYTES >> 20} MB.")
     try:
         read = importlib.import_module(f"{__package__}.{kind.reader}").read
-        text = read(path, base_url) if kind is HTML else read(path)
+        text = read(path, *[base_url] * (kind is HTML), *[gallery] * kind.holds_pictures)
     except ToolError:
         raise
     except Exception as error:  # each library has its own ways to fail on a bad file

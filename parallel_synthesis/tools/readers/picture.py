@@ -1,4 +1,4 @@
-"""Turns an image, a page of a PDF or a frame of a video into a picture that a model can be shown.
+"""Turns an image, a PDF's page, a document's picture or a video's frame into what a model can be shown.
 
 It runs as a child process, like the readers, and leaves a line that says what the picture is of.
 """
@@ -9,10 +9,11 @@ import sys
 import warnings
 from pathlib import Path
 
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from parallel_synthesis.errors import ToolError, describe
-from parallel_synthesis.tools.readers.formats import MAX_FILE_BYTES, PDF, SOUND, format_of
+from parallel_synthesis.tools.readers.formats import MAX_FILE_BYTES, PDF, SOUND, format_of, read_file
+from parallel_synthesis.tools.readers.gallery import Gallery
 from parallel_synthesis.tools.readers.sound import FFMPEG
 
 _LONGEST_SIDE_PIXELS = 1568  # providers scale anything larger down
@@ -25,7 +26,10 @@ def render(path: Path, page: int, second: float) -> tuple[bytes, str]:
         raise ToolError(f"The reader for {path.suffix} files is not installed. The user can run: {command}")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ToolError(f"The file is larger than the limit of {MAX_FILE_BYTES >> 20} MB.")
-    image, about = _frame(path, second) if kind is SOUND else _page(path, page) if kind is PDF else _still(path, page)
+    if kind is SOUND:
+        image, about = _frame(path, second)
+    else:
+        image, about = (_page if kind is PDF else _embedded if kind.holds_pictures else _still)(path, page)
     # Transparent pixels are often black underneath.
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
     image.thumbnail((_LONGEST_SIDE_PIXELS, _LONGEST_SIDE_PIXELS))
@@ -35,7 +39,7 @@ def render(path: Path, page: int, second: float) -> tuple[bytes, str]:
     return content.getvalue(), about
 
 
-def _still(path: Path, page: int) -> tuple[Image.Image, str]:
+def _still(path: Path | io.BytesIO, page: int) -> tuple[Image.Image, str]:
     with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
         # Not every format that Pillow knows: it would hand PostScript to Ghostscript.
         image = Image.open(path, formats=["PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP"])
@@ -56,6 +60,16 @@ def _page(path: Path, page: int) -> tuple[Image.Image, str]:
         wanted = document.pages[page - 1]
         dpi = 72 * _LONGEST_SIDE_PIXELS / max(wanted.width, wanted.height)
         return wanted.to_image(resolution=dpi, antialias=True).original, f"page {page} of {len(document.pages)}"
+
+
+def _embedded(path: Path, number: int) -> tuple[Image.Image, str]:
+    read_file(path, gallery=(gallery := Gallery(wanted=number)))
+    if gallery.found is None:
+        raise ToolError(f"There is no picture {number}; the file holds {gallery.count}.")
+    try:
+        return _still(io.BytesIO(gallery.found), 1)[0], f"picture {number} of {gallery.count}"
+    except UnidentifiedImageError as error:
+        raise ToolError(f"Picture {number} is in a format that cannot be drawn here, such as EMF or SVG.") from error
 
 
 def _frame(path: Path, second: float) -> tuple[Image.Image, str]:

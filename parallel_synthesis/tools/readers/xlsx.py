@@ -1,78 +1,146 @@
-"""Excel workbooks."""
+"""Excel workbooks, in one pass over each sheet.
 
-import colorsys
-import re
-import zipfile
+The fast libraries give values alone. Fills, number formats and marks need each cell's style, and so a pass of our own.
+"""
+
+from functools import partial
 from pathlib import Path
-from typing import Any
-from xml.etree import ElementTree
 
-from openpyxl import load_workbook
-from openpyxl.writer.theme import theme_xml
+from lxml import etree
+from openpyxl.formula.translate import Translator
+from openpyxl.utils import column_index_from_string
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 
-from parallel_synthesis.tools.readers.archive import check_office_file
-from parallel_synthesis.tools.readers.sheet import Cell, Sheet, render, show_value
+from parallel_synthesis.tools.readers.gallery import Gallery
+from parallel_synthesis.tools.readers.marks import aside, marked, tidy
+from parallel_synthesis.tools.readers.office import excel_extras
+from parallel_synthesis.tools.readers.office.excel_styles import CellStyle, cell_styles, rich_text, unescaped
+from parallel_synthesis.tools.readers.office.package import (
+    PARSER_OPTIONS,
+    Element,
+    Package,
+    attribute,
+    beside,
+    is_true,
+    open_package,
+)
+from parallel_synthesis.tools.readers.sheet import Cell, Sheet, address, render, show_number, show_value
+from parallel_synthesis.tools.readers.symbols import as_drawn
 
-_DRAWING = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
-# Cells count the theme's colours in this order, which swaps the first two pairs of the theme file.
-_THEME_ORDER = ("lt1", "dk1", "lt2", "dk2", *(f"accent{n}" for n in range(1, 7)), "hlink", "folHlink")
-_MERGE = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z0-9:]+)"')
-_FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
-
-
-def read(path: Path) -> str:
-    check_office_file(path)
-    # Read-only mode streams, and never expands a merged range into cells.
-    with path.open("rb") as for_values, path.open("rb") as for_formulas, zipfile.ZipFile(path) as package:
-        book = load_workbook(for_values, read_only=True, data_only=True)
-        palette, formulas, sheets = _Palette(book, package), None, []
-        for worksheet in book.worksheets:
-            source = package.read(worksheet._worksheet_path)
-            sheet = Sheet(worksheet.title, worksheet.sheet_state != "visible")
-            sheet.merged = [found.decode() for found in _MERGE.findall(source)]
-            written = {}
-            if _FORMULA.search(source):
-                formulas = formulas or load_workbook(for_formulas, read_only=True)
-                written = {(c.row, c.column): c.value for c in _cells(formulas[sheet.name]) if c.data_type == "f"}
-            for cell in _cells(worksheet):
-                text = show_value(cell.value, cell.number_format or "")
-                # A formula's empty result is stored as a string.
-                if not text and cell.data_type != "str" and (formula := written.get((cell.row, cell.column))):
-                    text = f"{getattr(formula, 'text', formula)} (formula with no stored value)"
-                if (fill := palette.fill_of(cell)) or text.strip():
-                    sheet.cells.append(Cell(cell.row, cell.column, text, fill))
-            sheets.append(sheet)
-    return render(sheets)
+_PLAIN = CellStyle()
+_MOST_COLUMNS = 16_384
 
 
-def _cells(worksheet: Any) -> Any:
-    worksheet.reset_dimensions()  # some programs write a wrong size, which would hide cells
-    return (cell for row in worksheet.iter_rows() for cell in row if hasattr(cell, "row"))
+def read(path: Path, gallery: Gallery | None = None) -> str:
+    with open_package(path) as package:
+        return render(_Workbook(package).sheets(gallery or Gallery()))
 
 
-class _Palette:
-    def __init__(self, book: Any, package: zipfile.ZipFile) -> None:
-        themes = [name for name in package.namelist() if name.startswith("xl/theme/") and name.endswith(".xml")]
-        theme = ElementTree.fromstring(package.read(min(themes)) if themes else theme_xml)
-        colours = [theme.find(f".//{_DRAWING}clrScheme/{_DRAWING}{name}/*") for name in _THEME_ORDER]
-        self._theme = [None if c is None else c.get("lastClr") or c.get("val") for c in colours]
-        self._indexed = book._colors
-        self._known: dict[int, str | None] = {}
+class _Workbook:
+    def __init__(self, package: Package) -> None:
+        self._package = package
+        self._main = package.first_related("", "officeDocument", "xl/workbook.xml")
+        self._root = package.xml(self._main)
+        self._epoch = MAC_EPOCH if is_true(attribute(self._root.find("{*}workbookPr"), "date1904")) else WINDOWS_EPOCH
+        styles, theme = self._part("styles", "styles.xml"), self._part("theme", "theme/theme1.xml")
+        self._styles = cell_styles(package.xml(styles), package.xml(theme))
+        self._strings = [_shown(item) for item in package.xml(self._part("sharedStrings", "sharedStrings.xml"))]
+        people = package.xml(self._part("person", "persons/person.xml"))
+        self._people = {person.get("id"): person.get("displayName") for person in people}
+        self._shared_formulas: dict[str, Translator] = {}
 
-    def fill_of(self, cell: Any) -> str | None:
-        number = cell.style_array.fillId
-        if number not in self._known:
-            has_pattern = getattr(cell.fill, "patternType", None) not in (None, "none")
-            stops = getattr(cell.fill, "stop", None)
-            colour = cell.fill.fgColor if has_pattern else stops[0].color if stops else None
-            self._known[number] = None if colour is None else self._resolve(colour)
-        return self._known[number]
+    def sheets(self, gallery: Gallery) -> list[Sheet]:
+        entries = self._root.findall("{*}sheets/*")
+        if not entries:
+            raise ValueError("it has no sheets")
+        parts = [
+            self._package.target(self._main, entry) or beside(self._main, f"worksheets/sheet{number}.xml")
+            for number, entry in enumerate(entries, 1)
+        ]
+        sheets = [self._sheet(entry, part) for entry, part in zip(entries, parts, strict=True)]
+        # Last, since a chart may draw on any sheet.
+        for sheet, part in zip(sheets, parts, strict=True):
+            for drawing in self._package.related(part, "drawing"):
+                sheet.extras += excel_extras.drawings(
+                    self._package, drawing, partial(excel_extras.cells_in, sheets), gallery
+                )
+        return sheets
 
-    def _resolve(self, colour: Any) -> str | None:
-        table = {"theme": self._theme, "indexed": self._indexed}.get(colour.type)
-        rgb = colour.value if table is None else table[colour.value] if colour.value < len(table) else None
-        if not isinstance(rgb, str):
-            return None
-        hue, lightness, saturation = colorsys.rgb_to_hls(*(byte / 255 for byte in bytes.fromhex(rgb[-6:])))
-        lightness += colour.tint * (1 - lightness if colour.tint > 0 else lightness)
-        return bytes(round(part * 255) for part in colorsys.hls_to_rgb(hue, lightness, saturation)).hex().upper()
+    def _part(self, kind: str, usual: str) -> str:
+        return self._package.first_related(self._main, kind, beside(self._main, usual))
+
+    def _sheet(self, entry: Element, part: str) -> Sheet:
+        sheet = Sheet(unescaped(entry.get("name", "")), attribute(entry, "state", "visible") != "visible")
+        if part not in self._package:
+            sheet.extras.append(aside("The cells of this sheet are missing from the file"))
+            return sheet
+        with self._package.open(part) as file:
+            rows, number = etree.iterparse(file, tag="{*}row", **PARSER_OPTIONS), 0
+            for _, row in rows:
+                if row.getparent().tag.endswith("sheetData"):
+                    number = int(row.get("r") or number + 1)
+                    self._read_row(row, number, sheet)
+                    row.clear()
+        root = rows.root
+        for span in root.iterfind("{*}cols/*"):
+            if is_true(span.get("hidden")) or span.get("width") == "0":
+                first = int(span.get("min") or 1)
+                sheet.hidden_columns.update(range(first, min(int(span.get("max") or first), _MOST_COLUMNS) + 1))
+        sheet.merged = [span.get("ref", "") for span in root.iterfind("{*}mergeCells/*")]
+        sheet.remarks += excel_extras.remarks(self._package, part, root, self._people)
+        sheet.extras += excel_extras.surroundings(self._package, part, root)
+        return sheet
+
+    def _read_row(self, row: Element, number: int, sheet: Sheet) -> None:
+        if is_true(row.get("hidden")) or row.get("ht") == "0":
+            sheet.hidden_rows.add(number)
+        column = 0
+        for cell in row:
+            place = cell.get("r")
+            column = column_index_from_string(place.rstrip("0123456789")) if place else column + 1
+            style = self._styles.get(cell.get("s") or "0", _PLAIN)
+            text = self._text(cell, style, number, column)
+            if style.marks:
+                text = marked(text, *style.marks)
+            if style.fill or text.strip():
+                sheet.cells.append(Cell(number, column, text, style.fill))
+
+    def _text(self, cell: Element, style: CellStyle, row: int, column: int) -> str:
+        kind, value, formula = cell.get("t"), None, None
+        for child in cell:
+            tag = child.tag
+            if tag[-1] == "v":
+                value = child.text
+            elif tag[-1] == "f":
+                formula = child
+            elif tag[-2:] == "is":
+                return as_drawn(_shown(child), style.font)
+        if value is None or not value.strip():
+            # A formula's empty result is stored as a string.
+            return "" if formula is None or kind == "str" else self._formula(formula, address(row, column))
+        if kind == "s":
+            index = int(value)
+            return as_drawn(self._strings[index], style.font) if index < len(self._strings) else aside("text missing")
+        if kind == "b":
+            return show_value(is_true(value.lower()), "")
+        if kind == "d":
+            return value.removesuffix("Z").removesuffix(".000").removesuffix("T00:00:00").replace("T", " ").strip()
+        if kind not in ("str", "e"):
+            try:
+                return show_number(value, style.number_format, self._epoch)
+            except ValueError:
+                pass  # some programs write text and do not say so
+        return show_value(unescaped(value), "")
+
+    def _formula(self, formula: Element, place: str) -> str:
+        written, group = f"={formula.text or ''}", formula.get("si")
+        if group and formula.text:
+            self._shared_formulas[group] = Translator(written, place)
+        elif group in self._shared_formulas:
+            written = self._shared_formulas[group].translate_formula(place)
+        return f"{written} (formula with no stored value)"
+
+
+def _shown(item: Element) -> str:
+    text = rich_text(item)
+    return show_value(tidy(text) if len(item) > 1 or not text.isascii() else text, "")

@@ -1,0 +1,56 @@
+"""Word's older, binary documents."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from parallel_synthesis.tools.readers.gallery import Gallery
+from parallel_synthesis.tools.readers.marks import aside, tidy
+from parallel_synthesis.tools.readers.office.binary_word import WordText, read_word_text
+from parallel_synthesis.tools.readers.office.converter import Converter
+from parallel_synthesis.tools.readers.office.lost_marks import Correction, corrected
+
+_LABELS = {
+    "margins": "Page header or footer",
+    "margins' text boxes": "Page header or footer",
+    "comments": "Comment",
+    "text boxes": "Text box",
+}
+_FIELD_CODE = re.compile("\x13[^\x13\x14\x15]*[\x14\x15]")
+_FIELDS_NOT_SHOWN = {
+    "FORMCHECKBOX": "the state of tick boxes",
+    "FORMDROPDOWN": "chosen list entries",
+    "EMBED": "charts, equations or other objects",
+}
+
+
+def read(path: Path, gallery: Gallery | None = None) -> str:
+    converted = Converter(gallery).convert(path.read_bytes(), "doc")
+    try:
+        word = read_word_text(path)
+    except Exception:  # Word 95 and other programs lay the file out differently
+        return f"{converted}\n{aside('Not shown', 'raised and lowered text, changes, comments, text boxes, headers')}"
+    lines = [corrected(converted, _corrections(word))]
+    for story, label in _LABELS.items():
+        lines += [aside(label, paragraph) for paragraph in dict.fromkeys(_paragraphs(word, word.stories[story]))]
+    if lost := [what for field, what in _FIELDS_NOT_SHOWN.items() if re.search(f"\x13 *{field}", word.text)]:
+        lines.append(aside("In this file but not shown", "; ".join(lost)))
+    return "\n".join(lines).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _corrections(word: WordText) -> Iterator[Correction]:
+    converted = [word.stories[name] for name in ("body", "footnotes", "endnotes")]
+    text = _FIELD_CODE.sub(lambda code: "\0" * len(code[0]), word.text)
+    for run in word.runs:
+        if any(run.start in story for story in converted) and text[run.start] != "\0":
+            yield Correction.within(text, run.start, run.end, run.shown)
+
+
+def _paragraphs(word: WordText, story: range) -> Iterator[str]:
+    parts, position = [], story.start
+    for run in (run for run in word.runs if run.start in story):
+        parts += [word.text[position : run.start], run.shown]
+        position = run.end
+    text = _FIELD_CODE.sub("", "".join(parts) + word.text[position : story.stop]).replace("\x1e", "-")
+    paragraphs = (tidy(re.sub("[\0-\x1f]", " ", paragraph)).strip() for paragraph in text.split("\r"))
+    return filter(None, paragraphs)

@@ -1,0 +1,1 @@
+"""What the readers of Office and OpenDocument files share."""

@@ -1,0 +1,109 @@
+"""PDF pages, drawn piece by piece as different programs draw them."""
+
+import pytest
+from PIL import Image, ImageDraw, ImageFont
+from reportlab.pdfgen.canvas import Canvas
+
+from parallel_synthesis.tools.readers.formats import read_file
+
+ROWS = [("Port", "In", "Out"), ("North Quay", "12", ""), ("Wick", "", "7"), ("Old Ness", "30", "1,209")]
+TABLE = "| Port | In | Out |\n| --- | --- | --- |\n| North Quay | 12 |  |\n| Wick |  | 7 |\n| Old Ness | 30 | 1,209 |"
+
+
+@pytest.fixture
+def page(tmp_path):
+    canvas = Canvas(str(tmp_path / "a.pdf"))
+
+    def read():
+        canvas.save()
+        return read_file(tmp_path / "a.pdf").removeprefix("## Page 1 of 1\n")
+
+    canvas.read = read
+    return canvas
+
+
+@pytest.mark.parametrize("turn", [0, 90, 180, 270])
+@pytest.mark.parametrize("by_column", [False, True])
+@pytest.mark.parametrize("rules", ["none", "across", "grid", "open sides", "columns only"])
+def test_each_value_keeps_its_row_and_column(page, rules, by_column, turn):
+    page.translate(300, 400)
+    page.rotate(turn)
+    cells = [(row, column) for row in range(4) for column in range(3)]
+    for row, column in sorted(cells, key=lambda cell: cell[by_column]):
+        if column and row:
+            page.drawRightString(95 + 80 * column, -20 * row, ROWS[row][column])
+        else:
+            page.drawString(25 + 80 * column, -20 * row, ROWS[row][column])
+    heights = {"none": [], "columns only": [15, -5, -65]}.get(rules, range(15, -70, -20))
+    uprights = {"none": [], "across": [], "open sides": [100, 180]}.get(rules, [20, 100, 180, 260])
+    page.lines([(20, y, 260, y) for y in heights] + [(x, 15, x, -65) for x in uprights])
+    assert page.read() == TABLE
+
+
+def test_two_columns_of_prose_stay_apart(page):
+    columns = [[f"the {side} column has many words in line {n}" for n in range(12)] for side in ("left", "right")]
+    for x, lines in zip((50, 320), columns, strict=True):
+        lines[5] = "short end."
+        for number, line in enumerate(lines):
+            page.drawString(x, 700 - 14 * number, line)
+    assert page.read().splitlines() == columns[0] + columns[1]
+
+
+def test_wrapped_cells_stay_one_row(page):
+    page.grid([50, 150, 250], [720, 700, 660])
+    for x, lines in (
+        (55, ["Port", "The old harbour", "of the north"]),
+        (155, ["Note", "Closed on every", "second day"]),
+    ):
+        for y, line in zip((705, 685, 670), lines, strict=True):
+            page.drawString(x, y, line)
+    assert page.read().endswith("| The old harbour of the north | Closed on every second day |")
+
+
+def test_rise_strike_underline_and_shadow(page):
+    text = page.beginText(50, 700)
+    for piece, size, rise in [("10", 12, 0), ("-6", 8, 5), (" of CO", 12, 0), ("2", 8, -2), (" fill", 12, 0)]:
+        text.setFont("Helvetica", size)
+        text.setRise(rise)
+        text.textOut(piece)
+    page.drawText(text)
+    page.setFont("Helvetica", 12)
+    page.drawString(50, 650, "40 55")
+    page.lines([(50, 654, 63, 654), (67, 648, 80, 648)])
+    for shift in (0, 0.4, 0.8):
+        page.drawString(50 + shift, 600 - shift, "1100 all")
+    assert page.read() == "10<sup>-6</sup> of CO<sub>2</sub> fill\n~~40~~ 55\n1100 all"
+
+
+def test_forms_links_and_comments(page):
+    for y, label in (
+        (700, "Insured"),
+        (670, "Licensed"),
+        (640, "Port"),
+        (610, "the timetable"),
+        (580, "The fee is 40"),
+    ):
+        page.drawString(50, y, label)
+    page.acroForm.checkbox(name="a", x=300, y=695, checked=True)
+    page.acroForm.checkbox(name="b", x=300, y=665)
+    page.acroForm.choice(name="c", x=300, y=635, height=18, value="N", options=[("Wick", "W"), ("Ness", "N")])
+    page.linkURL("https://ferry.example/times", (50, 606, 125, 622))
+    page.textAnnotation("Now 55", Rect=(50, 576, 125, 592))
+    assert page.read().split("\n")[2:] == [
+        "| Licensed | ☐ |",
+        "| Port | [filled in: Ness] |",
+        "",
+        "the timetable (https://ferry.example/times)",
+        "The fee is 40 [Comment: Now 55]",
+    ]
+
+
+@pytest.mark.parametrize("degrees", [7, 90, 150, 270])
+def test_a_scan_at_any_rotation(tmp_path, degrees):
+    lines = ["The night ferry leaves at nine.", "Dogs must be kept on a lead.", "Tickets cost 48 pounds each."]
+    scan = Image.new("L", (700, 260), "white")
+    ImageDraw.Draw(scan).text((40, 40), "\n".join(lines), font=ImageFont.load_default(40), spacing=14)
+    scan.rotate(degrees, Image.Resampling.BICUBIC, expand=True, fillcolor="white").save(
+        tmp_path / "a.pdf", dpi=(200, 200)
+    )
+    assert read_file(tmp_path / "a.pdf").splitlines()[-3:] == lines
