@@ -201,8 +201,22 @@ class AgentRecord(BaseModel):
         return self.role.startswith(WORKER_ROLE_PREFIX)
 
 
+class Usage(BaseModel, frozen=True):
+    """What is paid for."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    """Those of the input tokens that the engine did not compute again."""
+    output_tokens: int = 0
+    searches: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count + getattr(other, name) for name, count in self})
+
+
 class Row(BaseModel):
     task_id: str
+    repeat: int = Field(default=1, ge=1)
     level: int | None = None
     question: str
     files: list[str] = []
@@ -224,6 +238,8 @@ class Row(BaseModel):
     """What hindered the agents, through no fault of the model. Such a row counts, and can be redone."""
     attempt: int = 1
     """Above 1 for a row that replaced an earlier one."""
+    earlier_usage: Annotated[Usage | None, OMIT_IF_EMPTY] = None
+    """What the rows that this one replaced had used."""
     scorer: ScorerName | None = None
     f1: float | None = None
     verdicts: list[Verdict] = []
@@ -237,6 +253,10 @@ class Row(BaseModel):
     gold_aliases: Annotated[list[str], OMIT_IF_EMPTY] = []
     tests: Annotated[CodeTests | None, OMIT_IF_EMPTY] = None
     paragraphs: Annotated[list[Document], OMIT_IF_EMPTY] = []
+
+    @property
+    def sample_id(self) -> str:
+        return sample_id(self.task_id, self.repeat)
 
     @property
     def gold_key(self) -> str:
@@ -255,6 +275,11 @@ class Row(BaseModel):
     @property
     def synthesizer(self) -> AgentRecord | None:
         return next((agent for agent in self.agents if agent.role == SYNTHESIZER_ROLE), None)
+
+
+def sample_id(task_id: str, repeat: int) -> str:
+    """Names one repeat of a task, and seeds it. The first has the task's own id, so a run can gain repeats later."""
+    return task_id if repeat == 1 else f"{task_id}#{repeat}"
 
 
 def scorer_label(scorer: ScorerName, judge_model: str | None) -> str:

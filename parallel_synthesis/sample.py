@@ -54,7 +54,7 @@ class Sample:
         try:
             with toolbox.for_task(task.attachments, leaks, scratch_root, task.paragraphs) as tools:
                 question = Question(
-                    task.task_id, task.question, task.files, tools, began, Deadline.after(timeout_sec), log
+                    task.sample_id, task.question, task.files, tools, began, Deadline.after(timeout_sec), log
                 )
                 async with asyncio.timeout(timeout_sec):
                     outcome = await self.solve(solver, question)
@@ -73,6 +73,7 @@ class Sample:
         task = self.task
         row = Row(
             task_id=task.task_id,
+            repeat=task.repeat,
             level=task.level,
             question=task.question,
             files=task.files,

@@ -1,19 +1,38 @@
-"""Two runs, paired by task."""
+"""Two runs, paired by task. With repeats, a task's score in each run is the share of them that were right."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
 
 from pydantic import BaseModel
 
-from parallel_synthesis.analysis.stats import Interval, mcnemar_p, paired_difference_interval
-from parallel_synthesis.analysis.summary import Score, mean, summary_of
+from parallel_synthesis.analysis.scores import Score, mean
+from parallel_synthesis.analysis.stats import Interval, difference_interval, sign_flip_p
+from parallel_synthesis.analysis.summary import summary_of
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.store.digest import Digest
-from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.store.digest import Digest, by_task
+from parallel_synthesis.store.folder import RunFolder, short_names
 from parallel_synthesis.store.paper_rows import ID_PREFIX
 from parallel_synthesis.store.run_args import differences
 
 _ALPHA = 0.05
-Pair = tuple[Digest, Digest]
+Verdicts = Sequence[bool]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One task's scored repeats in each run."""
+
+    a: list[Digest]
+    b: list[Digest]
+
+    @property
+    def verdicts(self) -> tuple[Verdicts, Verdicts]:
+        return [bool(digest.correct) for digest in self.a], [bool(digest.correct) for digest in self.b]
+
+    @property
+    def level(self) -> int | None:
+        return self.a[0].level or self.b[0].level
 
 
 class Paired(BaseModel):
@@ -21,6 +40,7 @@ class Paired(BaseModel):
     a: Score
     b: Score
     only_a_correct: int
+    """With repeats, the tasks on which A was right more often."""
     only_b_correct: int
     difference: float
     """B's accuracy less A's."""
@@ -29,21 +49,36 @@ class Paired(BaseModel):
 
     @classmethod
     def of(cls, verdicts: Sequence[tuple[bool, bool]]) -> "Paired":
-        only_a, only_b = verdicts.count((True, False)), verdicts.count((False, True))
+        return cls.of_tasks([([a], [b]) for a, b in verdicts])
+
+    @classmethod
+    def of_tasks(cls, tasks: Sequence[tuple[Verdicts, Verdicts]]) -> "Paired":
+        gains = [_gain(a, b) for a, b in tasks]
         return cls(
-            paired=len(verdicts),
-            a=Score.of(a for a, _ in verdicts),
-            b=Score.of(b for _, b in verdicts),
-            only_a_correct=only_a,
-            only_b_correct=only_b,
-            difference=(only_b - only_a) / len(verdicts),
-            difference_ci95=paired_difference_interval(only_a, only_b, len(verdicts)),
-            p_value=mcnemar_p(only_a, only_b),
+            paired=len(tasks),
+            a=Score.of_tasks([a for a, _ in tasks]),
+            b=Score.of_tasks([b for _, b in tasks]),
+            only_a_correct=sum(gain < 0 for gain in gains),
+            only_b_correct=sum(gain > 0 for gain in gains),
+            difference=float(sum(gains) / len(gains)),
+            difference_ci95=difference_interval(list(map(float, gains))),
+            p_value=sign_flip_p(gains),
         )
+
+    @property
+    def has_repeats(self) -> bool:
+        return max(self.a.scored, self.b.scored) > self.paired
 
     def show_difference(self) -> str:
         low, high = self.difference_ci95
         return f"{100 * self.difference:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f})"
+
+    def verdict_between(self, a: str, b: str) -> str:
+        test = "sign-flip test" if self.has_repeats else "McNemar"
+        evidence = f"exact {test} p = {self.p_value:.3g}, {self.paired} paired tasks"
+        if self.p_value >= _ALPHA:
+            return f"The difference is within noise ({evidence})."
+        return f"{b if self.difference > 0 else a} is more accurate, by more than noise explains ({evidence})."
 
 
 class Flip(BaseModel):
@@ -52,6 +87,8 @@ class Flip(BaseModel):
     a_prediction: str
     b_prediction: str
     gold: str | None
+    a_share: float = 0.0
+    b_share: float = 0.0
 
 
 class Comparison(Paired):
@@ -70,89 +107,109 @@ class Comparison(Paired):
     prefilled_token_ratio: float | None
     different_settings: list[str]
     warnings: list[str]
+    a_name: str = "A"
+    b_name: str = "B"
 
 
 def pair_up(a: RunFolder, b: RunFolder) -> dict[str, str]:
     """A's task ids to B's. The paper's rows have no ids of their own, so those pair by question."""
-    by_key = {digest.task_key: task_id for task_id, digest in b.digests.items()}
+    by_key = {digest.task_key: digest.task_id for digest in b.digests.values()}
+    in_b = {digest.task_id for digest in b.digests.values()}
     pairs = {}
-    for task_id, digest in a.digests.items():
-        other = task_id if task_id in b.digests else by_key.get(digest.task_key)
+    for digest in a.digests.values():
+        task_id = digest.task_id
+        other = task_id if task_id in in_b else by_key.get(digest.task_key)
         if other == task_id or (other and (task_id.startswith(ID_PREFIX) or other.startswith(ID_PREFIX))):
             pairs[task_id] = other
     return pairs
 
 
 def compare(a: RunFolder, b: RunFolder) -> Comparison:
-    ids = pair_up(a, b)
-    shared = [(a.digests[first], b.digests[second]) for first, second in ids.items()]
-    scored = [(x, y) for x, y in shared if x.correct is not None and y.correct is not None]
-    pairs = [(x, y) for x, y in scored if x.task_key == y.task_key]
+    ids, in_a, in_b = pair_up(a, b), by_task(a.digests.values()), by_task(b.digests.values())
+    shared = [Pair(_scored(in_a[first]), _scored(in_b[second])) for first, second in ids.items()]
+    scored = [pair for pair in shared if pair.a and pair.b]
+    pairs = [pair for pair in scored if pair.a[0].task_key == pair.b[0].task_key]
     if not pairs:
         lack = "scored tasks (the test split is never scored)" if shared and not scored else "tasks"
         raise UserError(f"{a.path} and {b.path} have no {lack} in common.")
     overall = _paired(pairs)
-    only_in_a, only_in_b = sorted(a.digests.keys() - ids.keys()), sorted(b.digests.keys() - ids.values())
+    only_in_a, only_in_b = sorted(in_a.keys() - ids.keys()), sorted(in_b.keys() - ids.values())
+    a_name, b_name = short_names([a, b])
     warnings = []
     if only_in_a or only_in_b:
         warnings.append(
-            f"The task sets differ: {len(only_in_a)} only in A, {len(only_in_b)} only in B. Only shared tasks count."
+            f"The task sets differ: {len(only_in_a)} only in A ({a_name}), {len(only_in_b)} only in B ({b_name}). "
+            "Only shared tasks count."
         )
     if len(pairs) < len(shared):
         warnings.append(f"{len(shared) - len(pairs)} shared ids are left out: unscored, or with different questions.")
-    if unlike := next(((x.scorer, y.scorer) for x, y in pairs if x.scorer != y.scorer), None):
-        warnings.append(f"The scorers differ: {unlike[0]} in A, {unlike[1]} in B. `rescore` makes them the same.")
-    elif pairs[0][0].scorer != "official":
-        warnings.append(f"These verdicts are not the official ones. Their scorer: {pairs[0][0].scorer}.")
-    if changed := sum(x.gold_key != y.gold_key for x, y in pairs):
-        warnings.append(f"{changed} tasks have another gold answer in A than in B.")
-    for name, run, side in (("A", a, 0), ("B", b, 1)):
-        if errors := sum(pair[side].status == "error" for pair in pairs):
+    warnings += _scoring_warnings(pairs)
+    for name, run, sides in ((f"A ({a_name})", a, [p.a for p in pairs]), (f"B ({b_name})", b, [p.b for p in pairs])):
+        if errors := sum(digest.status == "error" for side in sides for digest in side):
             warnings.append(f"{name} has {errors} error rows, which count as wrong. Resume it to try them again.")
         warnings += [f"{name}: {warning}" for warning in summary_of(run).warnings]
     return Comparison(
         **dict(overall),
-        verdict=_verdict(overall),
+        verdict=overall.verdict_between("A", "B"),
         within_noise=overall.p_value >= _ALPHA,
         by_level={
-            str(level): _paired([pair for pair in pairs if (pair[0].level or pair[1].level) == level])
-            for level in sorted(filter(None, {x.level or y.level for x, y in pairs}))
+            str(level): _paired([pair for pair in pairs if pair.level == level])
+            for level in sorted(filter(None, {pair.level for pair in pairs}))
         },
-        flipped=[
-            Flip(
-                task_id=x.task_id,
-                right_in="A" if x.correct else "B",
-                a_prediction=x.prediction,
-                b_prediction=y.prediction,
-                gold=x.gold,
-            )
-            for x, y in pairs
-            if x.correct != y.correct
-        ],
+        flipped=[_flip(pair) for pair in pairs if _gain(*pair.verdicts)],
         only_in_a=only_in_a,
         only_in_b=only_in_b,
-        a_f1=mean(x.f1 for x, _ in pairs),
-        b_f1=mean(y.f1 for _, y in pairs),
+        a_f1=mean(mean(digest.f1 for digest in pair.a) for pair in pairs),
+        b_f1=mean(mean(digest.f1 for digest in pair.b) for pair in pairs),
         ttft_ratio=_ratio(pairs, lambda digest: digest.ttft_sec),
         input_token_ratio=_ratio(pairs, lambda digest: digest.input_tokens),
         output_token_ratio=_ratio(pairs, lambda digest: digest.output_tokens),
         prefilled_token_ratio=_ratio(pairs, lambda digest: digest.prefilled_tokens),
         different_settings=differences(a.args, b.args),
         warnings=warnings,
+        a_name=a_name,
+        b_name=b_name,
     )
 
 
+def _scored(repeats: list[Digest]) -> list[Digest]:
+    return [digest for digest in repeats if digest.correct is not None]
+
+
+def _gain(a: Verdicts, b: Verdicts) -> Fraction:
+    return Fraction(sum(b), len(b)) - Fraction(sum(a), len(a))
+
+
 def _paired(pairs: Sequence[Pair]) -> Paired:
-    return Paired.of([(bool(x.correct), bool(y.correct)) for x, y in pairs])
+    return Paired.of_tasks([pair.verdicts for pair in pairs])
 
 
-def _verdict(result: Paired) -> str:
-    evidence = f"exact McNemar p = {result.p_value:.3g}, {result.paired} paired tasks"
-    if result.p_value >= _ALPHA:
-        return f"The difference is within noise ({evidence})."
-    return f"{'B' if result.difference > 0 else 'A'} is more accurate, by more than noise explains ({evidence})."
+def _scoring_warnings(pairs: Sequence[Pair]) -> list[str]:
+    firsts, warnings = [(pair.a[0], pair.b[0]) for pair in pairs], []
+    if unlike := next(((x.scorer, y.scorer) for x, y in firsts if x.scorer != y.scorer), None):
+        warnings.append(f"The scorers differ: {unlike[0]} in A, {unlike[1]} in B. `rescore` makes them the same.")
+    elif firsts[0][0].scorer != "official":
+        warnings.append(f"These verdicts are not the official ones. Their scorer: {firsts[0][0].scorer}.")
+    if changed := sum(x.gold_key != y.gold_key for x, y in firsts):
+        warnings.append(f"{changed} tasks have another gold answer in A than in B.")
+    return warnings
+
+
+def _flip(pair: Pair) -> Flip:
+    """With a right answer of the better run, and a wrong one of the other."""
+    a, b = pair.verdicts
+    is_b_better = _gain(a, b) > 0
+    return Flip(
+        task_id=pair.a[0].task_id,
+        right_in="B" if is_b_better else "A",
+        a_prediction=pair.a[a.index(not is_b_better)].prediction,
+        b_prediction=pair.b[b.index(is_b_better)].prediction,
+        gold=pair.a[0].gold,
+        a_share=sum(a) / len(a),
+        b_share=sum(b) / len(b),
+    )
 
 
 def _ratio(pairs: Sequence[Pair], figure: Callable[[Digest], float | None]) -> float | None:
-    both = [(first, second) for x, y in pairs if (first := figure(x)) and (second := figure(y))]
+    both = [(x, y) for pair in pairs if (x := mean(map(figure, pair.a))) and (y := mean(map(figure, pair.b)))]
     return sum(second for _, second in both) / sum(first for first, _ in both) if both else None

@@ -2,17 +2,59 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, fmean, stdev
+from fractions import Fraction
+from statistics import NormalDist, fmean, pvariance, stdev
 
 Interval = tuple[float, float]
 _Z = NormalDist().inv_cdf(0.975)
+_FINEST_STEPS = 240  # shares of unlike numbers of repeats are rounded to this grid
 
 
-def wilson(successes: int, trials: int) -> Interval:
+def wilson(successes: float, trials: float) -> Interval:
     """The 95% score interval, which stays sound for few tasks and at 0% or 100%."""
     centre = (successes + _Z**2 / 2) / (trials + _Z**2)
     margin = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4) / (trials + _Z**2)
     return (centre - margin if successes else 0.0), (centre + margin if successes < trials else 1.0)
+
+
+def interval_over_tasks(shares: Sequence[float], most_trials: float) -> Interval:
+    """95% for the mean of one share a task: Wilson's, at the effective sample size of Korn and Graubard.
+
+    That size is the number of tasks if each task's repeats agree, and at most `most_trials` if they do not.
+    """
+    mean, variance, tasks = fmean(shares), pvariance(shares), len(shares)
+    spread = mean * (1 - mean)
+    gain = 1 if not spread else spread / variance if variance else math.inf
+    trials = max(min(tasks * gain, most_trials), tasks)
+    return wilson(mean * trials, trials)
+
+
+def pass_at_k(tries: int, successes: int, k: int) -> float:
+    """The chance that k of the tries, drawn without replacement, hold a success. Unbiased (Chen et al., 2021)."""
+    return 1 - math.comb(tries - successes, k) / math.comb(tries, k)
+
+
+def sign_flip_p(differences: Sequence[Fraction]) -> float:
+    """Exact and two-sided: how often random signs on the tasks' differences give as large a sum.
+
+    With one try a task, this is McNemar's test.
+    """
+    import numpy as np
+
+    steps = min(math.lcm(*(difference.denominator for difference in differences)), _FINEST_STEPS)
+    sizes = [round(difference * steps) for difference in differences]
+    chances = np.ones(1)
+    for size in filter(None, map(abs, sizes)):
+        chances = (np.pad(chances, (0, size)) + np.pad(chances, (size, 0))) / 2
+    smaller_side = min(sum(size for size in sizes if size > 0), -sum(size for size in sizes if size < 0))
+    return min(1.0, 2 * float(chances[: smaller_side + 1].sum()))
+
+
+def difference_interval(differences: Sequence[float]) -> Interval:
+    """95% for their mean, by Bonett and Price: Wald's, with a made-up flip each way so that it holds for few flips."""
+    padded = [*differences, -1.0, 1.0]
+    mean, margin = fmean(padded), _Z * math.sqrt(pvariance(padded) / len(padded))
+    return max(mean - margin, -1.0), min(mean + margin, 1.0)
 
 
 def mcnemar_p(only_a: int, only_b: int) -> float:
@@ -22,10 +64,8 @@ def mcnemar_p(only_a: int, only_b: int) -> float:
 
 
 def paired_difference_interval(only_a: int, only_b: int, pairs: int) -> Interval:
-    """95% for B less A, by Bonett and Price: Wald's, with one made-up flip each way so that it holds for few flips."""
-    a, b = (only_a + 1) / (pairs + 2), (only_b + 1) / (pairs + 2)
-    margin = _Z * math.sqrt((a + b - (b - a) ** 2) / (pairs + 2))
-    return max(b - a - margin, -1.0), min(b - a + margin, 1.0)
+    """95% for B less A."""
+    return difference_interval([-1.0] * only_a + [1.0] * only_b + [0.0] * (pairs - only_a - only_b))
 
 
 def mean_interval(values: Sequence[float]) -> Interval | None:

@@ -15,10 +15,13 @@ TEST_TASKS_BY_LEVEL = {1: 93, 2: 159, 3: 49}
 
 
 def write_submission(runs: Sequence[RunFolder], path: Path) -> list[Digest]:
-    """Several runs, such as one for each level, make one file. A failed task gets an empty answer."""
+    """Several runs, such as one for each level, make one file. A failed task gets an empty answer.
+
+    Of repeats, the first counts.
+    """
     if path.name in (ARGS_FILE, ROWS_FILE, SUMMARY_FILE):
         raise UserError(f"--output {path} would replace a run's own file.")
-    digests = [digest for run in runs for digest in run.digests.values()]
+    digests = [digest for run in runs for digest in run.digests.values() if digest.repeat == 1]
     for run in runs:
         if (benchmark := run.args.get("benchmark", "gaia")) not in ("gaia", "custom"):
             raise UserError(f"The leaderboard is GAIA's, and {run.path} is a run of {benchmark}.")

@@ -1,52 +1,20 @@
 """summary.json, computed from the rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from statistics import fmean
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import get_args
 
 from pydantic import BaseModel, ValidationError
 
 from parallel_synthesis.analysis.agreement import Effort, Forecast, forecasts
-from parallel_synthesis.analysis.stats import Interval, wilson
+from parallel_synthesis.analysis.scores import Estimate, Score, mean, mean_over_tasks, pass_at_each_k
 from parallel_synthesis.benchmarks.registry import BY_NAME
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.records import Status
+from parallel_synthesis.records import Status, Usage
+from parallel_synthesis.store.cost import Prices, show_cost
 from parallel_synthesis.store.digest import Digest, ToolUse, total
 from parallel_synthesis.store.folder import ARGS_FILE, RunFolder
-
-
-class Score(BaseModel):
-    samples: int
-    scored: int
-    """Tasks with a gold answer. Errors among them count as wrong."""
-    correct: int | None
-    accuracy: float | None
-    accuracy_ci95: Interval | None
-
-    @classmethod
-    def of(cls, verdicts: Iterable[bool | None]) -> "Score":
-        counts = Counter(verdicts)
-        scored = counts[True] + counts[False]
-        return cls(
-            samples=counts.total(),
-            scored=scored,
-            correct=counts[True] if scored else None,
-            accuracy=counts[True] / scored if scored else None,
-            accuracy_ci95=wilson(counts[True], scored) if scored else None,
-        )
-
-    def in_brief(self) -> str:
-        if self.accuracy_ci95 is None:
-            return "-"
-        low, high = self.accuracy_ci95
-        return f"{self.accuracy:.1%} ({100 * low:.0f}-{100 * high:.0f})"
-
-    def describe(self) -> str:
-        if self.accuracy_ci95 is None:
-            return "not scored"
-        low, high = self.accuracy_ci95
-        return f"{self.accuracy:.1%} ({self.correct}/{self.scored}; 95% interval {low:.0%} to {high:.0%})"
 
 
 class Tokens(BaseModel):
@@ -64,6 +32,20 @@ class RunLabel(BaseModel):
     planned_samples: int | None = None
     trained_on_tasks: int = 0
     copy_name: str | None = None
+    repeats: int = 1
+    price_input: float | None = None
+    price_cached: float | None = None
+    price_output: float | None = None
+    price_search: float | None = None
+    source_run_dir: str | None = None
+
+    @property
+    def prices(self) -> Prices:
+        return Prices(self.price_input, self.price_cached, self.price_output, self.price_search)
+
+    @property
+    def is_replay(self) -> bool:
+        return self.source_run_dir is not None
 
     @property
     def training_warning(self) -> str | None:
@@ -109,11 +91,43 @@ class Summary(Score, RunLabel):
     """The other tasks of a run in which some stopped."""
     if_stopped_when_agreed: dict[int, Forecast] = {}
     tasks_with_dropped_tokens: int = 0
+    avg_at_k: float | None = None
+    """The accuracy, under its name for a run with repeats."""
+    pass_at_k: dict[int, Estimate] = {}
+    usage: Usage = Usage()
+    cost: float | None = None
+    """Of the rows as they stand, in a replay with their workers."""
+    spent: float | None = None
+    """What this run paid for its rows: with attempts that were replaced, and without replayed workers."""
+
+    @property
+    def progress(self) -> str:
+        counts = f"{self.samples} of {self.planned_samples or self.samples}"
+        return f"{counts} ({self.repeats} repeats a task)" if self.repeats > 1 else counts
+
+    @property
+    def usual_pass_at_k(self) -> dict[int, Estimate]:
+        """At the powers of two, and at the largest k."""
+        return {
+            k: value
+            for k, value in self.pass_at_k.items()
+            if k > 1 and (k.bit_count() == 1 or k == len(self.pass_at_k))
+        }
+
+    @property
+    def avg_cost(self) -> float | None:
+        return self.cost / self.samples if self.cost is not None and self.samples else None
+
+    def describe_cost(self) -> str:
+        cost, spent = show_cost(self.cost or 0), show_cost(self.spent or 0)
+        own = f"; this run itself spent {spent}" if spent != cost else ""
+        return f"{cost} ({show_cost(self.avg_cost or 0)} a task{own})"
 
     @property
     def scores(self) -> dict[str, str]:
         """Each score in words, under its name. The one that counts comes first."""
         measure = "Accuracy" if self.f1 is None else "Exact match"
+        measure += f", avg@{self.repeats}" if self.repeats > 1 else ""
 
         def name(scorer: str) -> str:
             if scorer == "official":
@@ -157,10 +171,11 @@ class Summary(Score, RunLabel):
         return notes
 
 
-def summary_of(run: RunFolder) -> Summary:
-    """From the rows, since summary.json lags behind a run that is going or was killed."""
+def summary_of(run: RunFolder, prices: Prices | None = None) -> Summary:
+    """From the rows, since summary.json lags behind a run that is going or was killed. `prices` replace the run's."""
+    labels = run.labels | (asdict(prices.following(run.labels)) if prices else {})
     try:
-        label = RunLabel.model_validate({name: value for name, value in run.labels.items() if value is not None})
+        label = RunLabel.model_validate({name: value for name, value in labels.items() if value is not None})
     except ValidationError as error:
         raise UserError(f"{run.path / ARGS_FILE} is damaged: {error.errors()[0]['loc'][0]}.") from error
     return summarize(list(run.digests.values()), label)
@@ -178,11 +193,18 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
             tools[name] = tools.get(name, ToolUse()) + use
     statuses = Counter(digest.status for digest in digests)
     stopped = [digest for digest in digests if digest.stopped_when_agreed]
+    score, prices, usage = Score.of_digests(digests), label.prices, sum((digest.usage for digest in digests), Usage())
+    spent = sum((digest.spent(is_replay=label.is_replay) for digest in digests), Usage())
     return Summary(
         **dict(label),
-        **dict(Score.of(digest.correct for digest in digests)),
+        **dict(score),
+        avg_at_k=score.accuracy if label.repeats > 1 else None,
+        pass_at_k=pass_at_each_k(digests) if label.repeats > 1 else {},
+        usage=usage,
+        cost=prices.of(usage) if prices.are_known else None,
+        spent=prices.of(spent) if prices.are_known else None,
         by_level={
-            str(level): Score.of(digest.correct for digest in digests if digest.level == level)
+            str(level): Score.of_digests(digest for digest in digests if digest.level == level)
             for level in sorted({digest.level for digest in digests if digest.level is not None})
         },
         status_counts={status: statuses[status] for status in get_args(Status)},
@@ -190,9 +212,9 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
         avg_cache_prepare_sec=mean(digest.cache_prepare_sec for digest in digests),
         avg_rebuild_sec=mean(digest.rebuild_sec for digest in digests),
         worker_errors=sum(digest.worker_errors for digest in digests),
-        mean_worker_accuracy=mean(mean(digest.workers_correct) or 0.0 for digest in scored),
-        majority_vote_accuracy=mean(digest.majority_correct for digest in scored),
-        any_worker_accuracy=mean(any(digest.workers_correct) for digest in scored),
+        mean_worker_accuracy=mean_over_tasks(scored, lambda digest: mean(digest.workers_correct) or 0.0),
+        majority_vote_accuracy=mean_over_tasks(scored, lambda digest: digest.majority_correct),
+        any_worker_accuracy=mean_over_tasks(scored, lambda digest: any(digest.workers_correct)),
         tokens=Tokens(
             input=sum(digest.input_tokens for digest in digests),
             output=sum(digest.output_tokens for digest in digests),
@@ -205,8 +227,8 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
         leaks_blocked=sum(use.leaks_blocked for use in tools.values()),
         failed_searches=tools.get("search", ToolUse()).service_failures,
         scorer=" and ".join(dict.fromkeys(digest.scorer for digest in digests if digest.scorer)) or "official",
-        by_scorer={scorer: Score.of(digest.by_scorer.get(scorer) for digest in digests) for scorer in scorers},
-        f1=mean(digest.f1 for digest in digests),
+        by_scorer={scorer: Score.of_digests(digests, scorer) for scorer in scorers},
+        f1=mean_over_tasks(digests, lambda digest: digest.f1),
         without_verdict=len(failures),
         scoring_error=next(iter(failures), None),
         avg_seconds=mean(digest.seconds for digest in digests),
@@ -218,8 +240,3 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
         degraded=sum(digest.is_degraded for digest in digests),
         replies_cut_while_thinking=sum(digest.replies_cut_while_thinking for digest in digests),
     )
-
-
-def mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None

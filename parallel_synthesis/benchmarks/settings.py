@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 else:
     BenchmarkName = Literal[NAMES]
 
+MAX_REPEATS = 1024
 _CONFIG = re.compile(r"(?:2023[_ -]?)?(?:(?:level[_ -]?)?([1-3])|all)", re.IGNORECASE)
 
 
@@ -29,6 +30,11 @@ Item = TypeVar("Item", bound=HasId)
 def check_max_samples(max_samples: int) -> None:
     if max_samples == 0 or max_samples < -1:
         raise UserError("--max_samples must be at least 1, or -1 for all tasks.")
+
+
+def check_repeats(repeats: int | None) -> None:
+    if repeats is not None and not 1 <= repeats <= MAX_REPEATS:
+        raise UserError(f"--repeats must be from 1 to {MAX_REPEATS}.")
 
 
 def choose(tasks: Sequence[Item], task_ids: Sequence[str], max_samples: int) -> list[Item]:
@@ -61,6 +67,8 @@ class TaskSettings:
     """By default GAIA, or with --tasks your own questions under GAIA's rules."""
     task_ids: Annotated[tuple[str, ...], FREE_TO_CHANGE] = ()
     """Only these tasks."""
+    repeats: Annotated[int | None, FREE_TO_CHANGE] = None
+    """Run each task this many times, with its own seeds; by default once, or as often as the run that is resumed."""
 
     def __post_init__(self) -> None:
         if self.demo and (self.tasks or self.benchmark):
@@ -74,6 +82,7 @@ class TaskSettings:
         if not self.is_like_gaia and self.split and self.tasks and not self.tasks.expanduser().is_dir():
             raise UserError("--split chooses within a whole dataset, and --tasks names one file.")
         check_max_samples(self.max_samples)
+        check_repeats(self.repeats)
 
     @property
     def is_like_gaia(self) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from parallel_synthesis.records import CodeTests, Document, Row, gold_key
+from parallel_synthesis.records import CodeTests, Document, Row, gold_key, sample_id
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Task:
     gold_aliases: tuple[str, ...] = ()
     tests: CodeTests | None = None
     paragraphs: tuple[Document, ...] = ()
+    repeat: int = 1
 
     @classmethod
     def of(cls, row: Row) -> "Task":
@@ -29,7 +30,12 @@ class Task:
             attachments=tuple(path for path in map(Path, row.file_paths) if path.is_file()),
             file_names=tuple(row.files),
             paragraphs=tuple(row.paragraphs),
+            repeat=row.repeat,
         ).with_gold_of(row)
+
+    @property
+    def sample_id(self) -> str:
+        return sample_id(self.task_id, self.repeat)
 
     @property
     def files(self) -> list[str]:

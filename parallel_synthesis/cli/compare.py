@@ -37,13 +37,13 @@ def main(prog: str, args: Sequence[str]) -> None:
     _print_figures(comparison)
     for warning in comparison.warnings:
         say(warning, "yellow")
-    say(comparison.verdict, "bold")
+    say(f"A is {comparison.a_name}, and B is {comparison.b_name}. {comparison.verdict}", "bold")
 
 
 def _print_figures(comparison: Comparison) -> None:
-    table = Table(
-        "Level", "Tasks", "A", "B", Column("B less A", no_wrap=True), "p", caption="In brackets: 95% intervals"
-    )
+    names = {"A": f"A ({comparison.a_name})", "B": f"B ({comparison.b_name})"}
+    sides = [Column(literal(name), overflow="fold") for name in names.values()]
+    table = Table("Level", "Tasks", *sides, Column("B less A", no_wrap=True), "p", caption="In brackets: 95% intervals")
     for level, part in {**comparison.by_level, "all": comparison}.items():
         table.add_row(
             level,
@@ -55,12 +55,15 @@ def _print_figures(comparison: Comparison) -> None:
         )
     console.print(table)
     if comparison.flipped:
-        flips = Table("Flipped task", "Right in", "A said", "B said", "Gold")
+        said = [Column(literal(f"{name} said"), overflow="fold") for name in names.values()]
+        flips = Table("Flipped task", Column("Right in", overflow="fold"), *said, "Gold")
         for flip in comparison.flipped:
-            flips.add_row(*(literal((value or "")[:60]) for _, value in flip))
+            shares = f", {flip.a_share:.0%} in A against {flip.b_share:.0%} in B" if comparison.has_repeats else ""
+            cells = flip.task_id, names[flip.right_in] + shares, flip.a_prediction, flip.b_prediction, flip.gold or ""
+            flips.add_row(*(literal(cell[:80]) for cell in cells))
         console.print(flips)
     if comparison.a_f1 is not None and comparison.b_f1 is not None:
-        say(f"F1: {comparison.a_f1:.1%} in A, {comparison.b_f1:.1%} in B")
+        say(f"F1: {comparison.a_f1:.1%} in {names['A']}, {comparison.b_f1:.1%} in {names['B']}")
     ratios = {
         "TTFT": comparison.ttft_ratio,
         "input tokens": comparison.input_token_ratio,

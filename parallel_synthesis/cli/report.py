@@ -1,11 +1,12 @@
 """parallel-synthesis report"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from parallel_synthesis.cli.common import parse
 from parallel_synthesis.report.page import write_report
+from parallel_synthesis.store.cost import Prices
 from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.terminal import say
 
@@ -20,10 +21,13 @@ class ReportCommand:
     """Also show the prompts that each agent was given."""
     compare: Path | None = None
     """A second run to put beside it."""
+    prices: Prices = field(default_factory=Prices)
 
 
 def main(prog: str, args: Sequence[str]) -> None:
     settings = parse(ReportCommand, prog, args)
     other = RunFolder(settings.compare) if settings.compare else None
-    path = write_report(RunFolder(settings.run_dir), other, include_prompts=settings.include_prompts)
+    path = write_report(
+        RunFolder(settings.run_dir), other, include_prompts=settings.include_prompts, prices=settings.prices
+    )
     say(f"Report: {path.absolute()}")

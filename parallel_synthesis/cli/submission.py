@@ -32,5 +32,7 @@ def main(prog: str, args: Sequence[str]) -> None:
     digests = write_submission(runs, path)
     errors = sum(digest.status == "error" for digest in digests)
     say(f"Wrote {len(digests)} answers to {path}")
+    if len(digests) < sum(len(run.digests) for run in runs):
+        say("They are each task's first repeat.")
     if empty := sum(not digest.prediction for digest in digests):
         say(f"{empty} are empty, {errors} of them from errors, which resuming the run would try again.", "yellow")

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from parallel_synthesis.messages import as_json
 from parallel_synthesis.records import AgentRecord, Row, ToolCallRecord, Verdict
+from parallel_synthesis.report.faults import failure_line
 
 _PACK_ABOVE_CHARS = 4000
 _PREVIEW_CHARS = 300
@@ -31,6 +32,7 @@ class Call(BaseModel):
     set_aside_from: int | None = None
     """The first turn, from 1, that no longer saw the result."""
     recalled: bool = False
+    failure: str | None = None
     images: list[str] = []
 
 
@@ -50,6 +52,9 @@ class AgentView(BaseModel):
     right: bool | None
     verdicts: list[str]
     """Empty if there is no more to say than right or wrong."""
+    handed_on: str | None
+    """How a worker's work reached the synthesizer."""
+    gave_the_answer: bool
     ending: str
     error: str | None
     memory_tokens: int
@@ -64,6 +69,7 @@ class Details(BaseModel):
     is_code: bool
     error: str | None
     degraded: list[str]
+    is_tie: bool
     agents: list[AgentView]
     results: list[Result]
 
@@ -78,13 +84,25 @@ class Details(BaseModel):
             is_code=row.tests is not None,
             error=row.error,
             degraded=row.degraded,
-            agents=[_view(agent, _verdicts(agent, row), numbers, include_prompts) for agent in row.agents],
+            is_tie=row.vote_tied,
+            agents=[_view(agent, row, numbers, include_prompts) for agent in row.agents],
             results=list(map(_result, texts)),
         )
 
 
-def _verdicts(agent: AgentRecord, row: Row) -> list[Verdict]:
-    return agent.verdicts if agent.is_worker else row.verdicts
+def _handed_on(worker: AgentRecord, synthesizer: AgentRecord) -> str:
+    if not synthesizer.given and worker.has_finished:  # rows of format version 1 do not say more
+        return "as cache" if synthesizer.memory_tokens else "as text"
+    handover = next((each for each in synthesizer.given if each.role == worker.role), None)
+    if handover is None:
+        return "left out"
+    facts = [
+        handover.cached_tokens and f"{handover.cached_tokens:,} tokens as cache",
+        handover.text_chars and f"{handover.text_chars:,} characters as text",
+        handover.answer_repeated and "its answer as text",
+        handover.dropped_tokens and f"its first {handover.dropped_tokens:,} tokens did not fit",
+    ]
+    return "; ".join(fact for fact in facts if fact) or "nothing"
 
 
 def _in_words(verdict: Verdict, gold: str) -> str:
@@ -104,7 +122,8 @@ def _result(text: str) -> Result:
     return Result(text=text[:_PREVIEW_CHARS], chars=len(text), packed=packed)
 
 
-def _view(agent: AgentRecord, verdicts: list[Verdict], numbers: dict[str, int], include_prompts: bool) -> AgentView:
+def _view(agent: AgentRecord, row: Row, numbers: dict[str, int], include_prompts: bool) -> AgentView:
+    verdicts = agent.verdicts if agent.is_worker else row.verdicts
     opening: list[str] = []
     turns: list[Turn] = []
     for message in agent.messages:
@@ -133,6 +152,8 @@ def _view(agent: AgentRecord, verdicts: list[Verdict], numbers: dict[str, int], 
             for verdict in verdicts
             if len(verdicts) > 1 or verdict.note or verdict.error or verdict.f1 is not None
         ],
+        handed_on=_handed_on(agent, row.synthesizer) if agent.is_worker and row.synthesizer else None,
+        gave_the_answer=agent.role == row.answered_by,
         ending=agent.ending,
         error=agent.error,
         memory_tokens=agent.memory_tokens,
@@ -151,6 +172,7 @@ def _call(call: ToolCallRecord, agent: AgentRecord, numbers: dict[str, int]) -> 
         seconds=call.seconds,
         set_aside_from=next((each.from_turn + 1 for each in agent.set_aside if each.behind_turn == call.turn), None),
         recalled=call.recalled,
+        failure=None if call.ok else failure_line(call)[:_PREVIEW_CHARS],
         # A run folder may come from a stranger, and the page must load nothing from elsewhere.
         images=[image.data_url for image in call.images if image.data_url.startswith("data:image/")],
     )

@@ -14,12 +14,13 @@ OUTCOMES = {
     "degraded": "Degraded",
     "error": "Run error",
     "unscored": "Not scored",
+    "unfinished": "Unfinished",
 }
 EFFECTS = {
     "kept": "Kept the majority's right answer",
     "rescued": "Rescued: the majority was wrong",
     "lost": "Lost: the majority was right",
-    "tie": "Broke a tie",
+    "tie": "A tie: the workers had no majority",
     "missed": "Missed a minority's right answer",
     "nobody": "Nobody had it",
 }
@@ -41,12 +42,16 @@ class Entry(BaseModel):
     ttft: float | None
     seconds: float
     calls: int
+    cost: str | None = None
     other_outcome: str | None = None
+    flipped: bool = False
+    groups: list[str] = []
+    """The keys of the bars and fault groups that list this task."""
 
     @classmethod
     def of(cls, row: Row, digest: Digest) -> "Entry":
         return cls(
-            id=row.task_id,
+            id=row.sample_id,
             level=row.level,
             question=row.question[:_QUESTION_CHARS],
             prediction=row.prediction[:_ANSWER_CHARS],
@@ -79,9 +84,9 @@ def outcome_of(row: Row) -> str:
 
 
 def _effect_of(digest: Digest) -> str | None:
-    if digest.correct is None or not digest.workers_correct or digest.scoring_error:
+    if digest.status == "error" or digest.correct is None or not digest.workers_correct or digest.scoring_error:
         return None
-    if digest.vote_tied and (digest.correct or any(digest.workers_correct)):
+    if digest.vote_tied:
         return "tie"
     if digest.correct:
         return "kept" if digest.majority_correct else "rescued"

@@ -48,9 +48,10 @@ def from_gold_table(run: RunFolder, benchmark: Benchmark, path: Path) -> Correct
     if benchmark.runs_code:
         raise UserError(f"{benchmark.title} has tests, not gold answers. Pass corrected ones with --tasks.")
     golds = read_gold_table(path)
-    if unknown := [task_id for task_id in golds if task_id not in run.digests]:
+    stored = {digest.task_id: key for key, digest in run.digests.items()}
+    if unknown := [task_id for task_id in golds if task_id not in stored]:
         raise UserError(f"{path}: the run has no task {unknown[0]}.")
-    return {task_id: _with_gold(Task.of(run.row(task_id)), gold) for task_id, gold in golds.items()}
+    return {task_id: _with_gold(Task.of(run.row(stored[task_id])), gold) for task_id, gold in golds.items()}
 
 
 def _with_gold(task: Task, gold: str) -> Task:

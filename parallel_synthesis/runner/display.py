@@ -13,6 +13,8 @@ from parallel_synthesis.analysis.summary import Score, Summary
 from parallel_synthesis.benchmarks.task import Task
 from parallel_synthesis.events import Event, Replied, TaskStarted, Told
 from parallel_synthesis.records import Row
+from parallel_synthesis.runner.spending import Spending
+from parallel_synthesis.store.cost import show_cost
 from parallel_synthesis.store.writer import RunStore
 from parallel_synthesis.task_log import TaskLog
 from parallel_synthesis.terminal import console, literal
@@ -23,9 +25,10 @@ _PREVIEW_CHARS = 600
 class Display(bars.ProgressColumn):
     """Shows events and rows as they come. It is also the progress bar's last column, which gives the pace."""
 
-    def __init__(self, store: RunStore, total: int, pending: int, *, with_turns: bool) -> None:
+    def __init__(self, store: RunStore, total: int, pending: int, spending: Spending, *, with_turns: bool) -> None:
         super().__init__()
         self._store = store
+        self._spending = spending
         self._with_turns = with_turns
         self._began = time.perf_counter()
         self._generated_tokens = 0
@@ -49,16 +52,19 @@ class Display(bars.ProgressColumn):
 
     def render(self, task: bars.Task) -> Text:
         elapsed = time.perf_counter() - self._began
-        score = Score.of([digest.correct for digest in list(self._store.digests.values())])
+        score = Score.of_digests(list(self._store.digests.values()))
         done_now = task.completed - self._done_before
         left = f"{(task.remaining or 0) * elapsed / done_now / 60:.0f} min" if done_now else "?"
         accuracy = "-" if score.accuracy is None else f"{score.accuracy:.0%}"
-        return Text(f"accuracy {accuracy}, {self._generated_tokens / elapsed:.1f} tokens/s, {left} left")
+        spent = "" if self._spending.total is None else f"{show_cost(self._spending.total)} spent, "
+        return Text(f"accuracy {accuracy}, {self._generated_tokens / elapsed:.1f} tokens/s, {spent}{left} left")
 
 
 @contextmanager
-def show_progress(store: RunStore, total: int, pending: int, *, with_turns: bool) -> Iterator[Display]:
-    display = Display(store, total, pending, with_turns=with_turns)
+def show_progress(
+    store: RunStore, total: int, pending: int, spending: Spending, *, with_turns: bool
+) -> Iterator[Display]:
+    display = Display(store, total, pending, spending, with_turns=with_turns)
     with display.progress:
         yield display
 
@@ -66,7 +72,7 @@ def show_progress(store: RunStore, total: int, pending: int, *, with_turns: bool
 def _verdict(row: Row) -> Text:
     tools = ", ".join(dict.fromkeys(call.name for agent in row.agents for call in agent.tool_calls))
     if row.status == "error":
-        return literal(f"{row.task_id} error: {row.error}", "red")
+        return literal(f"{row.sample_id} error: {row.error}", "red")
     word, colour = {True: ("right", "green"), False: ("wrong", "yellow"), None: ("answered", "")}[row.correct]
     said = f"{word}: {row.prediction[:80]}" if row.prediction else "no answer"
     expected = f", expected {row.gold}" if row.correct is False else ""
@@ -79,15 +85,15 @@ def _verdict(row: Row) -> Text:
         "scorer failed": row.scoring_error,
     }
     notes = "; ".join([f"tools: {tools or 'none'}", *(remark for remark, applies in remarks.items() if applies)])
-    return literal(" ".join(f"{row.task_id} {said}{expected} ({notes})".split()), colour)
+    return literal(" ".join(f"{row.sample_id} {said}{expected} ({notes})".split()), colour)
 
 
 def _print_turn(task: Task, task_log: TaskLog, event: Event) -> None:
     """Tasks run side by side, so each line names its own."""
     if isinstance(event, TaskStarted):
-        console.print(literal(f"{task.task_id}: {task.question}", "bold"))
+        console.print(literal(f"{task.sample_id}: {task.question}", "bold"))
     elif isinstance(event, Replied | Told):
-        speaker = f"{task.task_id} {task_log.agents[event.role].record.name}"
+        speaker = f"{task.sample_id} {task_log.agents[event.role].record.name}"
         if isinstance(event, Replied):
             console.print(literal(f"{speaker}: ", "cyan") + literal(event.message.content.strip()))
         else:
@@ -103,14 +109,13 @@ def print_summary(summary: Summary, out: Console = console) -> None:
         table.add_row(literal(label), literal(str(value)))
 
     add("Run", f"{summary.method}, {summary.model_name}")
-    add(
-        "Tasks",
-        f"{summary.samples} of {summary.planned_samples or summary.samples}, {summary.benchmark_name}",
-    )
+    add("Tasks", f"{summary.progress}, {summary.benchmark_name}")
     for name, score in summary.scores.items():
         add(name, score)
     for level, part in summary.by_level.items() if len(summary.by_level) > 1 else ():
         add(f"  level {level}", part.describe())
+    for k, estimate in summary.usual_pass_at_k.items():
+        add(f"pass@{k}", estimate.describe())
     for label, share in (
         ("Single worker", summary.mean_worker_accuracy),
         ("Majority vote", summary.majority_vote_accuracy),
@@ -138,6 +143,8 @@ def print_summary(summary: Summary, out: Console = console) -> None:
     cached = f" ({tokens.cached:,} cached)" if tokens.cached else ""
     reasoning = f" ({tokens.reasoning:,} reasoning)" if tokens.reasoning else ""
     add("Tokens", f"{tokens.input:,} in{cached}, {tokens.output:,} out{reasoning}")
+    if summary.cost is not None:
+        add("Cost", summary.describe_cost())
     for name, use in summary.tools.items():
         counts = {"failed": use.failures, "empty": use.empty_results, "leaks blocked": use.leaks_blocked}
         counts["requests lost to an outage"] = use.service_failures

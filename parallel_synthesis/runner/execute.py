@@ -18,6 +18,7 @@ from parallel_synthesis.records import Row, task_key
 from parallel_synthesis.runner.cluster.connection import check_ray, connect
 from parallel_synthesis.runner.display import Display, print_summary, show_progress
 from parallel_synthesis.runner.recount import Recount
+from parallel_synthesis.runner.spending import Spending
 from parallel_synthesis.sample import Sample
 from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.store.journal import Sitting
@@ -61,15 +62,17 @@ class Execution:
             await self.grader.check()
             if scale.num_shards == 1:
                 return await self._run(folder, args | {"shard_id": None})
-            shard = replace(self, tasks=self.tasks[scale.shard_id :: scale.num_shards])
-            planned = {
-                "planned_task_ids": [task.task_id for task in self.tasks]
-            }  # so that merge can name what is missing
-            return await shard._run(scale.own_folder(folder), args | planned)
+            task_ids = list(dict.fromkeys(task.task_id for task in self.tasks))
+            own = set(task_ids[scale.shard_id :: scale.num_shards])
+            shard = replace(self, tasks=[task for task in self.tasks if task.task_id in own])
+            # So that merge can name what is missing.
+            return await shard._run(scale.own_folder(folder), args | {"planned_task_ids": task_ids})
 
     async def _run(self, folder: Path, args: RunArgs) -> Summary:
         plan = self.team if isinstance(self.team, TeamPlan) else None
-        trained_on = plan.config.count_trained_on(task.question for task in self.tasks) if plan else 0
+        trained_on = (
+            plan.config.count_trained_on(task.question for task in self.tasks if task.repeat == 1) if plan else 0
+        )
         args = args | {"planned_samples": len(self.tasks), "trained_on_tasks": trained_on}
         label = RunLabel.model_validate(args)
         if warning := label.training_warning:
@@ -88,7 +91,9 @@ class Execution:
             try:
                 await self._grade_stored_rows(store, pending)
                 if pending:
-                    await self._work_through(pending, store)
+                    budget = args.get("budget")
+                    share = None if budget is None else budget / self.scale.num_shards
+                    await self._work_through(pending, store, Spending(store, label, share))
             except (asyncio.CancelledError, KeyboardInterrupt, UserError) as cause:
                 fault = cause if isinstance(cause, UserError) else None
                 if fault and not store.digests and not store.journal.has_replies:
@@ -103,10 +108,12 @@ class Execution:
 
     def _pending(self, store: RunStore) -> list[Task]:
         """New tasks first, so that ones that always fail cannot keep the rest from running."""
-        by_id = {task.task_id: task for task in self.tasks}
+        by_id = {task.sample_id: task for task in self.tasks}
         for task_id, digest in store.digests.items():
             task = by_id.get(task_id)
-            if task is None:
+            if task is None and digest.task_id in by_id:
+                change = "is a repeat beyond --repeats"
+            elif task is None:
                 change = "is not among the tasks now (see --max_samples and --task_ids)"
             elif digest.task_key != task_key(task.question, task.files):
                 change = "has another question or attachment now"
@@ -121,14 +128,14 @@ class Execution:
             for task_id, digest in store.digests.items()
             if digest.status == "error" or task_id in begun or (digest.is_degraded and self.output.redo_degraded)
         ]
-        if any(task.gold_key != store.digests[task.task_id].gold_key for task in again):
+        if any(task.gold_key != store.digests[task.sample_id].gold_key for task in again):
             stored = RunFolder(store.folder)  # its gold answers have been corrected since
-            again = [task.with_gold_of(stored.row(task.task_id)) for task in again]
-        return [task for task in self.tasks if task.task_id not in store.digests] + again
+            again = [task.with_gold_of(stored.row(task.sample_id)) for task in again]
+        return [task for task in self.tasks if task.sample_id not in store.digests] + again
 
     async def _grade_stored_rows(self, store: RunStore, pending: list[Task]) -> None:
         """Those on which the scorer failed, or that another one scored. Their agents need not run again."""
-        redone = {task.task_id for task in pending}
+        redone = {task.sample_id for task in pending}
         task_ids = [
             task_id
             for task_id, digest in store.digests.items()
@@ -145,7 +152,9 @@ class Execution:
 
         await for_each(task_ids, grade, _ROWS_GRADED_AT_ONCE)
 
-    async def _work_through(self, pending: list[Task], store: RunStore) -> None:
+    async def _work_through(self, pending: list[Task], store: RunStore, spending: Spending) -> None:
+        if spending.is_overspent:
+            raise spending.refusal
         usual = self.team.engine.default_concurrency if isinstance(self.team, TeamPlan) else _ROWS_GRADED_AT_ONCE
         concurrency = self.output.concurrency or usual
         team = await self._open(concurrency)
@@ -154,7 +163,7 @@ class Execution:
 
         async def work(task: Task) -> None:
             nonlocal errors_in_a_row
-            row = await self._answer(task, team, store, display)
+            row = await self._answer(task, team, store, display, spending)
             errors_in_a_row = errors_in_a_row + (row.attempt == 1) if row.status == "error" else 0
             if errors_in_a_row >= _ERRORS_IN_A_ROW:
                 raise EngineDead(f"{errors_in_a_row} tasks in a row have failed, the last with: {row.error}")
@@ -162,17 +171,24 @@ class Execution:
         try:
             store.journal.begin(Sitting(lines_before=store.num_lines, pending=len(pending)))
             with show_progress(
-                store, len(self.tasks), len(pending), with_turns=self.output.print_intermediate
+                store, len(self.tasks), len(pending), spending, with_turns=self.output.print_intermediate
             ) as display:
-                await for_each(pending, work, concurrency * (self.scale.replicas or 1))
+                # Past the budget the work is cancelled as by Ctrl-C, and the journal keeps every reply.
+                async with asyncio.timeout(None) as limit:
+                    spending.on_overspent = lambda: None if limit.expired() else limit.reschedule(0)
+                    await for_each(pending, work, concurrency * (self.scale.replicas or 1))
+        except TimeoutError:
+            if spending.is_overspent:
+                raise spending.refusal from None
+            raise
         finally:
             await team.close()
 
-    async def _answer(self, task: Task, team: Answerer, store: RunStore, display: Display) -> Row:
+    async def _answer(self, task: Task, team: Answerer, store: RunStore, display: Display, spending: Spending) -> Row:
         """From the task's last event in the journal, or from its start, until its row is safe."""
-        earlier = store.digests.get(task.task_id)
+        earlier = store.digests.get(task.sample_id)
         key, attempt = task_key(task.question, task.files), earlier.attempt + 1 if earlier else 1
-        journal = store.journal.of_task(task.task_id)
+        journal = store.journal.of_task(task.sample_id)
         if (start := journal.start) and start.task_key != key:  # the question has been edited since
             journal.discard()
 
@@ -184,16 +200,18 @@ class Execution:
             if isinstance(event, Replied) and len(task_log.agents[event.role].record.turns) == 1:
                 note_facts()  # a resume must know the tool format that this reply was written in
             journal.append(event)
+            spending.count(task.sample_id, event)
             display.show_event(task, task_log, event)
 
         with closing(journal):
             task_log = TaskLog(journal.read(), on_event)
-            task_log.emit(TaskStarted(task_id=task.task_id, task_key=key, attempt=attempt))
+            task_log.emit(TaskStarted(task_id=task.sample_id, task_key=key, attempt=attempt))
             row = await team.answer(self.sample_for(task), task_log, journal.scratch_root)
-        row.attempt = attempt
+        row.attempt, row.earlier_usage = attempt, spending.usage_of(earlier) if earlier else None
         note_facts()
         await self.grader.grade(row)
         store.append(row)
+        spending.settle(store.digests[row.sample_id])
         journal.discard()
         display.show_row(row)
         return row

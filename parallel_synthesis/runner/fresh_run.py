@@ -9,7 +9,10 @@ from parallel_synthesis.benchmarks.corpus_files import load_corpus
 from parallel_synthesis.benchmarks.grader import Grader
 from parallel_synthesis.benchmarks.loading import load_tasks
 from parallel_synthesis.benchmarks.registry import benchmark_named
+from parallel_synthesis.benchmarks.task import Task
+from parallel_synthesis.errors import UserError
 from parallel_synthesis.runner.execute import Execution
+from parallel_synthesis.runner.idle_flags import check_idle_flags
 from parallel_synthesis.runner.resuming import EarlierRun
 from parallel_synthesis.sample import Sample
 from parallel_synthesis.store.run_args import describe_run
@@ -26,7 +29,13 @@ async def run_benchmark(settings: RunSettings, given: Collection[str] = ()) -> S
     if settings.tasks.demo:
         settings = replace(settings, tools=replace(settings.tools, disable_web=True))
     earlier = EarlierRun.find(settings.folder, settings.output, settings.scale)
-    settings = replace(settings, scoring=settings.scoring.following(earlier.args))
+    settings = replace(
+        settings,
+        tasks=replace(settings.tasks, repeats=settings.tasks.repeats or earlier.repeats),
+        scoring=settings.scoring.following(earlier.args),
+        cost=settings.cost.following(earlier.args),
+    )
+    check_idle_flags(settings, given, is_resumed=bool(earlier.args))
     is_same_benchmark = earlier.args.get("benchmark") == settings.tasks.benchmark
     task_set = load_tasks(settings.tasks, earlier.args.get("dataset_revision") if is_same_benchmark else None)
     benchmark, tools = benchmark_named(task_set.benchmark), settings.tools
@@ -51,5 +60,17 @@ async def run_benchmark(settings: RunSettings, given: Collection[str] = ()) -> S
         "task_file": task_set.table and str(task_set.table.resolve()),
         "gaia_config": settings.tasks.config_name,
     }
-    execution = Execution(task_set.tasks, Sample, team, grader, settings.output, settings.scale)
+    execution = Execution(_repeated(task_set.tasks, settings), Sample, team, grader, settings.output, settings.scale)
     return await execution.run(settings.folder, args)
+
+
+def _repeated(tasks: list[Task], settings: RunSettings) -> list[Task]:
+    """One round after another, so that a run which stops early has done each task about as often."""
+    repeats = settings.tasks.repeats or 1
+    if repeats > 1 and settings.agent.temperature == 0:
+        log.warning("At --temperature 0, repeats differ only where the engine or a tool does.")
+    samples = [replace(task, repeat=repeat) for repeat in range(1, repeats + 1) for task in tasks]
+    ids = {task.task_id for task in tasks}
+    if clash := next((task for task in samples if task.repeat > 1 and task.sample_id in ids), None):
+        raise UserError(f"The task id {clash.sample_id} is also the name of a repeat of {clash.task_id}. Rename it.")
+    return samples

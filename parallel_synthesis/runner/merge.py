@@ -8,6 +8,7 @@ from pathlib import Path
 from parallel_synthesis.analysis.summary import Summary, summary_of
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.files import lock_folder, write_whole, writing
+from parallel_synthesis.records import sample_id
 from parallel_synthesis.store.folder import REPORT_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
 from parallel_synthesis.store.run_args import differences
 from parallel_synthesis.store.settings import SHARDS_FOLDER
@@ -55,7 +56,7 @@ def _conflicts(shards: Sequence[RunFolder]) -> Iterator[str]:
     if doubled := _repeated(task_id for shard in shards for task_id in shard.digests):
         yield f"tasks that are there twice: {_named(doubled)}"
     planned = set(first.args["planned_task_ids"])
-    if foreign := [task_id for shard in shards for task_id in shard.digests if task_id not in planned]:
+    if foreign := [key for shard in shards for key, digest in shard.digests.items() if digest.task_id not in planned]:
         yield f"tasks that are not of this run: {_named(foreign)}"
 
 
@@ -64,9 +65,23 @@ def _gaps(shards: Sequence[RunFolder]) -> Iterator[str]:
     if missing := sorted(set(range(args["num_shards"])) - {shard.args["shard_id"] for shard in shards}):
         yield f"missing shards: {_named(missing)}"
     done = {task_id for shard in shards for task_id in shard.digests}
-    places = enumerate(args["planned_task_ids"])
-    if undone := [f"{task_id} (shard {n % args['num_shards']})" for n, task_id in places if task_id not in done]:
+    if undone := [f"{key} (shard {number})" for key, number in _planned(shards).items() if key not in done]:
         yield f"missing tasks: {_named(undone)}"
+
+
+def _repeats(shards: Sequence[RunFolder]) -> int:
+    """One shard may have been extended before the others."""
+    return max(shard.args.get("repeats") or 1 for shard in shards)
+
+
+def _planned(shards: Sequence[RunFolder]) -> dict[str, int]:
+    """Each sample's id, with the number of its shard."""
+    args = shards[0].args
+    return {
+        sample_id(task_id, repeat): place % args["num_shards"]
+        for repeat in range(1, _repeats(shards) + 1)
+        for place, task_id in enumerate(args["planned_task_ids"])
+    }
 
 
 def _check_nothing_is_lost(folder: Path) -> None:
@@ -78,7 +93,8 @@ def _check_nothing_is_lost(folder: Path) -> None:
 def _write(folder: Path, shards: Sequence[RunFolder]) -> Summary:
     args = dict(shards[0].args)
     args.pop("run_id", None)  # the shards' journals stay with the shards
-    planned = args.pop("planned_task_ids")
+    del args["planned_task_ids"]
+    planned, args["repeats"] = _planned(shards), _repeats(shards)
     args |= {"num_shards": 1, "shard_id": None, "planned_samples": len(planned), "merged_shards": len(shards)}
     args["trained_on_tasks"] = sum(shard.args["trained_on_tasks"] for shard in shards)
     holders = {task_id: shard for shard in shards for task_id in shard.digests}

@@ -13,10 +13,12 @@ from parallel_synthesis.benchmarks.settings import choose
 from parallel_synthesis.benchmarks.task import Task
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.runner.execute import Execution
+from parallel_synthesis.runner.idle_flags import check_idle_flags
 from parallel_synthesis.runner.recount import Recount, describe_recount
 from parallel_synthesis.runner.resuming import EarlierRun
 from parallel_synthesis.runner.resynthesis import Resynthesis, lost_files
 from parallel_synthesis.sample import Sample
+from parallel_synthesis.store.digest import by_task
 from parallel_synthesis.store.folder import RunFolder
 from parallel_synthesis.store.replay_settings import ReplaySettings, SourceSettings
 from parallel_synthesis.store.run_args import RunArgs, describe_run, precedents_in, upgraded
@@ -33,7 +35,13 @@ async def run_replay(settings: ReplaySettings, given: Collection[str] = ()) -> S
     if settings.folder.resolve().is_relative_to(source.path.resolve()):
         raise UserError("--output_dir must lie outside the source run, which is never written to.")
     earlier = EarlierRun.find(settings.folder, settings.output, settings.scale)
-    settings = replace(settings, scoring=settings.scoring.following(earlier.args, source.args))
+    settings = replace(
+        settings,
+        source=_with_repeats_of(source, settings.source),
+        scoring=settings.scoring.following(earlier.args, source.args),
+        cost=settings.cost.following(earlier.args, source.args if settings.is_same_model(source.args) else {}),
+    )
+    check_idle_flags(settings, given, is_resumed=bool(earlier.args))
     benchmark = benchmark_named(summary_of(source).benchmark)
     grader = Grader(benchmark, settings.scoring, settings.tools.python_sandbox, settings.engine.base_url)
     tasks, num_workers = _tasks(source, settings.source), settings.method.parallel_kv_num_parallel_agents
@@ -54,7 +62,7 @@ async def run_replay(settings: ReplaySettings, given: Collection[str] = ()) -> S
     same_model = all(args[f"worker_{name}"] == args[name] for name in ("model_name", "model_revision"))
 
     def sample_for(task: Task) -> Sample:
-        return Resynthesis(task, source.row(task.task_id), num_workers, same_model, settings.source.live_web)
+        return Resynthesis(task, source.row(task.sample_id), num_workers, same_model, settings.source.live_web)
 
     return await Execution(tasks, sample_for, team, grader, settings.output, settings.scale).run(settings.folder, args)
 
@@ -77,6 +85,13 @@ def _with_workers_of(source: RunFolder, settings: ReplaySettings, given: Collect
     return replace(settings, method=method)
 
 
+def _with_repeats_of(source: RunFolder, settings: SourceSettings) -> SourceSettings:
+    stored = max(digest.repeat for digest in source.digests.values())
+    if (settings.repeats or 0) > stored:
+        raise UserError(f"--repeats {settings.repeats}: {source.path} has workers for only {stored}. Extend it first.")
+    return replace(settings, repeats=settings.repeats or stored)
+
+
 async def _corpus(settings: ReplaySettings, source: RunFolder, given: Collection[str]) -> Corpus | None:
     """A run folder may come from a stranger, so the path that it names serves only if it holds that run's documents."""
     if not (path := settings.tools.corpus):
@@ -89,8 +104,12 @@ async def _corpus(settings: ReplaySettings, source: RunFolder, given: Collection
 
 
 def _tasks(source: RunFolder, settings: SourceSettings) -> list[Task]:
-    chosen = choose(list(source.digests.values()), settings.task_ids, settings.max_samples)
-    tasks = [Task.of(source.row(digest.task_id)) for digest in chosen]
+    stored = by_task(source.digests.values())
+    chosen = choose([repeats[0] for repeats in stored.values()], settings.task_ids, settings.max_samples)
+    digests = (
+        digest for first in chosen for digest in stored[first.task_id] if digest.repeat <= (settings.repeats or 1)
+    )
+    tasks = [Task.of(source.row(digest.sample_id)) for digest in sorted(digests, key=lambda digest: digest.repeat)]
     if lost := sum(bool(lost_files(task)) for task in tasks):
         log.warning("The attachments of %d tasks are gone. parse_file serves what was recorded; Python has none.", lost)
     return tasks

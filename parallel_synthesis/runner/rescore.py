@@ -118,7 +118,7 @@ async def _graded_lines(run: RunFolder, grader: Grader, corrections: Corrections
     async def grade(task_id: str) -> None:
         nonlocal successes
         row = run.row(task_id)
-        if task := corrections.get(task_id):
+        if task := corrections.get(row.task_id):
             row.gold, row.gold_aliases, row.tests = task.gold, list(task.gold_aliases), task.tests
         await grader.grade(row, again=True)
         failures.extend(filter(None, [row.scoring_error]))
@@ -138,7 +138,7 @@ async def _graded_lines(run: RunFolder, grader: Grader, corrections: Corrections
 
 def _line(row: Row, run: RunFolder) -> bytes:
     """With any fields that a user's own script has added."""
-    stored = json.loads(run.line(row.task_id))
+    stored = json.loads(run.line(row.sample_id))
     own = {name: value for name, value in stored.items() if name not in Row.model_fields and "status" in stored}
     return json.dumps(row.model_dump(mode="json") | own, separators=(",", ":")).encode() + b"\n"
 
@@ -152,7 +152,7 @@ def _changes(old: RunFolder, new: RunFolder, before: Summary, after: Summary) ->
         corrected_golds=sum(was.gold_key != now.gold_key for was, now in pairs),
         flipped=[
             Flip(
-                task_id=now.task_id,
+                task_id=now.sample_id,
                 prediction=now.prediction,
                 gold_before=was.gold,
                 gold=now.gold,

@@ -32,6 +32,11 @@ class EarlierRun:
                 return cls(args)
         return cls({})
 
+    @property
+    def repeats(self) -> int:
+        stored = self.args.get("repeats")
+        return stored if isinstance(stored, int) else 1
+
     def plan_team(
         self,
         settings: RunSettings | ReplaySettings,

@@ -49,16 +49,21 @@ def statuses_of(path: Path) -> list[RunStatus]:
     return [_status(folder) for folder in (shards if shards and not (path / ROWS_FILE).exists() else [path])]
 
 
+def unfinished_logs(run: RunFolder) -> dict[str, TaskLog]:
+    """By sample id."""
+    logs = {
+        start.task_id: TaskLog(task.read())
+        for task in Journal(run.path, run.args.get("run_id")).tasks()
+        if (start := task.start) and not run.has_outcome_of(start)
+    }
+    return {task_id: log for task_id, log in logs.items() if log.events}  # a task may have ended meanwhile
+
+
 def _status(path: Path) -> RunStatus:
     run = RunFolder(path)
     summary, is_running = summary_of(run), is_locked(run.path)
     journal = Journal(run.path, run.args.get("run_id"))
-    logs = {
-        start.task_id: TaskLog(task.read())
-        for task in journal.tasks()
-        if (start := task.start) and not run.has_outcome_of(start)
-    }
-    logs = {task_id: log for task_id, log in logs.items() if log.events}  # a task may have ended meanwhile
+    logs = unfinished_logs(run)
     now = time.time() if is_running else None
     tasks = [_task_status(task_id, log, now) for task_id, log in logs.items()]
     rows = [digest for task_id, digest in run.digests.items() if task_id not in logs]
@@ -80,7 +85,7 @@ def _status(path: Path) -> RunStatus:
         degraded=sum(digest.is_degraded for digest in rows),
         unfinished=sorted(tasks, key=lambda task: -task.seconds),
         waiting=waiting,
-        score=Score.of(digest.correct for digest in rows),
+        score=Score.of_digests(rows),
         seconds_left=seconds_left,
         outage=outage.reason if outage else None,
         outage_seconds=now - outage.time if outage and now else None,

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from parallel_synthesis.records import Row, Status, ToolCallRecord, task_key
+from parallel_synthesis.records import Row, Status, ToolCallRecord, Usage, sample_id, task_key
 from parallel_synthesis.store.agreement import EarlyStop, early_stops
+from parallel_synthesis.store.cost import usage_of
 
 
 class ToolUse(BaseModel):
@@ -39,6 +40,7 @@ class ToolUse(BaseModel):
 @dataclass(frozen=True, slots=True)
 class Digest:
     task_id: str
+    repeat: int
     task_key: str
     gold: str | None
     level: int | None
@@ -77,6 +79,17 @@ class Digest:
     reasoning_tokens: int | None
     replies_cut_while_thinking: int
     tools: dict[str, ToolUse]
+    usage: Usage
+    synthesis_usage: Usage
+    earlier_usage: Usage
+
+    @property
+    def sample_id(self) -> str:
+        return sample_id(self.task_id, self.repeat)
+
+    def spent(self, *, is_replay: bool) -> Usage:
+        """What its own run paid for it: with the attempts that it replaced, and without replayed workers."""
+        return self.earlier_usage + (self.synthesis_usage if is_replay else self.usage)
 
     @classmethod
     def of(cls, row: Row) -> "Digest":
@@ -89,6 +102,7 @@ class Digest:
         voters = [worker for worker in row.workers if worker.ending != "cancelled"]
         return cls(
             task_id=row.task_id,
+            repeat=row.repeat,
             task_key=task_key(row.question, row.files),
             gold=row.gold,
             level=row.level,
@@ -124,7 +138,18 @@ class Digest:
             reasoning_tokens=total(turn.reasoning_tokens for turn in turns),
             replies_cut_while_thinking=sum(turn.cut_while_thinking for turn in turns),
             tools=tools,
+            usage=usage_of(row.agents),
+            synthesis_usage=usage_of(agent for agent in row.agents if not agent.is_worker),
+            earlier_usage=row.earlier_usage or Usage(),
         )
+
+
+def by_task(digests: Iterable[Digest]) -> dict[str, list[Digest]]:
+    """Each task's repeats, in their order."""
+    tasks: dict[str, list[Digest]] = {}
+    for digest in digests:
+        tasks.setdefault(digest.task_id, []).append(digest)
+    return {task_id: sorted(repeats, key=lambda digest: digest.repeat) for task_id, repeats in tasks.items()}
 
 
 def total(counts: Iterable[int | None]) -> int | None:

@@ -1,7 +1,8 @@
 """Reading a run folder, finished or not, ours or the paper's. It is never changed here."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -36,6 +37,7 @@ class RunFolder:
         if not isinstance(version, int) or version > FORMAT_VERSION:
             raise UserError(f"{path} has format version {version}. Upgrade parallel-synthesis to open it.")
         self.digests: dict[str, Digest] = {}
+        """By sample id, which for a task's first repeat is the task's id. `line` and `row` take the same."""
         self.offsets: dict[str, int] = {}
         self.num_lines = 0
         self.sound_bytes = 0
@@ -85,7 +87,7 @@ class RunFolder:
                 raise UserError(
                     f"{self.path / ROWS_FILE}, line {number}: not a row. Mend or delete the line."
                 ) from error
-            self.digests[row.task_id], self.offsets[row.task_id] = Digest.of(row), start
+            self.digests[row.sample_id], self.offsets[row.sample_id] = Digest.of(row), start
             self.num_lines += 1
             self.sound_bytes = offset
 
@@ -93,6 +95,13 @@ class RunFolder:
         if isinstance(fields, dict) and "status" not in fields:
             return with_verdicts(from_paper(fields, self.args), "paper")
         return with_verdicts(Row.model_validate(fields), "official")
+
+
+def short_names(runs: Sequence[RunFolder]) -> list[str]:
+    """Each folder's name, with as much of its path as tells them all apart."""
+    paths = [run.path.resolve().parts for run in runs]
+    depth = next(n for n in count(1) if len({parts[-n:] for parts in paths}) == len(set(paths)))
+    return [str(Path(*parts[-depth:])) for parts in paths]
 
 
 def read_args(folder: Path) -> dict[str, Any]:

@@ -9,12 +9,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.benchmarks.scorers.settings import ScorerSettings
-from parallel_synthesis.benchmarks.settings import check_max_samples
+from parallel_synthesis.benchmarks.settings import check_max_samples, check_repeats
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.files import default_folder
 from parallel_synthesis.records import MemoryMode
 from parallel_synthesis.setting_kinds import FREE_TO_CHANGE, INHERITED, Mark, names_marked
+from parallel_synthesis.store.cost import CostSettings
 from parallel_synthesis.store.settings import OutputSettings, ScaleSettings
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings
@@ -34,9 +35,12 @@ class SourceSettings:
     """Only the first N tasks; -1 is all."""
     task_ids: Annotated[tuple[str, ...], FREE_TO_CHANGE] = ()
     """Only these tasks."""
+    repeats: Annotated[int | None, FREE_TO_CHANGE] = None
+    """Only the first K repeats of each task; by default all that are stored."""
 
     def __post_init__(self) -> None:
         check_max_samples(self.max_samples)
+        check_repeats(self.repeats)
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class ReplaySettings:
     output: OutputSettings = field(default_factory=OutputSettings)
     scale: ScaleSettings = field(default_factory=ScaleSettings)
     scoring: ScorerSettings = field(default_factory=ScorerSettings)
+    cost: CostSettings = field(default_factory=CostSettings)
 
     @property
     def folder(self) -> Path:
@@ -63,7 +68,10 @@ class ReplaySettings:
 
     def is_like(self, source_args: Mapping[str, Any]) -> bool:
         """Whether the source's model runs here in the same way, so that its tool format will work."""
-        return self.engine.model_name == source_args.get("model_name") and self._is_on_same_kind_of_engine(source_args)
+        return self.is_same_model(source_args) and self._is_on_same_kind_of_engine(source_args)
+
+    def is_same_model(self, source_args: Mapping[str, Any]) -> bool:
+        return self.engine.model_name == source_args.get("model_name")
 
     def _is_on_same_kind_of_engine(self, source_args: Mapping[str, Any]) -> bool:
         return (self.engine.engine == "openai") == (source_args.get("engine") == "openai")
@@ -73,7 +81,7 @@ class ReplaySettings:
 
         The engine, the server's address and the sandbox never follow: a run folder may come from a stranger.
         """
-        same_model = "model_name" not in given or self.engine.model_name == source_args.get("model_name")
+        same_model = "model_name" not in given or self.is_same_model(source_args)
         same_method = "method" not in given or self.method.method == source_args.get("method")
         holds = {
             INHERITED: True,

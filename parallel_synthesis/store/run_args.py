@@ -5,6 +5,7 @@ import hashlib
 import json
 import platform
 import re
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
@@ -60,6 +61,12 @@ _FREE_TO_CHANGE = LEARNT.union(
     *(names_marked(kind, FREE_TO_CHANGE) for kind in (RunSettings, ReplaySettings, Environment, Bookkeeping))
 )
 
+_NAMED_IN_TABLES = {"parallel_kv_load_dir", "repeats", "scorer", "judge_model"}
+# Such a setting is named only where no other tells the same runs apart.
+_FOLLOWS_FROM_OTHERS = re.compile(
+    r"_(revision|digest|version)$|^(source_|worker_model|kv_layout|sandbox|use_vllm)|shard"
+)
+
 
 def upgraded(args: RunArgs) -> RunArgs:
     """With the values that format version 1 behaved as, for the settings that it did not have."""
@@ -80,6 +87,22 @@ def differences(old: RunArgs, new: RunArgs) -> list[str]:
     old, new = upgraded(old), upgraded(new)
     names = [name for name in new if name in old and name not in _FREE_TO_CHANGE and old[name] != new[name]]
     return [f"{name} was {old[name]}, now {new[name]}" for name in names]
+
+
+def varying_settings(runs: Sequence[RunArgs]) -> list[RunArgs]:
+    """For each run, its values of the settings in which the runs differ."""
+    runs = [{"repeats": 1} | upgraded(args) for args in runs]
+    names = dict.fromkeys(name for args in runs for name in args if name not in _FREE_TO_CHANGE - _NAMED_IN_TABLES)
+
+    def values(*chosen: str) -> set[str]:
+        return {json.dumps([args.get(name) for name in chosen]) for args in runs}
+
+    varying = [name for name in names if len({json.dumps(args[name]) for args in runs if name in args}) > 1]
+    chosen = [name for name in varying if not _FOLLOWS_FROM_OTHERS.search(name)]
+    for name in varying:
+        if name not in chosen and len(values(*chosen, name)) > len(values(*chosen)):
+            chosen.append(name)
+    return [{name: args.get(name) for name in chosen} for args in runs]
 
 
 def check_same_run(old: RunArgs, new: RunArgs, folder: Path) -> None:

@@ -12,6 +12,7 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.files import default_folder
 from parallel_synthesis.sample import DEFAULT_TASK_TIMEOUT
 from parallel_synthesis.setting_kinds import FREE_TO_CHANGE
+from parallel_synthesis.store.cost import CostSettings
 from parallel_synthesis.synthesis.settings import MethodSettings
 from parallel_synthesis.tools.settings import ToolSettings
 
@@ -81,6 +82,7 @@ class RunSettings:
     output: OutputSettings = field(default_factory=OutputSettings)
     scale: ScaleSettings = field(default_factory=ScaleSettings)
     scoring: ScorerSettings = field(default_factory=ScorerSettings)
+    cost: CostSettings = field(default_factory=CostSettings)
 
     @property
     def folder(self) -> Path:

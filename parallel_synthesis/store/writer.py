@@ -89,7 +89,7 @@ class RunStore:
             file.flush()
             os.fsync(file.fileno())
         self.num_lines += 1
-        self.digests[row.task_id] = Digest.of(row)
+        self.digests[row.sample_id] = Digest.of(row)
 
     def close(self, summary: BaseModel | None = None) -> None:
         with self._lock:

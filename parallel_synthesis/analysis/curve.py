@@ -1,0 +1,74 @@
+"""Accuracy against the number of workers, from the workers that a run stored."""
+
+import math
+from functools import lru_cache
+from itertools import combinations
+
+import numpy as np
+from pydantic import BaseModel
+
+from parallel_synthesis.analysis.scores import Estimate
+from parallel_synthesis.analysis.stats import pass_at_k
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.store.digest import Digest, by_task
+from parallel_synthesis.store.folder import RunFolder
+
+_MOST_SUBSETS = 1000  # all of them, up to twelve workers
+_SAMPLED_SUBSETS = 300
+
+
+class CurvePoint(BaseModel):
+    workers: int
+    vote: Estimate
+    any_worker: Estimate
+
+
+def worker_curve(run: RunFolder) -> list[CurvePoint]:
+    """Each point is the mean over subsets of that many workers. A worker that is missing counts as wrong."""
+    digests = [digest for digest in run.digests.values() if digest.correct is not None and not digest.scoring_error]
+    total = max((digest.num_workers for digest in digests), default=0)
+    if not total:
+        raise UserError(f"{run.path} has no scored task with workers.")
+    if any(len(digest.workers_correct) < digest.num_workers for digest in digests):
+        raise UserError(
+            f"{run.path} cancelled workers with --stop_when_agreed, so those that are left are no fair sample."
+        )
+    # Tasks, then vote and any worker, then the number of workers.
+    shares = np.array([np.mean([_shares(d, total) for d in repeats], axis=0) for repeats in by_task(digests).values()])
+    return [
+        CurvePoint(
+            workers=size,
+            vote=Estimate.of(shares[:, 0, size - 1].tolist(), len(digests) * total / size),
+            any_worker=Estimate.of(shares[:, 1, size - 1].tolist(), len(digests) * total / size),
+        )
+        for size in range(1, total + 1)
+    ]
+
+
+def _shares(digest: Digest, total: int) -> list[list[float]]:
+    missing = total - len(digest.workers_correct)
+    groups = (*(group or 0 for group in digest.answer_groups), *[0] * missing)
+    correct = (*digest.workers_correct, *[False] * missing)
+    return [_vote_shares(groups, correct), [pass_at_k(total, sum(correct), size) for size in range(1, total + 1)]]
+
+
+@lru_cache(maxsize=4096)
+def _vote_shares(groups: tuple[int, ...], correct: tuple[bool, ...]) -> list[float]:
+    """Group 0 gave no answer. As in a run's own vote, a tie goes to the earliest worker."""
+    answers = np.array(groups)
+    agrees = ((answers[:, None] == answers) & (answers > 0)).astype(np.float32)
+    shares = []
+    for size in range(1, len(groups) + 1):
+        members = _subsets(len(groups), size)
+        votes = (members @ agrees) * members
+        shares.append(float(np.mean(np.array(correct)[votes.argmax(axis=1)] & votes.any(axis=1))))
+    return shares
+
+
+@lru_cache(maxsize=128)
+def _subsets(total: int, size: int) -> np.ndarray:
+    """One row of ones and zeros for each."""
+    if math.comb(total, size) <= _MOST_SUBSETS:
+        return np.array([np.isin(range(total), chosen) for chosen in combinations(range(total), size)], np.float32)
+    first = np.tile(np.arange(total) < size, (_SAMPLED_SUBSETS, 1))
+    return np.random.default_rng(0).permuted(first, axis=1).astype(np.float32)

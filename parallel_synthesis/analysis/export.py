@@ -1,0 +1,118 @@
+"""A run's ids, verdicts and figures, with nothing of its questions, answers or transcripts.
+
+Every field is picked by name, so that what a later release adds to a run cannot slip in.
+"""
+
+from pathlib import Path, PurePath
+from typing import Any
+
+from pydantic import BaseModel
+
+from parallel_synthesis.analysis.scores import Estimate, Score
+from parallel_synthesis.analysis.summary import summary_of
+from parallel_synthesis.analysis.typesetting import csv_text
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.files import write_whole
+from parallel_synthesis.records import Status, Usage
+from parallel_synthesis.store.cost import Prices
+from parallel_synthesis.store.digest import Digest
+from parallel_synthesis.store.folder import ARGS_FILE, SUMMARY_FILE, RunFolder
+from parallel_synthesis.store.run_args import upgraded
+
+# Numbers and switches go in by themselves.
+_NAMED_SETTINGS = (
+    "benchmark gaia_config split dataset_revision method model_name model_revision parallel_kv_load_dir "
+    "checkpoint_revision load_components kv_layout worker_memory_mode worker_approaches engine dtype tool_format "
+    "reasoning_effort context_policy use_tools scorer judge_model vision_model date versions"
+).split()
+
+
+class ExportedTask(BaseModel):
+    task_id: str
+    repeat: int
+    level: int | None
+    status: Status
+    correct: bool | None
+    f1: float | None
+    degraded: bool
+    workers: int
+    workers_correct: int | None
+    vote_correct: bool | None
+    vote_tied: bool
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    searches: int
+    tool_calls: int
+    ttft_sec: float | None
+    seconds: float
+    cost: float | None
+
+    @classmethod
+    def of(cls, digest: Digest, prices: Prices) -> "ExportedTask":
+        has_verdicts = digest.num_workers > 0 and digest.correct is not None
+        return cls(
+            task_id=digest.task_id,
+            repeat=digest.repeat,
+            level=digest.level,
+            status=digest.status,
+            correct=digest.correct,
+            f1=digest.f1,
+            degraded=digest.is_degraded,
+            workers=digest.num_workers,
+            workers_correct=sum(digest.workers_correct) if has_verdicts else None,
+            vote_correct=digest.majority_correct if has_verdicts else None,
+            vote_tied=digest.vote_tied,
+            **dict(digest.usage),
+            tool_calls=sum(use.calls for use in digest.tools.values()),
+            ttft_sec=digest.ttft_sec,
+            seconds=digest.seconds,
+            cost=prices.of(digest.usage) if prices.are_known else None,
+        )
+
+
+class ExportedSummary(Score):
+    planned_samples: int | None
+    by_level: dict[str, Score]
+    by_scorer: dict[str, Score]
+    pass_at_k: dict[int, Estimate]
+    f1: float | None
+    mean_worker_accuracy: float | None
+    majority_vote_accuracy: float | None
+    any_worker_accuracy: float | None
+    status_counts: dict[str, int]
+    degraded: int
+    avg_ttft_sec: float | None
+    avg_seconds: float | None
+    usage: Usage
+    cost: float | None
+
+
+class Export(BaseModel):
+    settings: dict[str, Any]
+    summary: ExportedSummary
+    tasks: list[ExportedTask]
+
+
+def write_export(run: RunFolder, path: Path) -> Export:
+    """As JSON, or the tasks alone as CSV."""
+    if path.suffix.lower() not in (".json", ".csv"):
+        raise UserError(f"--output {path}: the name must end in .json or .csv.")
+    if path.name in (ARGS_FILE, SUMMARY_FILE):
+        raise UserError(f"--output {path} would replace a run's own file.")
+    summary = summary_of(run)
+    export = Export(
+        settings={
+            name: PurePath(value).name if isinstance(value, str) and value.startswith(("/", "~", ".")) else value
+            for name, value in upgraded(run.args).items()
+            if name in _NAMED_SETTINGS or isinstance(value, int | float)
+        },
+        summary=ExportedSummary(**{name: getattr(summary, name) for name in ExportedSummary.model_fields}),
+        tasks=[ExportedTask.of(digest, summary.prices) for digest in run.digests.values()],
+    )
+    if path.suffix.lower() == ".csv":
+        text = csv_text([ExportedTask.model_fields, *(dict(task).values() for task in export.tasks)])
+    else:
+        text = export.model_dump_json(indent=1) + "\n"
+    write_whole(path, [text.encode()])
+    return export

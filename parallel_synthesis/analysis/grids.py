@@ -1,0 +1,93 @@
+"""The cells of a study's tables. For people an interval stands in its figure's cell; for programs, in columns."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from parallel_synthesis.analysis.curve import CurvePoint
+from parallel_synthesis.analysis.scores import in_brief
+from parallel_synthesis.analysis.stats import Interval
+from parallel_synthesis.analysis.study import RunLine
+from parallel_synthesis.store.cost import show_cost
+
+_INTERVALS = "In brackets: 95% intervals, which count a task once."
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: float | None
+    shown: str
+
+
+@dataclass(frozen=True)
+class Share:
+    value: float | None
+    interval: Interval | None
+
+    @property
+    def shown(self) -> str:
+        return in_brief(self.value, self.interval)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    """For programs."""
+    heading: str
+    cells: Sequence[str | Figure | Share]
+
+
+@dataclass(frozen=True)
+class Grid:
+    columns: list[Column]
+    notes: list[str] = field(default_factory=list)
+
+
+def study_grid(lines: Sequence[RunLine]) -> Grid:
+    columns = [Column("run", "Run", [line.run for line in lines])]
+    columns += [Column(name, name, [_setting(line.settings[name]) for line in lines]) for name in lines[0].settings]
+    if len({line.task_set for line in lines}) > 1:
+        columns.append(_figures("task_set", "Task set", [line.task_set for line in lines], "d"))
+    columns.append(_figures("tasks", "Tasks", [line.tasks for line in lines], "d"))
+    levels = sorted({level for line in lines for level in line.by_level})
+    for level in levels:
+        scores = (line.by_level.get(level) for line in lines)
+        shares = [Share(score.accuracy, score.accuracy_ci95) if score else Share(None, None) for score in scores]
+        columns.append(Column(f"level_{level}", f"Level {level}", shares))
+    columns.append(Column("accuracy", "Accuracy", [Share(line.accuracy, line.accuracy_ci95) for line in lines]))
+    for k in sorted({len(line.pass_at_k) for line in lines} - {0, 1}):
+        estimates = (line.pass_at_k.get(k) for line in lines)
+        shares = [Share(each.value, each.ci95) if each else Share(None, None) for each in estimates]
+        columns.append(Column(f"pass_at_{k}", f"pass@{k}", shares))
+    if any(line.f1 is not None for line in lines):
+        columns.append(_figures("f1", "F1", [line.f1 for line in lines], ".1%"))
+    columns += [
+        _figures("avg_input_tokens", "Tokens in", [line.tokens.input / (line.samples or 1) for line in lines], ",.0f"),
+        _figures(
+            "avg_output_tokens", "Tokens out", [line.tokens.output / (line.samples or 1) for line in lines], ",.0f"
+        ),
+        _figures("avg_ttft_sec", "TTFT (s)", [line.avg_ttft_sec for line in lines], ".2f"),
+        _figures("avg_seconds", "Time (s)", [line.avg_seconds for line in lines], ".1f"),
+    ]
+    if any(line.cost is not None for line in lines):
+        costs = [Figure(line.avg_cost, "-" if line.avg_cost is None else show_cost(line.avg_cost)) for line in lines]
+        columns.append(Column("avg_cost", "Cost", costs))
+    warnings = [f"{line.run}: {warning}" for line in lines for warning in line.warnings]
+    return Grid(columns, [f"{_INTERVALS} Tokens, times and cost are means for one task.", *warnings])
+
+
+def curve_grid(points: Sequence[CurvePoint]) -> Grid:
+    columns = [
+        _figures("workers", "Workers", [point.workers for point in points], "d"),
+        Column("vote", "Vote", [Share(point.vote.value, point.vote.ci95) for point in points]),
+        Column("any_worker", "Any worker right", [Share(p.any_worker.value, p.any_worker.ci95) for p in points]),
+    ]
+    return Grid(columns, [f"{_INTERVALS} Each figure is the mean over subsets of the stored workers."])
+
+
+def _figures(name: str, heading: str, values: Sequence[float | None], spec: str) -> Column:
+    return Column(name, heading, [Figure(value, "-" if value is None else format(value, spec)) for value in values])
+
+
+def _setting(value: object) -> str:
+    return "-" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

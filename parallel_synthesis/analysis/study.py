@@ -1,0 +1,58 @@
+"""Several runs side by side, one line each."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from parallel_synthesis.analysis.scores import Estimate, Score
+from parallel_synthesis.analysis.summary import Summary, Tokens, summary_of
+from parallel_synthesis.store.cost import Prices
+from parallel_synthesis.store.folder import RunFolder, short_names
+from parallel_synthesis.store.run_args import varying_settings
+
+
+class RunLine(Score):
+    run: str
+    settings: dict[str, Any]
+    """Those in which the runs differ."""
+    task_set: int
+    """Runs on the same questions have the same number, from 1."""
+    tasks: int
+    repeats: int
+    by_level: dict[str, Score]
+    pass_at_k: dict[int, Estimate]
+    f1: float | None
+    tokens: Tokens
+    avg_ttft_sec: float | None
+    avg_seconds: float | None
+    cost: float | None
+    avg_cost: float | None
+    warnings: list[str]
+
+
+def lines_of(runs: Sequence[RunFolder], prices: Prices | None = None) -> list[RunLine]:
+    questions = [frozenset(digest.task_key for digest in run.digests.values()) for run in runs]
+    task_sets, names = list(dict.fromkeys(questions)), short_names(runs)
+    lines = []
+    for run, name, own, settings in zip(
+        runs, names, questions, varying_settings([r.labels for r in runs]), strict=True
+    ):
+        summary = summary_of(run, prices)
+        warnings = list(_warnings(summary))
+        if own != questions[0]:
+            shared = f"{len(own & questions[0])} are shared"
+            warnings.insert(0, f"It ran on different tasks than {names[0]} ({shared}), so their scores do not compare.")
+        figures = {field: getattr(summary, field) for field in RunLine.model_fields if hasattr(summary, field)}
+        tasks = len({digest.task_id for digest in run.digests.values()})
+        figures |= {"run": name, "settings": settings, "task_set": task_sets.index(own) + 1, "tasks": tasks}
+        lines.append(RunLine.model_validate(figures | {"warnings": warnings}))
+    return lines
+
+
+def _warnings(summary: Summary) -> Iterator[str]:
+    if summary.samples < (summary.planned_samples or 0):
+        yield f"It is unfinished: {summary.progress}."
+    if errors := summary.status_counts["error"]:
+        yield f"{errors} error rows count as wrong."
+    if summary.scorer != "official":
+        yield f"Its verdicts are not the official ones: {summary.scorer}."
+    yield from summary.warnings
