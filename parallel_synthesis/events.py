@@ -17,6 +17,8 @@ class Progress(BaseModel):
     """Turns that cost no step, since they only brought back results that had been set aside."""
     stumbles: int = 0
     """Replies with neither call nor answer, since the last call that succeeded."""
+    bad_calls: Annotated[int, OMIT_IF_EMPTY] = 0
+    """Replies in a row whose calls could not be read."""
     last_turn: Ending | None = None
     """Set once the agent is asked for its answer, to the reason for that."""
     was_asked_outright: bool = False

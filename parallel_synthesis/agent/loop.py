@@ -35,6 +35,7 @@ _OVERFLOW_RETRIES = 4
 _SECOND_CHANCES = 1  # a tool call that succeeds earns them anew
 _BEGUN_REPLY_TOKENS = 128
 _WARNED_STEPS = 3
+_MOST_BAD_CALLS = 3  # a model that cannot mend its call would otherwise spend every step on it
 _OUT_OF_TIME = "Error: the task's time is nearly up, so this call was stopped."
 
 
@@ -137,7 +138,8 @@ class Agent:
         progress = self._progress
         if progress.last_turn:
             return self._can_begin_reply and not progress.was_asked_outright and self._ask_outright()
-        is_stuck = self._is_stuck(reply)
+        progress.bad_calls = progress.bad_calls + 1 if reply.format_errors and not reply.message.calls else 0
+        is_stuck = self._is_stuck(reply) or (progress.bad_calls > _MOST_BAD_CALLS and self.prompts.version > 1)
         if (reply.format_errors or reply.message.calls) and not is_stuck:
             await self._take_step(reply)
             return True
@@ -336,7 +338,10 @@ class Agent:
         ]
         if self._progress.steps <= self.settings.max_tool_steps:
             errors = dict.fromkeys(map(plain, self._last_reply.format_errors))
-            results += [Result(self.prompts.notice("bad_call", error)) for error in errors]
+            notices = [self.prompts.notice("bad_call", error) for error in errors]
+            if notices and (turn := self._last_reply.turn).finish == "length":
+                notices[-1] = self.prompts.nudge("cut_call", turn.output_tokens) or notices[-1]
+            results += map(Result, notices)
         return results or [Result()]
 
     def _show_results(self, budget: int) -> None:

@@ -21,7 +21,9 @@ from parallel_synthesis.records import LATEST_PROMPTS, PromptVersion, ToolFormat
 from parallel_synthesis.text_files import read_text
 
 Notice = Literal["bad_call", "cut", "next_turn", "last_turn", "no_answer"]
-Nudge = Literal["reminder", "second_chance", "last_question", "reply_start", "repeated", "steps_left", "set_aside"]
+Nudge = Literal[
+    "reminder", "second_chance", "last_question", "reply_start", "repeated", "cut_call", "steps_left", "set_aside"
+]
 _BUILT_IN = Path(__file__).parent / "templates"
 
 

@@ -6,17 +6,24 @@ from collections.abc import Sequence
 from parallel_synthesis.callcheck.hermes.cases import CallsCase, JsonCase
 from parallel_synthesis.callcheck.hermes.evaluate import evaluate
 from parallel_synthesis.callcheck.hermes.settings import SWITCHES, HermesSettings
-from parallel_synthesis.cli.common import parse
+from parallel_synthesis.cli.common import given_flags, parse
+from parallel_synthesis.runner.idle_flags import idle_engine_flags, refuse_idle
 
 _VALUES = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(("false", "0", "no", "off", "none"), False)
 
 
 def calls(prog: str, args: Sequence[str]) -> None:
-    asyncio.run(evaluate(CallsCase, parse(HermesSettings, prog, _as_plain_switches(args))))
+    asyncio.run(evaluate(CallsCase, _settings(prog, args)))
 
 
 def json(prog: str, args: Sequence[str]) -> None:
-    asyncio.run(evaluate(JsonCase, parse(HermesSettings, prog, _as_plain_switches(args))))
+    asyncio.run(evaluate(JsonCase, _settings(prog, args)))
+
+
+def _settings(prog: str, args: Sequence[str]) -> HermesSettings:
+    settings = parse(HermesSettings, prog, _as_plain_switches(args))
+    refuse_idle(idle_engine_flags(settings.engine), given_flags(args))
+    return settings
 
 
 def _as_plain_switches(args: Sequence[str]) -> list[str]:

@@ -3,14 +3,17 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from statistics import fmean
 
 from parallel_synthesis.analysis.summary import Score
+from parallel_synthesis.callcheck.match.config import read_config
 from parallel_synthesis.callcheck.match.evaluate import Scored, evaluate
 from parallel_synthesis.callcheck.match.settings import MatchSettings
-from parallel_synthesis.cli.common import parse
+from parallel_synthesis.cli.common import given_flags, parse
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.runner.idle_flags import idle_engine_flags, refuse_idle
 from parallel_synthesis.terminal import say
 
 log = logging.getLogger(__name__)
@@ -18,7 +21,9 @@ _BINS, _BAR_CHARS, _ROWS_NAMED = 5, 30, 5
 
 
 def main(prog: str, args: Sequence[str]) -> None:
-    rows, results = asyncio.run(evaluate(parse(MatchSettings, prog, args)))
+    settings = parse(MatchSettings, prog, args)
+    refuse_idle(_idle_flags(settings), given_flags(args))
+    rows, results = asyncio.run(evaluate(settings))
     _warn(rows)
     scores = [row.result.score if row.result else 0.0 for row in rows]
     errors = sum(row.result is None for row in rows)
@@ -32,6 +37,13 @@ def main(prog: str, args: Sequence[str]) -> None:
     say(f"Results: {results}")
     if errors == len(rows):
         raise UserError("No row could be scored.")
+
+
+def _idle_flags(settings: MatchSettings) -> Iterator[tuple[str, str]]:
+    options = settings.scoring
+    if not (options.generate or read_config(options.config_file, options.overrides).generation.enabled):
+        yield from ((flag.name, "no model runs without --generate") for flag in fields(settings.engine))
+    yield from idle_engine_flags(settings.engine)
 
 
 def _warn(rows: Sequence[Scored]) -> None:

@@ -38,7 +38,7 @@ class EnginePlan:
         self._fallback_template = fallback_template
         self.settings = settings
         self.with_spans = with_spans
-        self.name = choose_engine(settings)
+        self.name = _choose(settings)
         if settings.load_in_4bit and self.name != "transformers":
             raise UserError("--load_in_4bit works with --engine transformers only.")
         if settings.tensor_parallel_size > 1 and self.name != "vllm":
@@ -123,7 +123,7 @@ class EnginePlan:
         return LocalEngine(model, backend, int(span_bytes / self.model.kv_bytes_per_token))
 
 
-def choose_engine(settings: EngineSettings) -> EngineName:
+def _choose(settings: EngineSettings) -> EngineName:
     has_vllm = importlib.util.find_spec("vllm") is not None
     if settings.use_vllm or settings.engine == "vllm":
         if not has_vllm:

@@ -1,9 +1,8 @@
 """Flags that the rest of a command would leave without effect."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from parallel_synthesis.engines.factory import choose_engine
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.store.replay_settings import ReplaySettings
@@ -15,12 +14,24 @@ log = logging.getLogger(__name__)
 
 
 def check_idle_flags(settings: RunSettings | ReplaySettings, given: Collection[str], *, is_resumed: bool) -> None:
-    """A run that was begun with such a flag still resumes by its own command."""
-    for flag, reason in _idle(settings):
+    refuse_idle(_idle(settings), given, is_resumed=is_resumed)
+
+
+def refuse_idle(idle: Iterable[tuple[str, str]], given: Collection[str], *, is_resumed: bool = False) -> None:
+    """Each flag comes with why it is idle. Work that was begun with one still resumes by its own command."""
+    for flag, reason in idle:
         if flag in given and not is_resumed:
             raise UserError(f"--{flag} would have no effect: {reason}.")
         if flag in given:
             log.warning("--%s has no effect: %s.", flag, reason)
+
+
+def idle_engine_flags(engine: EngineSettings) -> Iterator[tuple[str, str]]:
+    if engine.engine == "openai":
+        for flag in _changed(engine, "device", "dtype", "gpu_memory_utilization", "kv_cache_tokens", "span_memory_gb"):
+            yield flag, "the server runs the model"
+    elif engine.device == "cpu" and _changed(engine, "gpu_memory_utilization"):
+        yield "gpu_memory_utilization", "the model runs on the CPU"
 
 
 def _idle(settings: RunSettings | ReplaySettings) -> Iterator[tuple[str, str]]:
@@ -39,9 +50,7 @@ def _idle(settings: RunSettings | ReplaySettings) -> Iterator[tuple[str, str]]:
         yield "load_components", f"--method {kind.name} has no synthesizer"
     if method.same_base_model and not method.parallel_kv_load_dir:
         yield "same_base_model", "there is no --parallel_kv_load_dir"
-    if choose_engine(engine) == "openai":
-        for flag in _changed(engine, "device", "dtype", "gpu_memory_utilization", "kv_cache_tokens", "span_memory_gb"):
-            yield flag, "the server runs the model"
+    yield from idle_engine_flags(engine)
     if tools.no_tools and tools.tool_cache:
         yield "tool_cache", "there are no tools"
     if settings.output.overwrite:

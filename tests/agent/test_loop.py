@@ -65,6 +65,14 @@ async def test_what_a_call_gives_goes_back_to_the_model(solve, reply, told):
     assert agent.final_answer == "7"
 
 
+async def test_a_call_that_is_cut_off_is_told_so_and_not_tried_at_every_step(solve):
+    cut_off = completion('<tool_call>{"name": "PythonInterpreter", "arguments": {"code": "rows = [1, 2', "length")
+    (agent,), requests = await solve([cut_off] * 4 + [ANSWER])
+    assert "your reply was cut off at" in last_told(requests[1])
+    assert "Now give only" in last_told(requests[4])
+    assert agent.final_answer == "7"
+
+
 async def test_calls_of_one_turn_run_at_the_same_time(solve):
     class Meet:
         name, description, arguments = "meet", "Returns once two have come.", Arguments

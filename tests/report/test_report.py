@@ -106,7 +106,7 @@ async def test_filters_and_order_are_in_the_link(show, folder):
     page = await show(folder)
     await page.get_by_role("button", name="Majority vote").click()
     for _ in range(2):
-        await page.get_by_role("button", name="TTFT", exact=True).click()
+        await page.get_by_role("button", name="TTFT").click()
     await page.fill("#search", "question t")
     await page.click("#tasks a")
     await page.reload()
@@ -218,7 +218,7 @@ async def test_a_second_run_beside_it(show, folder, tmp_path):
     await page.check("#flipped")
     assert await listed(page) == ["t3"]
     await page.click("#tasks a")
-    await page.get_by_text("B: other", exact=True).wait_for()
+    await page.locator("#task").get_by_text("B: other", exact=True).wait_for()
     assert await page.locator(".agent").count() == 8
 
 

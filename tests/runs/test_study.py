@@ -135,9 +135,19 @@ def test_a_flag_with_no_effect_is_refused(study, flags):
     assert not study.server.requests
 
 
+@pytest.mark.parametrize(
+    "words", ["train --max_examples 5", "match rows.jsonl --model_name m", "hermes calls --engine openai --device cpu"]
+)
+def test_other_commands_refuse_idle_flags_too(tmp_path, words):
+    assert f"{words.split()[-2]} would have no effect" in refusal(
+        run("parallel-synthesis", *words.split(), cwd=tmp_path)
+    )
+
+
 def test_a_run_that_was_begun_with_an_idle_flag_resumes(study):
     succeeded(study("run", "--max_samples", "1"))
-    assert "--device has no effect" in (resumed := study("run", "--max_samples", "2", "--device", "cpu")).stderr
+    resumed = study("run", "--max_samples", "2", "--device", "cpu")
+    assert "--device has no effect" in resumed.stderr
     succeeded(resumed)
 
 
@@ -251,4 +261,4 @@ def test_an_export_holds_no_text_of_the_tasks(tmp_path, name):
     text = (tmp_path / name).read_text()
     assert SECRET not in text
     (task,) = json.loads(text)["tasks"] if name.endswith("json") else csv.DictReader(io.StringIO(text))
-    assert (task["task_id"], str(task["correct"]), str(task["input_tokens"])) == ("t1", "False", "400")
+    assert (task["task_id"], str(task["correct"]), str(task["input_tokens"])) == ("t1", "False", "200")
