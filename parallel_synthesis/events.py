@@ -37,6 +37,7 @@ class TaskStarted(_Event):
     task_id: str
     task_key: str
     attempt: int
+    question: str = ""
 
 
 class AgentEvent(_Event):

@@ -12,6 +12,7 @@ from parallel_synthesis.analysis.compare import compare, pair_up
 from parallel_synthesis.analysis.curve import worker_curve
 from parallel_synthesis.analysis.summary import summary_of
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.events import TaskStarted
 from parallel_synthesis.files import write_whole
 from parallel_synthesis.records import Row, sample_id
 from parallel_synthesis.report.charts import Charts, ShownRun
@@ -101,9 +102,9 @@ def _partners(run: RunFolder, other: RunFolder) -> dict[str, Digest]:
 
 
 def _unfinished(run: RunFolder) -> list[Row]:
-    """What the journal holds of the tasks that have no row yet. The question is stored only with the row."""
+    """What the journal holds of the tasks that have no row yet."""
     return [
-        Row(task_id=key, question="", status="no_answer", agents=log.records, seconds=log.seconds)
+        Row(task_id=key, question=start.question, status="no_answer", agents=log.records, seconds=log.seconds)
         for key, log in unfinished_logs(run).items()
-        if key not in run.digests
+        if key not in run.digests and isinstance(start := log.events[0], TaskStarted)
     ]

@@ -205,7 +205,7 @@ class Execution:
 
         with closing(journal):
             task_log = TaskLog(journal.read(), on_event)
-            task_log.emit(TaskStarted(task_id=task.sample_id, task_key=key, attempt=attempt))
+            task_log.emit(TaskStarted(task_id=task.sample_id, task_key=key, attempt=attempt, question=task.question))
             row = await team.answer(self.sample_for(task), task_log, journal.scratch_root)
         row.attempt, row.earlier_usage = attempt, spending.usage_of(earlier) if earlier else None
         note_facts()

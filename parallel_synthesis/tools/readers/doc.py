@@ -32,7 +32,9 @@ def read(path: Path, gallery: Gallery | None = None) -> str:
         return f"{converted}\n{aside('Not shown', 'raised and lowered text, changes, comments, text boxes, headers')}"
     lines = [corrected(converted, _corrections(word))]
     for story, label in _LABELS.items():
-        lines += [aside(label, paragraph) for paragraph in dict.fromkeys(_paragraphs(word, word.stories[story]))]
+        paragraphs = _paragraphs(word, word.stories[story])
+        # Each section repeats the headers.
+        lines += [aside(label, text) for text in (dict.fromkeys(paragraphs) if "margins" in story else paragraphs)]
     if lost := [what for field, what in _FIELDS_NOT_SHOWN.items() if re.search(f"\x13 *{field}", word.text)]:
         lines.append(aside("In this file but not shown", "; ".join(lost)))
     return "\n".join(lines).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -34,6 +34,7 @@ def read(path: Path, gallery: Gallery | None = None) -> str:
         mark_spans(content, styles, with_strike=False)
         _spell_out_changes(content)
         _spell_out_controls(content)
+        _keep_shapes_apart(content)
         _spell_out_charts(package, content, converter)
         if (body := content.find("{*}body/{*}text")) is not None:
             for annotation in list(content.iter("{*}annotation")):
@@ -71,6 +72,13 @@ def _spell_out_controls(content: Element) -> None:
             become_text(field, tick_box(("Checkbox_Checked", "true") in settings))
         elif entries := [value for name, value in settings if name == "Dropdown_ListEntry"]:
             become_text(field, entries[int(dict(settings).get("Dropdown_Selected", 0))])
+
+
+def _keep_shapes_apart(content: Element) -> None:
+    """Shapes that are anchored in one paragraph would have their texts run together."""
+    for paragraph in content.iterfind(f".//{_DRAWING}*/{TEXT}p"):
+        paragraph.insert(0, space := etree.Element(f"{TEXT}s"))
+        paragraph.text, space.tail = None, paragraph.text
 
 
 def _spell_out_charts(package: Package, content: Element, converter: Converter) -> None:

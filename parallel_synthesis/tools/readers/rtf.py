@@ -45,7 +45,9 @@ def read(path: Path, gallery: Gallery | None = None) -> str:
     source = path.read_bytes().decode("latin-1").lstrip("\xef\xbb\xbf \r\n")
     if not source.startswith("{\\rtf"):
         raise ValueError("it does not begin like RTF")
-    return Converter(gallery).convert(_Rewriter(source).rewrite().encode("latin-1"), "rtf")
+    text = Converter(gallery).convert(_Rewriter(source).rewrite().encode("latin-1"), "rtf")
+    lacks_states = "FORMCHECKBOX" in source and "\\formfield" not in source
+    return f"{text}\n[It has tick boxes, but their state is not stored in the file.]" if lacks_states else text
 
 
 class _Rewriter:
@@ -54,7 +56,7 @@ class _Rewriter:
         self._fonts = dict(_FONT.findall(source))
         self._groups = [_Group()]
         self._open: list[Mark] = []
-        self._afterwards: dict[str, None] = {}
+        self._afterwards: list[str] = []
         self._author = ""
 
     def rewrite(self) -> str:
@@ -101,7 +103,9 @@ class _Rewriter:
             self._after_field(_form_value(inner))
         elif group.name != "shprslt" and re.search(r"\\pict|[^\s{}]", re.sub(r"\\(?!pict|u\d)[a-z]+-?\d*", "", inner)):
             label = _MARGINS.get(group.name, "[Text box]")
-            self._afterwards[f"\\par\\pard\\plain {label}\\par{{{inner}\\par}}"] = None
+            passage = f"\\par\\pard\\plain {label}\\par{{{inner}\\par}}"
+            if group.name not in _MARGINS or passage not in self._afterwards:  # each section repeats the headers
+                self._afterwards.append(passage)
 
     def _after_field(self, value: str) -> None:
         """A form's state is inside the field's instruction, so it is written before the field."""
