@@ -14,12 +14,16 @@ import resource
 import site
 import sys
 import traceback
+import warnings
 from typing import Any
 
 LENGTH_BYTES = 8
 
 
 def main() -> None:
+    # Advice to programmers, which would only distract a model from its result.
+    for category in (DeprecationWarning, PendingDeprecationWarning):
+        warnings.simplefilter("ignore", category)
     memory_bytes, file_bytes = map(int, sys.argv[1:3])
     # The agent's folder comes last, so that a downloaded file cannot stand in for a library.
     sys.path += [*sys.argv[3:], ""]

@@ -253,7 +253,7 @@ def test_a_resume_repeats_no_reply_or_call_and_finds_the_agents_files(server, co
     released.set()
     assert "1 of them begun" in succeeded(run(*command(chat), cwd=tmp_path))
     assert Counter(turn_of(request.json) for request in chat.requests) == {0: 1, 1: 2, 2: 1}
-    assert rows()["t0"]["prediction"] == "7"
+    assert rows()["t0"]["prediction"].endswith("Files are kept.]\n7")
 
 
 @pytest.mark.vllm

@@ -178,10 +178,13 @@ def test_html(read):
         "<ins>9</ins> co&shy;op<p>Insured <input type=checkbox checked> <input value=Marigold>"
         "<input type=hidden value=key><select><option>Wick<option selected>Ness</select>"
         "<ol type=a start=2><li>Rinse<li>Soak</ol>"
-        "<table><tr><th>Port<th>Boats<tr><td rowspan=2>Wick<td>1<tr><td>2<tr hidden><td>Draft<td>3</table></html>After",
+        "<table><tr><th>Port<th colspan=2>Boats<tr><td rowspan=2>Wick<td>1"
+        "<tr><td>2<tr hidden><td>Draft<td>3</table></html>After",
     )
     wanted = ["10<sup>6</sup> ~~40 7~~<ins>9</ins> coop", "Insured ☒ Marigold", "[selected: Ness]", "c. Soak"]
-    assert missing(text, *wanted, "| Wick (merged) | 2 |", "<hidden>Draft</hidden>", "After") == [], text
+    assert (
+        missing(text, *wanted, "| Wick (merged) | 2 |", "<hidden>Draft</hidden>", "Boats (merged) |", "After") == []
+    ), text
     assert "key" not in text
 
 

@@ -72,7 +72,8 @@ def test_rise_strike_underline_and_shadow(page):
     page.lines([(50, 654, 63, 654), (67, 648, 80, 648)])
     for shift in (0, 0.4, 0.8):
         page.drawString(50 + shift, 600 - shift, "1100 all")
-    assert page.read() == "10<sup>-6</sup> of CO<sub>2</sub> fill\n~~40~~ 55\n1100 all"
+    page.drawString(50, 550, "5 μg ✔")  # from two fonts of symbols
+    assert page.read() == "10<sup>-6</sup> of CO<sub>2</sub> fill\n~~40~~ 55\n1100 all\n5 μg ✔"
 
 
 def test_forms_links_and_comments(page):

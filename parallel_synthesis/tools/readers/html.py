@@ -17,6 +17,7 @@ from parallel_synthesis.tools.readers.marks import aside, tidy
 PictureSource = Callable[[str], Callable[[], bytes] | None]
 """For the address of a picture that came with the page, how to load it."""
 
+_HEAD_ELEMENTS = ("title", "meta", "link", "style", "script", "base", "noscript", "template")
 # The parser would drop what follows these, which browsers show.
 _CLOSING = re.compile(r"</(?:body|html)\s*>", re.IGNORECASE)
 
@@ -32,6 +33,9 @@ def to_markdown(
     page = etree.fromstring(_CLOSING.sub("", source).encode("utf-8", "replace"), parser)
     if page is None:
         return ""
+    # With no <body> tag, the parser leaves newer elements such as <nav> in the head, where they would not be shown.
+    for element in reversed([element for element in page.iterfind("head/*") if element.tag not in _HEAD_ELEMENTS]):
+        element.getparent().addnext(element)
     spell_out(page)
     for image in list(page.iter("img", "svg")):
         _mention(image, gallery, pictures, is_on_the_web=base_url is not None)

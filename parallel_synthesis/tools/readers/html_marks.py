@@ -21,7 +21,7 @@ _ONE_CLASS = re.compile(r"\s*\w*\.([\w-]+)\s*")
 _LIST_TYPES = {"a": "lower_alpha", "A": "upper_alpha", "i": "lower_roman", "I": "upper_roman"}
 _NO_VALUE_SHOWN = ("hidden", "password", "submit", "button", "reset", "image", "file")
 _NO_TEXT = ("script", "style", "head", "title", "svg", "template", "noscript", "iframe")
-_WIDEST_SPAN = 1000
+_WIDEST_SPAN = 100
 
 
 def spell_out(page: Element) -> None:
@@ -100,9 +100,8 @@ def _marks(element: Element, by_class: dict[str, list[Mark]]) -> list[Mark]:
     if element.tag in ("ins", "strike"):
         marks.append("ins" if element.tag == "ins" else "struck")
         element.tag = "span"
-    if (element.get("hidden") is not None or _NOT_DISPLAYED.search(style)) and element.tag in ("tr", "td", "p", "span"):
-        # The library leaves hidden text out. Beside a formula's picture it is the formula itself.
-        marks += [] if element.find(".//math") is not None else ["hidden"]
+    if (element.get("hidden") is not None or _NOT_DISPLAYED.search(style)) and element.tag == "tr":
+        marks.append("hidden")  # other hidden text is left out, as by a browser
         element.attrib.pop("hidden", None)
         element.attrib.pop("style", None)
     own = {"s": "struck", "del": "struck"}.get(element.tag, element.tag)
@@ -118,21 +117,30 @@ def _mark_texts(element: Element, mark: Mark) -> None:
             inner.tail = _storable(f"{opening}{inner.tail}{closing}")
 
 
+def _cell(row: Element, text: str) -> Element:
+    cell = row.makeelement("td")
+    cell.text = _storable(text)
+    return cell
+
+
 def _fill_merged_cells(table: Element) -> None:
-    """So that a label that spans several rows stands in each of them."""
+    """So that a label that spans several rows or columns stands in each of them."""
     below: dict[int, tuple[int, str]] = {}
     for row in table.xpath("tr | */tr"):
         cells, column = [cell for cell in row if cell.tag in ("td", "th")], 0
         for cell in [*cells, None]:
             while below.get(column, (0, ""))[0] > 0:
                 rows_left, text = below[column]
-                filler = row.makeelement("td")
-                filler.text = _storable(text)
-                row.insert(len(row) if cell is None else row.index(cell), filler)
+                row.insert(len(row) if cell is None else row.index(cell), _cell(row, text))
                 below[column], column = (rows_left - 1, text), column + 1
             if cell is not None:
                 width = min(max(_whole_number(cell.get("colspan"), 1), 1), _WIDEST_SPAN)
-                if (height := _whole_number(cell.attrib.pop("rowspan", None), 1)) > 1:
-                    text = covered_by(" ".join("".join(cell.itertext()).split()))
+                height = _whole_number(cell.attrib.pop("rowspan", None), 1)
+                text = covered_by(" ".join("".join(cell.itertext()).split())) if max(width, height) > 1 else ""
+                if width > 1 and len(cells) > 1:  # a title across the table labels no column
+                    del cell.attrib["colspan"]
+                    for _ in range(width - 1):
+                        cell.addnext(_cell(row, text))
+                if height > 1:
                     below |= dict.fromkeys(range(column, column + width), (height - 1, text))
                 column += width

@@ -130,5 +130,10 @@ def _show_ticked_control(control: Element) -> None:
     content = control.find("{*}sdtContent")
     if box is not None and content is not None:
         sign = next(content.iter("{*}t", "{*}sym"), None)
-        if sign is not None and len(sign.text or "") <= 1:
-            become_text(sign, tick_box(is_switched_on(box.find("{*}checked"))))
+        shown = tick_box(is_switched_on(box.find("{*}checked")))
+        if sign is None:
+            content.append(new_run(content, shown))
+        elif len(sign.text or "") <= 1:
+            become_text(sign, shown)
+        elif shown not in sign.text:
+            sign.text = f"{shown} {sign.text}"

@@ -111,9 +111,10 @@ def _measure(char: dict[str, Any]) -> tuple[Glyph, float]:
 
 def _text(char: dict[str, Any]) -> str:
     font = str(char["fontname"])
-    text = as_drawn(char["text"], font, private_only="Dingbats" not in font)
-    if text.startswith("(cid:"):
+    if char["text"].startswith("(cid:"):
         return "\ufffd"
+    # Symbol has no Latin letters, so any that come from it were not translated.
+    text = as_drawn(char["text"], font, private_only="Symbol" in font and not char["text"].isascii())
     return unicodedata.normalize("NFKC", text) if ord(text[0]) in _PRESENTATION_FORMS else text
 
 
