@@ -132,7 +132,7 @@ async def test_failures_are_grouped_by_message(show, tmp_path):
     rows += [make_row(f"e{n}", "", [], status="error", error=f"The task timed out after {n} s.") for n in range(2)]
     page = await show(write_run(tmp_path / "run", rows))
     text = " ".join((await page.inner_text("#faults")).split())
-    assert "2 in 2 tasks Run error The task timed out after 0 s. 2 in 2 tasks visit Error: " in text
+    assert "2 times in 2 tasks Run error The task timed out after 0 s. 2 times in 2 tasks visit Error: " in text
     await page.get_by_role("button", name="answered 404").click()
     assert await listed(page) == ["t1", "t2"]
 
