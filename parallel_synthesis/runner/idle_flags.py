@@ -56,8 +56,8 @@ def _idle(settings: RunSettings | ReplaySettings) -> Iterator[tuple[str, str]]:
     if settings.output.overwrite:
         yield "resume_from_preds", "--overwrite starts afresh"
         yield "redo_degraded", "--overwrite starts afresh"
-    if isinstance(settings, ReplaySettings) and (tools.no_tools or tools.disable_web or not kind.has_synthesizer):
-        yield "live_web", "no agent of this replay has the web"
+    if isinstance(settings, ReplaySettings) and not kind.has_synthesizer:
+        yield "live_web", "no agent runs in this replay"
     if isinstance(settings, RunSettings) and settings.tasks.demo and settings.tasks.split == "test":
         yield "split", "the demo has one set of tasks"
 
