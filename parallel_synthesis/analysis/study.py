@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from parallel_synthesis.analysis.scores import Estimate, Score
+from parallel_synthesis.analysis.scores import Estimate, Score, mean
 from parallel_synthesis.analysis.summary import Summary, Tokens, summary_of
 from parallel_synthesis.store.cost import Prices
 from parallel_synthesis.store.folder import RunFolder, short_names
@@ -44,6 +44,10 @@ def lines_of(runs: Sequence[RunFolder], prices: Prices | None = None) -> list[Ru
         figures = {field: getattr(summary, field) for field in RunLine.model_fields if hasattr(summary, field)}
         tasks = len({digest.task_id for digest in run.digests.values()})
         figures |= {"run": name, "settings": settings, "task_set": task_sets.index(own) + 1, "tasks": tasks}
+        if summary.is_replay:  # as if its workers had run in it, like its tokens and cost
+            figures["avg_seconds"] = mean(
+                d.worker_seconds + d.seconds - (d.rebuild_sec or 0) for d in run.digests.values()
+            )
         lines.append(RunLine.model_validate(figures | {"warnings": warnings}))
     return lines
 

@@ -69,6 +69,7 @@ class Digest:
     cache_prepare_sec: float | None
     rebuild_sec: float | None
     seconds: float
+    worker_seconds: float
     attempt: int
     is_degraded: bool
     worker_errors: int
@@ -127,6 +128,7 @@ class Digest:
             cache_prepare_sec=row.cache_prepare_sec,
             rebuild_sec=row.rebuild_sec,
             seconds=row.seconds,
+            worker_seconds=max((worker.ended_sec for worker in row.workers), default=0),
             attempt=row.attempt,
             # Rows of format version 1 do not say so themselves.
             is_degraded=row.status != "error" and bool(row.degraded or any(worker.error for worker in row.workers)),

@@ -16,6 +16,7 @@ from parallel_synthesis.analysis.compare import compare
 from parallel_synthesis.analysis.curve import worker_curve
 from parallel_synthesis.analysis.scores import Score
 from parallel_synthesis.analysis.stats import mcnemar_p, pass_at_k, sign_flip_p, wilson
+from parallel_synthesis.analysis.study import lines_of
 from parallel_synthesis.analysis.summary import summary_of
 from parallel_synthesis.benchmarks.voting import majority
 from parallel_synthesis.store.folder import RunFolder
@@ -226,6 +227,12 @@ def test_the_curve_is_the_mean_over_every_subset_of_workers(tmp_path):
     shown = succeeded(run("parallel-synthesis", "curve", "a", "--format", "csv", "--plot", "a.png", cwd=tmp_path))
     assert [line["workers"] for line in csv.DictReader(io.StringIO(shown))] == list("12345")
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_replays_time_in_a_table_includes_its_workers(tmp_path):
+    row = make_row("t1", observations=["page"], seconds=5, rebuild_sec=1)
+    (line,) = lines_of([RunFolder(write_run(tmp_path / "a", [row], source_run_dir="source"))])
+    assert line.avg_seconds == row.workers[0].ended_sec + 4 == 7
 
 
 def test_the_table_in_each_format(tmp_path):
