@@ -34,7 +34,7 @@ async def long_task(
 def growth_table(record: AgentRecord, marks: Sequence[int]) -> str:
     """The totals after each of so many steps, as Markdown."""
     lines = ["| Steps | Seconds | Prefilled tokens | Tokens in the prompts |", "| --- | --- | --- | --- |"]
-    for steps in marks:
+    for steps in (mark for mark in marks if mark < len(record.turns)):
         turns = record.turns[: steps + 1]
         prefilled, prompts = (
             sum(turn.prefilled_tokens or 0 for turn in turns),
@@ -52,7 +52,9 @@ async def main(model_name: str, context_length: int, result_tokens: int) -> None
     finally:
         await engine.close()
     print(growth_table(record, (25, 50, 75, 100)))
-    print(f"Results were set aside {len({entry.from_turn for entry in record.set_aside})} times.")
+    print(
+        f"Results were set aside {len({entry.from_turn for entry in record.set_aside})} times. The agent ended as: {record.ending}."
+    )
 
 
 if __name__ == "__main__":

@@ -4,12 +4,14 @@ A parser that hangs or eats memory can then be stopped, and none competes with t
 engine for the interpreter lock.
 """
 
+import gc
 import sys
 from pathlib import Path
 
 from parallel_synthesis.errors import ToolError
 from parallel_synthesis.tools.readers.formats import read_file
 
+gc.set_threshold(100_000)  # a sheet is very many small objects that all stay
 source, target = map(Path, sys.argv[1:3])
 try:
     text, status = read_file(source, sys.argv[3] or None), 0

@@ -4,7 +4,7 @@ import colorsys
 import datetime
 import re
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby
 from operator import attrgetter
 
@@ -74,6 +74,7 @@ def render(sheets: list[Sheet]) -> str:
     return "\n".join(lines)
 
 
+@lru_cache(maxsize=8192)  # dates are slow to work out, and often repeat
 def show_number(number: str | float, number_format: str, epoch: datetime.datetime = WINDOWS_EPOCH) -> str:
     """A number as Excel stores it, which its format may make a date or a duration."""
     value = int(number) if isinstance(number, str) and number.lstrip("-").isdigit() else float(number)

@@ -2,6 +2,8 @@
 
 # ruff: noqa: RUF001
 
+from functools import cache
+
 PRIVATE_USE = range(0xF020, 0xF100)  # where Office moves these fonts' characters
 UNKNOWN_SIGN = "[symbol]"
 
@@ -22,9 +24,14 @@ _DINGBATS = {
 }
 
 
+@cache
+def _family(font: str) -> str:
+    return font.rpartition("+")[2].lower().replace(" ", "").removesuffix("-regular").removesuffix("mt")
+
+
 def as_drawn(text: str, font: str | None, *, private_only: bool = False) -> str:
     """`private_only` leaves ordinary characters alone, where a library has already translated them."""
-    name = (font or "").rpartition("+")[2].lower().replace(" ", "").removesuffix("-regular").removesuffix("mt")
+    name = _family(font or "")
     if name in ("opensymbol", "symbol1"):  # LibreOffice's stand-in for Symbol, and its name for a second use of it
         name, private_only = "symbol", private_only or name == "opensymbol"
     if name != "symbol" and name not in _DINGBATS:

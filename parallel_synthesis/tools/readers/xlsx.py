@@ -95,7 +95,7 @@ class _Workbook:
         if is_true(row.get("hidden")) or row.get("ht") == "0":
             sheet.hidden_rows.add(number)
         column = 0
-        for cell in row:
+        for cell in row[:]:
             place = cell.get("r")
             column = column_index_from_string(place.rstrip("0123456789")) if place else column + 1
             style = self._styles.get(cell.get("s") or "0", _PLAIN)
@@ -107,7 +107,7 @@ class _Workbook:
 
     def _text(self, cell: Element, style: CellStyle, row: int, column: int) -> str:
         kind, value, formula = cell.get("t"), None, None
-        for child in cell:
+        for child in cell[:]:  # lxml makes a list faster than an iterator
             tag = child.tag
             if tag[-1] == "v":
                 value = child.text
@@ -143,4 +143,6 @@ class _Workbook:
 
 def _shown(item: Element) -> str:
     text = rich_text(item)
-    return show_value(tidy(text) if len(item) > 1 or not text.isascii() else text, "")
+    if len(item) == 1 and text.isascii() and "\n" not in text:
+        return text
+    return show_value(tidy(text), "")

@@ -50,7 +50,7 @@ def cell_styles(styles: Element, theme: Element) -> dict[str, CellStyle]:
 def rich_text(item: Element) -> str:
     """A shared string, an inline string or a comment, without the reading aids of Japanese."""
     parts = []
-    for child in item:
+    for child in item[:]:
         if child.tag.endswith("t"):
             parts.append(child.text or "")
         elif name_of(child) == "r":
