@@ -52,9 +52,8 @@ async def main(model_name: str, context_length: int, result_tokens: int) -> None
     finally:
         await engine.close()
     print(growth_table(record, (25, 50, 75, 100)))
-    print(
-        f"Results were set aside {len({entry.from_turn for entry in record.set_aside})} times. The agent ended as: {record.ending}."
-    )
+    print(f"Results were set aside {len({entry.from_turn for entry in record.set_aside})} times.")
+    print(f"The agent ended as: {record.ending}.")
 
 
 if __name__ == "__main__":
