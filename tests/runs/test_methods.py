@@ -44,7 +44,7 @@ def test_a_vote_takes_the_commonest_answer_and_tells_a_tie(ask, tmp_path, answer
     assert (row["prediction"], row["vote_tied"], len(requests)) == (prediction, is_tie, 3)
     assert read_json(tmp_path / "out/summary.json")["vote_ties"] == ("Tied votes" in printed) == is_tie
     succeeded(run(PROGRAM, "report", "--run_dir", "out", cwd=tmp_path))
-    assert "No scored task has a synthesizer" in (tmp_path / "out/toolcall_analysis.html").read_text()
+    assert "<h2>What the synthesizer changed" not in (tmp_path / "out/toolcall_analysis.html").read_text()
 
 
 def test_agreement_cancels_the_rest_and_runs_no_synthesizer(ask, tmp_path):
