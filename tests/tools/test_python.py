@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from parallel_synthesis.benchmarks.gaia_files import DEMO_TASKS
+from parallel_synthesis.tools import launcher
 from parallel_synthesis.tools.sandbox import bubblewrap_fault
 from tests.support.commands import refusal, run
 
@@ -83,7 +84,7 @@ async def test_limits(tools, sandbox, code, shown):
 
 
 def running_code():
-    return [p for p in psutil.process_iter(["cmdline"]) if "def main() -> None:\n    memory_bytes" in " ".join(p.info["cmdline"] or ())]  # noqa: E501 # fmt: skip
+    return [p for p in psutil.process_iter(["cmdline"]) if launcher.__doc__ in " ".join(p.info["cmdline"] or ())]
 
 
 @needs_sandbox
