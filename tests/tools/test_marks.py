@@ -163,6 +163,17 @@ def test_a_link_in_a_header_keeps_its_address(tmp_path):
     assert read_file(tmp_path / "a.docx") == "[Page header]\n[Home](https://ferry.example/top)"
 
 
+def test_a_word_with_its_reading_above_it(tmp_path, sample, read):
+    document, run = docx.Document(), documents.word_run
+    ruby = f"<w:ruby><w:rubyPr/><w:rt>{run('みなと')}</w:rt><w:rubyBase>{run('港')}</w:rubyBase></w:ruby>"
+    documents.add_paragraph(document, f"<w:r>{ruby}</w:r>", run("へ"))
+    document.save(tmp_path / "a.docx")
+    assert read_file(tmp_path / "a.docx") == "港(みなと)へ"
+    ruby = "<text:ruby><text:ruby-base>港</text:ruby-base><text:ruby-text>みなと</text:ruby-text></text:ruby>".encode()
+    assert "港(みなと)" in read("a.odt", with_parts(sample("notes.odt"), lambda _, data: data.replace(b"Rinse", ruby)))
+    assert "reading above" in read("a.rtf", r"{\rtf1{\field{\*\fldinst {\f1\fs20 EQ \\o(\\s\\up 9(a),b)}}{\fldrslt }}}")
+
+
 def test_rtf_as_word_writes_it(read):
     box = r"{\field{\*\fldinst FORMCHECKBOX {\*\formfield{\fftype1\ffres25\ffdefres1}}}{\fldrslt }}"
     source = (

@@ -2,11 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+from parallel_synthesis.errors import ToolError
 from parallel_synthesis.tools.readers.gallery import Gallery
 from parallel_synthesis.tools.readers.marks import aside, tidy
-from parallel_synthesis.tools.readers.office.binary_word import WordText, read_word_text
+from parallel_synthesis.tools.readers.office.binary_word import (
+    WordText,
+    is_older_than_97,
+    read_word_text,
+    stored_pictures,
+)
 from parallel_synthesis.tools.readers.office.converter import Converter
 from parallel_synthesis.tools.readers.office.lost_marks import Correction, corrected
 
@@ -17,25 +24,37 @@ _LABELS = {
     "text boxes": "Text box",
 }
 _FIELD_CODE = re.compile("\x13[^\x13\x14\x15]*[\x14\x15]")
+_DRAWING = re.compile("[\x01\x08]")  # where one stands in the line, or is anchored
 _FIELDS_NOT_SHOWN = {
     "FORMCHECKBOX": "the state of tick boxes",
     "FORMDROPDOWN": "chosen list entries",
     "EMBED": "charts, equations or other objects",
+    "EQ": "formulas, or words with their reading above them",
 }
 
 
 def read(path: Path, gallery: Gallery | None = None) -> str:
-    converted = Converter(gallery).convert(path.read_bytes(), "doc")
+    if is_older_than_97(content := path.read_bytes()):
+        raise ToolError("The file is in the format of Word 95 or older, which is not read.")
+    converter = Converter(gallery)
+    counted_before = converter.gallery.count
+    converted = converter.convert(content, "doc")
     try:
         word = read_word_text(path)
-    except Exception:  # Word 95 and other programs lay the file out differently
+    except Exception:  # other programs lay the file out differently
         return f"{converted}\n{aside('Not shown', 'raised and lowered text, changes, comments, text boxes, headers')}"
     lines = [corrected(converted, _corrections(word))]
     for story, label in _LABELS.items():
         paragraphs = _paragraphs(word, word.stories[story])
         # Each section repeats the headers.
         lines += [aside(label, text) for text in (dict.fromkeys(paragraphs) if "margins" in story else paragraphs)]
-    if lost := [what for field, what in _FIELDS_NOT_SHOWN.items() if re.search(f"\x13 *{field}", word.text)]:
+    # The converter passes over pictures that float, and those in headers and text boxes.
+    unplaced = (picture for picture in dict.fromkeys(stored_pictures(path)) if not converter.has_picture(picture))
+    lines += [converter.gallery.mention(partial(bytes, picture), "its place is not shown") for picture in unplaced]
+    lost = [what for field, what in _FIELDS_NOT_SHOWN.items() if re.search(rf"(?i)\x13 *{field}\b", word.text)]
+    if len(_DRAWING.findall(_FIELD_CODE.sub("", word.text))) > converter.gallery.count - counted_before:
+        lost.append("drawn shapes or vector pictures")
+    if lost:
         lines.append(aside("In this file but not shown", "; ".join(lost)))
     return "\n".join(lines).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 

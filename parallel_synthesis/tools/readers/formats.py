@@ -48,6 +48,7 @@ IMAGE = Format(
 SOUND = Format("sound", "mp3 wav m4a flac ogg opus aac mp4 mov mkv webm avi", programs=(("ffmpeg", "ffmpeg"),))
 PDF = Format("pdf", "pdf", (("pdfplumber", "pdfplumber"),))
 _ANYDOC, _OLEFILE = ("anydoc", "firecrawl-anydoc"), ("olefile", "olefile")
+_CALAMINE = ("python_calamine", "python-calamine")
 FORMATS = (
     TEXT,
     HTML,
@@ -55,8 +56,8 @@ FORMATS = (
     SOUND,
     Format("delimited", "csv tsv", is_table=True),
     Format("xlsx", "xlsx xlsm xltx xltm", is_table=True, holds_pictures=True),
-    Format("xls", "xls", (("xlrd", "xlrd"), _OLEFILE), is_table=True, holds_pictures=True),
-    Format("xlsb", "xlsb", (("python_calamine", "python-calamine"),), is_table=True, holds_pictures=True),
+    Format("xls", "xls", (("xlrd", "xlrd"), _OLEFILE, _CALAMINE), is_table=True, holds_pictures=True),
+    Format("xlsb", "xlsb", (_CALAMINE,), is_table=True, holds_pictures=True),
     Format("ods", "ods ots", is_table=True, holds_pictures=True),
     Format("docx", "docx docm dotx", (_ANYDOC,), holds_pictures=True),
     Format("doc", "doc", (_ANYDOC, _OLEFILE), holds_pictures=True),
@@ -66,6 +67,7 @@ FORMATS = (
     Format("ppt", "ppt pps", (_ANYDOC, _OLEFILE), holds_pictures=True),
     Format("epub", "epub", holds_pictures=True),
     Format("mail", "eml mbox mht mhtml", holds_pictures=True),
+    Format("outlook", "msg", (("oxmsg", "python-oxmsg"),), holds_pictures=True),
     PDF,
     Format("archive", "zip", holds_pictures=True),
 )

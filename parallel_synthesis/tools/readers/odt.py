@@ -16,6 +16,7 @@ from parallel_synthesis.tools.readers.office.open_document import (
     content_of,
     control_values,
     describe_object,
+    inline_text,
     margins,
     mark_spans,
     plain_text,
@@ -34,6 +35,8 @@ def read(path: Path, gallery: Gallery | None = None) -> str:
         mark_spans(content, styles, with_strike=False)
         _spell_out_changes(content)
         _spell_out_controls(content)
+        for reading in list(content.iter(f"{TEXT}ruby-text")):
+            become_text(reading, f"({inline_text(reading)})")
         _keep_shapes_apart(content)
         _spell_out_charts(package, content, converter)
         if (body := content.find("{*}body/{*}text")) is not None:

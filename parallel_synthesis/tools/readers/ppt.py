@@ -1,5 +1,6 @@
 """PowerPoint's older, binary decks. Marks, links and comments come from the records that [MS-PPT] describes."""
 
+import io
 import struct
 from collections.abc import Iterator
 from itertools import pairwise
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import olefile
 
+from parallel_synthesis.errors import ToolError
 from parallel_synthesis.tools.readers.gallery import Gallery
 from parallel_synthesis.tools.readers.marks import aside, marked
 from parallel_synthesis.tools.readers.office.converter import Converter
@@ -14,10 +16,14 @@ from parallel_synthesis.tools.readers.office.lost_marks import Correction, corre
 
 _LEFT_OUT = (
     "[Not shown for ppt files: where each slide and picture stands, which slides are hidden, charts, equations, "
-    "footers, and the layout of tables, whose cells follow each other line by line. Notes begin with >.]"
+    "footers, text on master slides, and the layout of tables, whose cells follow each other line by line. "
+    "Notes begin with >.]"
 )
 _ENCODINGS = {0x0FA0: "utf-16-le", 0x0FA8: "latin-1"}
 _TEXT_STYLE, _STRING, _LINK, _COMMENT, _MASTER = 0x0FA1, 0x0FBA, 0x0FD7, 0x2EE0, 0x03F8
+_EMBEDDED, _STORED_PICTURE = 0x0FCC, 0xF007
+_VECTOR_KINDS = (2, 3, 4)  # EMF, WMF and PICT
+_FIRST_CHILD_OFFSET = 76  # in a directory entry; see [MS-CFB]
 _TAG_DATA = 0x138B  # holds records, though it is not marked as a container
 # The bits of a mask, with the bytes of the field that they announce, in the order stored.
 _PARAGRAPH_FIELDS = {0xF: 2, 0x80: 2, 0x10: 2, 0x40: 2, 0x20: 4, 0x800: 2, 0x1000: 2, 0x2000: 2}
@@ -29,8 +35,9 @@ _SHIFTED = 0x80000
 
 def read(path: Path, gallery: Gallery | None = None) -> str:
     converter = Converter(gallery)
-    converted = converter.convert(path.read_bytes(), "ppt").replace("\n> *\n", "\n")
-    with olefile.OleFileIO(str(path)) as file:
+    content = _in_format_of_97(path.read_bytes())
+    converted = converter.convert(content, "ppt").replace("\n> *\n", "\n")
+    with olefile.OleFileIO(io.BytesIO(content)) as file:
         records = list(_records(memoryview(file.openstream("PowerPoint Document").read())))
     corrections: list[Correction] = []
     asides = []
@@ -41,7 +48,23 @@ def read(path: Path, gallery: Gallery | None = None) -> str:
             asides.append(
                 aside("A link leads to" if parent == _LINK else "Comment", data.decode("utf-16-le", "replace"))
             )
+        elif kind == _STRING and instance == 1 and parent == _EMBEDDED:
+            asides.append(aside("Embedded object, not shown", data.decode("utf-16-le", "replace")))
+        elif kind == _STORED_PICTURE and instance in _VECTOR_KINDS:
+            asides.append(aside("In this file but not shown", "vector pictures, with any text in them"))
     return "\n".join([_LEFT_OUT, corrected(converted, corrections), *dict.fromkeys(asides), *converter.all_pictures()])
+
+
+def _in_format_of_97(content: bytes) -> bytes:
+    """The converter reads PowerPoint 95's format as an empty deck. A file can hold the deck in both formats."""
+    with olefile.OleFileIO(io.BytesIO(content)) as file:
+        if newer := file.root.kids_dict.get("pp97_dualstorage"):
+            # That folder's files become the root's.
+            place = (file.first_dir_sector + 1) * file.sector_size + _FIRST_CHILD_OFFSET
+            return content[:place] + struct.pack("<I", newer.sid_child) + content[place + 4 :]
+        if file.exists("PersistentStorage Directory") or file.exists("PP40"):
+            raise ToolError("The file is in the format of PowerPoint 95 or older, which is not read.")
+    return content
 
 
 def _records(data: memoryview, parent: int = 0) -> Iterator[tuple[int, int, int, bytes]]:

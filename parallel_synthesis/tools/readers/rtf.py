@@ -12,6 +12,7 @@ from parallel_synthesis.tools.readers.symbols import as_drawn
 _TOKEN = re.compile(r"\\([a-zA-Z]{1,32})(-?\d{1,10})? ?|\\'[0-9a-fA-F]{2}|\\.|[{}]|[\r\n]+|[^\\{}\r\n]+", re.DOTALL)
 _FONT = re.compile(r"\\f(\d+)\\[^;]{0,200}?[ }](Symbol|Wingdings(?: 2)?)(?:\{[^;]{0,100})?;")
 _GROUP = re.compile(r"\{\s*(\\\*)?\s*\\([a-zA-Z]+)")
+_EQ_FIELD = re.compile(r"\\fldinst(?:[\s{}]|\\[a-z]+-?\d*\b){0,100}(?:EQ|eq) ")
 _SWITCHES: dict[str, Mark] = {
     "super": "sup",
     "up": "sup",
@@ -46,8 +47,11 @@ def read(path: Path, gallery: Gallery | None = None) -> str:
     if not source.startswith("{\\rtf"):
         raise ValueError("it does not begin like RTF")
     text = Converter(gallery).convert(_Rewriter(source).rewrite().encode("latin-1"), "rtf")
-    lacks_states = "FORMCHECKBOX" in source and "\\formfield" not in source
-    return f"{text}\n[It has tick boxes, but their state is not stored in the file.]" if lacks_states else text
+    if "FORMCHECKBOX" in source and "\\formfield" not in source:
+        text += "\n[It has tick boxes, but their state is not stored in the file.]"
+    if _EQ_FIELD.search(source):
+        text += "\n[In this file but not shown: formulas, or words with their reading above them]"
+    return text
 
 
 class _Rewriter:

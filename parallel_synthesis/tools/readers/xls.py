@@ -7,9 +7,11 @@ from typing import Any
 import xlrd
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 
+from parallel_synthesis.errors import ToolError
 from parallel_synthesis.tools.readers.gallery import Gallery
 from parallel_synthesis.tools.readers.marks import Mark, aside, comment, marked, tidy
 from parallel_synthesis.tools.readers.office.binary_excel import extras_by_sheet
+from parallel_synthesis.tools.readers.office.cell_values import NOT_AMONG_VALUES, sheets_of_values
 from parallel_synthesis.tools.readers.sheet import Cell, Sheet, render, show_number, show_value
 from parallel_synthesis.tools.readers.symbols import as_drawn
 
@@ -17,14 +19,21 @@ _SHIFTS: dict[int, Mark] = {1: "sup", 2: "sub"}
 
 
 def read(path: Path, gallery: Gallery | None = None) -> str:
-    book = xlrd.open_workbook(
-        path, formatting_info=True, ragged_rows=True, ignore_workbook_corruption=True, logfile=io.StringIO()
-    )
-    sheets = [_sheet(book, worksheet) for worksheet in book.sheets()]
+    notes = []
+    try:
+        book = xlrd.open_workbook(
+            path, formatting_info=True, ragged_rows=True, ignore_workbook_corruption=True, logfile=io.StringIO()
+        )
+        sheets = [_sheet(book, worksheet) for worksheet in book.sheets()]
+    except Exception as error:  # xlrd alone gives the formatting, but it stops at odd records that Excel passes over
+        if str(error) == "Workbook is encrypted":
+            raise ToolError("The file is encrypted, and needs a password.") from error
+        sheets, notes = sheets_of_values(path), [aside("Not shown for this file", NOT_AMONG_VALUES)]
     extras = extras_by_sheet(path, gallery or Gallery())
     for sheet in sheets:
         sheet.extras = extras.pop(sheet.name, [])
-    return render(sheets + [Sheet(name, False, extras=lines) for name, lines in extras.items() if lines])
+    sheets += [Sheet(name, False, extras=lines) for name, lines in extras.items() if lines]
+    return "\n".join([*notes, render(sheets)])
 
 
 def _sheet(book: Any, worksheet: Any) -> Sheet:

@@ -1,6 +1,7 @@
 """The text of a doc file with its characters' properties, which the converter does not give. See [MS-DOC]."""
 
 import bisect
+import io
 import re
 import struct
 from collections.abc import Iterator
@@ -20,6 +21,9 @@ _ONE_BYTE_TEXT = 1 << 30
 _SHIFT, _SYMBOL, _FONT = 0x2A48, 0x6A09, 0x4A4F
 _SWITCHES: dict[int, Mark] = {0x0800: "del", 0x0801: "ins", 0x083C: "hidden", 0x2A53: "struck"}
 _WORDS = re.compile("[^\0-\x1f]{1,200}")
+# The header of a JPEG or PNG record: its size, then one or two digests and a tag. See [MS-ODRAW].
+_PICTURE_RECORD = re.compile(rb"(?s)[\x1d\x1e]\xf0(.{4})(?:.{17}|.{33})(?=\x89PNG|\xff\xd8\xff)")
+_WORD_2, _WORD_6_AND_95 = b"\xdb\xa5", (b"\xdc\xa5", b"\x97\xa6", b"\x98\xa6", b"\x99\xa6")
 _OPERAND_BYTES = (1, 1, 2, 4, 2, 2, None, 3)
 
 
@@ -37,6 +41,23 @@ class WordText:
     runs: list[Run]
     """Those that are shown otherwise than they are stored."""
     stories: dict[str, range]
+
+
+def is_older_than_97(content: bytes) -> bool:
+    if content.startswith(_WORD_2):
+        return True
+    with olefile.OleFileIO(io.BytesIO(content)) as file:
+        return file.exists("WordDocument") and file.openstream("WordDocument").read(2) in _WORD_6_AND_95
+
+
+def stored_pictures(path: Path) -> Iterator[bytes]:
+    with olefile.OleFileIO(str(path)) as file:
+        streams = [file.openstream(name).read() for name in ("Data", "WordDocument") if file.exists(name)]
+    for stream in streams:
+        end = 0
+        while record := _PICTURE_RECORD.search(stream, end):
+            end = max(record.end(1) + int.from_bytes(record[1], "little"), record.end())
+            yield stream[record.end() : end]
 
 
 def read_word_text(path: Path) -> WordText:

@@ -49,6 +49,9 @@ class Converter:
         lines += [f"{self._note_label(note.id)}: {self._blocks(note.blocks)}" for note in document.notes]
         return tidy("\n".join(lines)).strip()
 
+    def has_picture(self, content: bytes) -> bool:
+        return any(asset.data == content for asset in self._assets)
+
     def all_pictures(self) -> list[str]:
         """For a format in which the library does not place them."""
         pictures = (asset.data for asset in self._assets if asset.media_type.startswith("image/"))
