@@ -182,6 +182,12 @@ def test_rtf_as_word_writes_it(read):
     assert read("a.rtf", source) == "10<sup>-6</sup> μg\nPaid ☒"
 
 
+def test_rtf_as_pandoc_writes_a_picture(read):
+    assert (
+        read("a.rtf", rf"{{\rtf1{{\pict\pngblip \bin {documents.square('blue').read().hex()}}}\par}}") == "[Picture 1]"
+    )
+
+
 def test_html(read):
     text = read(
         "a.html",

@@ -72,8 +72,9 @@ class _Rewriter:
             elif token[0] == "}":
                 self._end()
             elif token[1] == "bin":
-                position += max(int(token[2] or 0), 0)
-                self._groups[-1].output.append(self._source[token.start() : position])
+                if token[2]:  # pandoc writes it with no count, before a picture in hexadecimal
+                    position += max(int(token[2]), 0)
+                    self._groups[-1].output.append(self._source[token.start() : position])
             elif token[1] and token[1] not in _CHARACTER_WORDS:
                 self._control(token[1], token[2], token[0])
             else:
