@@ -231,6 +231,7 @@ async def test_smollm3_keeps_its_tools_and_the_runs_date():
     assert "Today Date: 09 March 2031" in first
     assert "'name': 'parse_file'" in first
     assert second == f"{first}{call}\n<|im_start|>user\nTessel from parse_file<|im_end|>\n<|im_start|>assistant\n"
+    assert "You have made this same" in third
     assert re.sub(r"\n\nYou have made this same [^<]*", "", third) == second + second.removeprefix(first)
 
 

@@ -78,6 +78,10 @@ def read_embedded(name: str, content: bytes, gallery: Gallery) -> str:
         return f"Error: {error}"
 
 
+def read_attachment(name: str, content: bytes, gallery: Gallery) -> str:
+    return f"=== Attachment: {name} ===\n{read_embedded(name, content, gallery)}"
+
+
 def _read_inside(nesting: _Nesting, name: str, content: bytes, gallery: Gallery) -> str:
     if nesting.depth >= _DEEPEST:
         raise ToolError(f"Files nested deeper than {_DEEPEST} are not opened.")

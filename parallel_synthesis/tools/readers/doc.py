@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from parallel_synthesis.errors import ToolError
 from parallel_synthesis.tools.readers.gallery import Gallery
 from parallel_synthesis.tools.readers.marks import aside, tidy
 from parallel_synthesis.tools.readers.office.binary_word import (
     WordText,
-    is_older_than_97,
+    open_word_file,
     read_word_text,
     stored_pictures,
 )
-from parallel_synthesis.tools.readers.office.converter import Converter
+from parallel_synthesis.tools.readers.office.converter import EQ_FIELD_CONTENT, Converter
 from parallel_synthesis.tools.readers.office.lost_marks import Correction, corrected
 
 _LABELS = {
@@ -29,18 +28,18 @@ _FIELDS_NOT_SHOWN = {
     "FORMCHECKBOX": "the state of tick boxes",
     "FORMDROPDOWN": "chosen list entries",
     "EMBED": "charts, equations or other objects",
-    "EQ": "formulas, or words with their reading above them",
+    "EQ": EQ_FIELD_CONTENT,
 }
 
 
 def read(path: Path, gallery: Gallery | None = None) -> str:
-    if is_older_than_97(content := path.read_bytes()):
-        raise ToolError("The file is in the format of Word 95 or older, which is not read.")
+    content = path.read_bytes()
+    file = open_word_file(content)
     converter = Converter(gallery)
     counted_before = converter.gallery.count
     converted = converter.convert(content, "doc")
     try:
-        word = read_word_text(path)
+        word = read_word_text(file)
     except Exception:  # other programs lay the file out differently
         return f"{converted}\n{aside('Not shown', 'raised and lowered text, changes, comments, text boxes, headers')}"
     lines = [corrected(converted, _corrections(word))]
@@ -49,7 +48,7 @@ def read(path: Path, gallery: Gallery | None = None) -> str:
         # Each section repeats the headers.
         lines += [aside(label, text) for text in (dict.fromkeys(paragraphs) if "margins" in story else paragraphs)]
     # The converter passes over pictures that float, and those in headers and text boxes.
-    unplaced = (picture for picture in dict.fromkeys(stored_pictures(path)) if not converter.has_picture(picture))
+    unplaced = (picture for picture in dict.fromkeys(stored_pictures(file)) if not converter.has_picture(picture))
     lines += [converter.gallery.mention(partial(bytes, picture), "its place is not shown") for picture in unplaced]
     lost = [what for field, what in _FIELDS_NOT_SHOWN.items() if re.search(rf"(?i)\x13 *{field}\b", word.text)]
     if len(_DRAWING.findall(_FIELD_CODE.sub("", word.text))) > converter.gallery.count - counted_before:

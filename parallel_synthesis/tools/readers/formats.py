@@ -13,6 +13,7 @@ from parallel_synthesis.tools.readers.gallery import Gallery
 MAX_FILE_BYTES = 512 * 2**20
 MAX_TEXT_CHARS = 20_000_000
 MOST_OCR_PAGES = 40
+NEEDS_PASSWORD = "The file is encrypted, and needs a password."
 
 
 @dataclass(frozen=True)

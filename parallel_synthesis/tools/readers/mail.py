@@ -10,7 +10,7 @@ from typing import Any
 
 from parallel_synthesis.errors import ToolError
 from parallel_synthesis.text_files import decode_declared
-from parallel_synthesis.tools.readers.archive import read_embedded
+from parallel_synthesis.tools.readers.archive import read_attachment, read_embedded
 from parallel_synthesis.tools.readers.gallery import Gallery
 from parallel_synthesis.tools.readers.html import to_markdown
 
@@ -62,7 +62,7 @@ class _Message:
             name = part.get_filename() or f"unnamed{mimetypes.guess_extension(kind) or ''}"
             is_recoded = part.get_content_maintype() == "text" and part.get_content_charset()
             content = _decoded(part).encode("utf-8", "replace") if is_recoded else part.get_payload(decode=True)
-            yield f"=== Attachment: {name} ===\n{read_embedded(name, content, self._gallery)}"
+            yield read_attachment(name, content, self._gallery)
 
     def _picture(self, address: str) -> Callable[[], bytes] | None:
         if (part := self._pictures.get(address)) is None:

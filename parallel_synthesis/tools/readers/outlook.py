@@ -9,7 +9,7 @@ from oxmsg import Message
 from oxmsg.attachment import Attachment
 
 from parallel_synthesis.tools.readers import text
-from parallel_synthesis.tools.readers.archive import read_embedded
+from parallel_synthesis.tools.readers.archive import read_attachment
 from parallel_synthesis.tools.readers.gallery import Gallery
 from parallel_synthesis.tools.readers.html import to_markdown
 from parallel_synthesis.tools.readers.marks import aside
@@ -65,4 +65,4 @@ def _attached(file: Attachment, gallery: Gallery) -> str:
     name = next(filter(None, names), "unnamed").rstrip("\0")
     if file.file_bytes is None:
         return aside("Attached message, object or link, not shown", name)
-    return f"=== Attachment: {name} ===\n{read_embedded(name, file.file_bytes, gallery)}"
+    return read_attachment(name, file.file_bytes, gallery)

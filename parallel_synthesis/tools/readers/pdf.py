@@ -11,7 +11,7 @@ from pdfminer.pdfdocument import PDFPasswordIncorrect
 from pdfplumber.utils.exceptions import PdfminerException
 
 from parallel_synthesis.errors import ToolError
-from parallel_synthesis.tools.readers.formats import IMAGE, MOST_OCR_PAGES
+from parallel_synthesis.tools.readers.formats import IMAGE, MOST_OCR_PAGES, NEEDS_PASSWORD
 from parallel_synthesis.tools.readers.marks import tidy
 from parallel_synthesis.tools.readers.pdf_layout.annotations import annotations_of, with_annotations
 from parallel_synthesis.tools.readers.pdf_layout.glyphs import Glyph, box_of, glyphs_of, strike_out
@@ -35,7 +35,7 @@ def read(path: Path) -> str:
         document = pdfplumber.open(path)
     except PdfminerException as error:
         if isinstance(error.args[0], PDFPasswordIncorrect):
-            raise ToolError("The file is encrypted, and needs a password.") from error
+            raise ToolError(NEEDS_PASSWORD) from error
         raise
     parts, scans = [], 0
     with document:

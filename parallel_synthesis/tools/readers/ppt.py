@@ -22,6 +22,7 @@ _LEFT_OUT = (
 _ENCODINGS = {0x0FA0: "utf-16-le", 0x0FA8: "latin-1"}
 _TEXT_STYLE, _STRING, _LINK, _COMMENT, _MASTER = 0x0FA1, 0x0FBA, 0x0FD7, 0x2EE0, 0x03F8
 _EMBEDDED, _STORED_PICTURE = 0x0FCC, 0xF007
+_LABELS = {_LINK: "A link leads to", _COMMENT: "Comment", _EMBEDDED: "Embedded object, not shown"}
 _VECTOR_KINDS = (2, 3, 4)  # EMF, WMF and PICT
 _FIRST_CHILD_OFFSET = 76  # in a directory entry; see [MS-CFB]
 _TAG_DATA = 0x138B  # holds records, though it is not marked as a container
@@ -44,12 +45,8 @@ def read(path: Path, gallery: Gallery | None = None) -> str:
     for (_, before, _, text), (parent, kind, instance, data) in pairwise(records):
         if kind == _TEXT_STYLE and before in _ENCODINGS:
             corrections += _corrections(text.decode(_ENCODINGS[before], "replace"), data)
-        elif kind == _STRING and instance == 1 and parent in (_LINK, _COMMENT):
-            asides.append(
-                aside("A link leads to" if parent == _LINK else "Comment", data.decode("utf-16-le", "replace"))
-            )
-        elif kind == _STRING and instance == 1 and parent == _EMBEDDED:
-            asides.append(aside("Embedded object, not shown", data.decode("utf-16-le", "replace")))
+        elif kind == _STRING and instance == 1 and parent in _LABELS:
+            asides.append(aside(_LABELS[parent], data.decode("utf-16-le", "replace")))
         elif kind == _STORED_PICTURE and instance in _VECTOR_KINDS:
             asides.append(aside("In this file but not shown", "vector pictures, with any text in them"))
     return "\n".join([_LEFT_OUT, corrected(converted, corrections), *dict.fromkeys(asides), *converter.all_pictures()])

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from parallel_synthesis.tools.readers.gallery import Gallery
-from parallel_synthesis.tools.readers.marks import Mark, delimiters, tick_box
-from parallel_synthesis.tools.readers.office.converter import Converter
+from parallel_synthesis.tools.readers.marks import Mark, aside, delimiters, tick_box
+from parallel_synthesis.tools.readers.office.converter import EQ_FIELD_CONTENT, Converter
 from parallel_synthesis.tools.readers.symbols import as_drawn
 
 _TOKEN = re.compile(r"\\([a-zA-Z]{1,32})(-?\d{1,10})? ?|\\'[0-9a-fA-F]{2}|\\.|[{}]|[\r\n]+|[^\\{}\r\n]+", re.DOTALL)
@@ -50,7 +50,7 @@ def read(path: Path, gallery: Gallery | None = None) -> str:
     if "FORMCHECKBOX" in source and "\\formfield" not in source:
         text += "\n[It has tick boxes, but their state is not stored in the file.]"
     if _EQ_FIELD.search(source):
-        text += "\n[In this file but not shown: formulas, or words with their reading above them]"
+        text += "\n" + aside("In this file but not shown", EQ_FIELD_CONTENT)
     return text
 
 

@@ -8,6 +8,7 @@ import xlrd
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 
 from parallel_synthesis.errors import ToolError
+from parallel_synthesis.tools.readers.formats import NEEDS_PASSWORD
 from parallel_synthesis.tools.readers.gallery import Gallery
 from parallel_synthesis.tools.readers.marks import Mark, aside, comment, marked, tidy
 from parallel_synthesis.tools.readers.office.binary_excel import extras_by_sheet
@@ -27,7 +28,7 @@ def read(path: Path, gallery: Gallery | None = None) -> str:
         sheets = [_sheet(book, worksheet) for worksheet in book.sheets()]
     except Exception as error:  # xlrd alone gives the formatting, but it stops at odd records that Excel passes over
         if str(error) == "Workbook is encrypted":
-            raise ToolError("The file is encrypted, and needs a password.") from error
+            raise ToolError(NEEDS_PASSWORD) from error
         sheets, notes = sheets_of_values(path), [aside("Not shown for this file", NOT_AMONG_VALUES)]
     extras = extras_by_sheet(path, gallery or Gallery())
     for sheet in sheets:

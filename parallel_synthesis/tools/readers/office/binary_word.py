@@ -7,10 +7,10 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from pathlib import Path
 
 import olefile
 
+from parallel_synthesis.errors import ToolError
 from parallel_synthesis.tools.readers.marks import Mark, marked
 from parallel_synthesis.tools.readers.symbols import as_drawn
 
@@ -24,6 +24,7 @@ _WORDS = re.compile("[^\0-\x1f]{1,200}")
 # The header of a JPEG or PNG record: its size, then one or two digests and a tag. See [MS-ODRAW].
 _PICTURE_RECORD = re.compile(rb"(?s)[\x1d\x1e]\xf0(.{4})(?:.{17}|.{33})(?=\x89PNG|\xff\xd8\xff)")
 _WORD_2, _WORD_6_AND_95 = b"\xdb\xa5", (b"\xdc\xa5", b"\x97\xa6", b"\x98\xa6", b"\x99\xa6")
+_TOO_OLD = "The file is in the format of Word 95 or older, which is not read."
 _OPERAND_BYTES = (1, 1, 2, 4, 2, 2, None, 3)
 
 
@@ -43,27 +44,27 @@ class WordText:
     stories: dict[str, range]
 
 
-def is_older_than_97(content: bytes) -> bool:
+def open_word_file(content: bytes) -> olefile.OleFileIO:
+    """It is held in memory, so it needs no closing."""
     if content.startswith(_WORD_2):
-        return True
-    with olefile.OleFileIO(io.BytesIO(content)) as file:
-        return file.exists("WordDocument") and file.openstream("WordDocument").read(2) in _WORD_6_AND_95
+        raise ToolError(_TOO_OLD)
+    file = olefile.OleFileIO(io.BytesIO(content))
+    if file.exists("WordDocument") and file.openstream("WordDocument").read(2) in _WORD_6_AND_95:
+        raise ToolError(_TOO_OLD)
+    return file
 
 
-def stored_pictures(path: Path) -> Iterator[bytes]:
-    with olefile.OleFileIO(str(path)) as file:
-        streams = [file.openstream(name).read() for name in ("Data", "WordDocument") if file.exists(name)]
-    for stream in streams:
+def stored_pictures(file: olefile.OleFileIO) -> Iterator[bytes]:
+    for stream in (file.openstream(name).read() for name in ("Data", "WordDocument") if file.exists(name)):
         end = 0
         while record := _PICTURE_RECORD.search(stream, end):
             end = max(record.end(1) + int.from_bytes(record[1], "little"), record.end())
             yield stream[record.end() : end]
 
 
-def read_word_text(path: Path) -> WordText:
-    with olefile.OleFileIO(str(path)) as file:
-        main = file.openstream("WordDocument").read()
-        table = file.openstream("1Table" if main[11] & 2 else "0Table").read()
+def read_word_text(file: olefile.OleFileIO) -> WordText:
+    main = file.openstream("WordDocument").read()
+    table = file.openstream("1Table" if main[11] & 2 else "0Table").read()
     styled = sorted(_styled_bytes(main, _listed(main, table, _RUN_PAGES)))
     ends = [end for _, end, _ in styled]
     fonts = list(_font_names(_listed(main, table, _FONTS)))

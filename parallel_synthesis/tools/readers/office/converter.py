@@ -13,10 +13,12 @@ from typing import Any
 import anydoc
 
 from parallel_synthesis.errors import ToolError
+from parallel_synthesis.tools.readers.formats import NEEDS_PASSWORD
 from parallel_synthesis.tools.readers.gallery import Gallery
 from parallel_synthesis.tools.readers.marks import aside, enclosed, list_number, marked, tick_box, tidy
 from parallel_synthesis.tools.readers.table import covered_by, render_table
 
+EQ_FIELD_CONTENT = "formulas, or words with their reading above them"  # anydoc drops these fields of Word
 _PLACEHOLDER = re.compile("\U0010fff0(\\d+)\U0010fff1")
 
 
@@ -41,7 +43,7 @@ class Converter:
         try:
             document = anydoc.to_document(source, kind)
         except anydoc.EncryptedError as error:
-            raise ToolError("The file is encrypted, and needs a password.") from error
+            raise ToolError(NEEDS_PASSWORD) from error
         except anydoc.ResourceLimitError as error:
             raise ToolError(f"The file is past a limit of the reader ({error}). Try Python.") from error
         self._assets = document.assets

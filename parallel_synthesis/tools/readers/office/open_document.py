@@ -6,6 +6,7 @@ from copy import deepcopy
 from lxml import etree
 
 from parallel_synthesis.errors import ToolError
+from parallel_synthesis.tools.readers.formats import NEEDS_PASSWORD
 from parallel_synthesis.tools.readers.marks import Mark, aside, comment, enclosed, marked, tick_box
 from parallel_synthesis.tools.readers.office.charts import chart_heading
 from parallel_synthesis.tools.readers.office.package import Element, Package, attribute, beside, name_of
@@ -39,7 +40,7 @@ class Styles:
 
 def content_of(package: Package) -> Element:
     if package.xml("META-INF/manifest.xml").find(".//{*}encryption-data") is not None:
-        raise ToolError("The file is encrypted, and needs a password.")
+        raise ToolError(NEEDS_PASSWORD)
     content = package.edit("content.xml")
     if content.find("{*}body") is None:
         raise ValueError("it has no content")

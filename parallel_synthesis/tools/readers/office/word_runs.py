@@ -16,7 +16,6 @@ _CHANGES: dict[str, Mark] = {"del": "del", "moveFrom": "del", "ins": "ins", "mov
 _SHIFTS: dict[str, Mark] = {"superscript": "sup", "subscript": "sub"}
 _VISIBLE_SHIFT_HALF_POINTS = 4
 _LONGEST_INDEX_CHARS = 8  # a longer raised run is a line set higher, not an exponent
-_TEXT_OF = "*[local-name() = $name]//*[local-name() = 't']/text()"
 _KEEP_SPACES = "{http://www.w3.org/XML/1998/namespace}space"
 
 Properties = dict[str, Element]
@@ -36,7 +35,10 @@ class RunMarker:
         for run in story.iter(sibling_tag(story, "r")):
             self._mark_run(run)
         for ruby in list(story.iter("{*}ruby")):
-            base, reading = ("".join(ruby.xpath(_TEXT_OF, name=name)) for name in ("rubyBase", "rt"))
+            base, reading = (
+                "".join(text.text or "" for text in ruby.iterfind(path))
+                for path in ("{*}rubyBase//{*}t", "{*}rt//{*}t")
+            )
             become_text(ruby, f"{base}({reading})")
         for change in list(story.iter(*(sibling_tag(story, name) for name in _CHANGES))):
             # The library leaves out what is deleted. In an equation, where no mark fits, that is right.
