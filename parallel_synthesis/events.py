@@ -40,6 +40,13 @@ class TaskStarted(_Event):
     question: str = ""
 
 
+class Paused(_Event):
+    """The task makes room in the KV pool for others, or has its own back."""
+
+    type: Literal["paused"] = "paused"
+    is_paused: bool
+
+
 class AgentEvent(_Event):
     role: str
 
@@ -108,5 +115,5 @@ class Ended(AgentEvent):
     error: str | None = None
 
 
-Event = TaskStarted | AgentStarted | Replied | Called | Returned | Told | Waiting | Ended
+Event = TaskStarted | Paused | AgentStarted | Replied | Called | Returned | Told | Waiting | Ended
 EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from parallel_synthesis.messages import OMIT_IF_EMPTY, Call, Image, Message
 
 FORMAT_VERSION = 2
+OMIT_IF_NONE = Field(exclude_if=lambda value: value is None)
 
 MethodName = Literal["baseline", "vote", "text_mas", "parallel_kv"]
 MemoryMode = Literal["final_output", "each_turn_output", "full_prompt_output", "full_prompt_output_no_system"]
@@ -57,7 +58,7 @@ class Verdict:
     correct: bool | None = None
     gold: str
     gold_key: str
-    f1: Annotated[float | None, Field(exclude_if=lambda value: value is None)] = None
+    f1: Annotated[float | None, OMIT_IF_NONE] = None
     judge_model: Annotated[str | None, OMIT_IF_EMPTY] = None
     note: Annotated[str | None, OMIT_IF_EMPTY] = None
     """How the tests failed, or what the judge said."""
@@ -113,6 +114,10 @@ class TurnRecord(BaseModel):
     """Prompt tokens that a server says it took from its cache."""
     reasoning_tokens: int | None = None
     """Output tokens that a server says went into reasoning."""
+    recomputed_tokens: Annotated[int | None, OMIT_IF_NONE] = None
+    """Of the prefilled tokens, those that the task's agents had had computed before."""
+    pool_use: Annotated[float | None, OMIT_IF_NONE] = None
+    """The share of the KV pool that running tasks held when the reply ended."""
     begun_tokens: Annotated[int, OMIT_IF_EMPTY] = 0
     """Output tokens that we wrote for the model, to begin its reply."""
     cut_while_thinking: Annotated[bool, OMIT_IF_EMPTY] = False
@@ -233,6 +238,8 @@ class Row(BaseModel):
     rebuild_sec: float | None = None
     """In a replay: the time to rebuild the workers' caches, which is no part of TTFT."""
     seconds: float = 0.0
+    paused_sec: Annotated[float, OMIT_IF_EMPTY] = 0.0
+    """The part of `seconds` for which the task was paused, so that others had room in the KV pool."""
     agents: list[AgentRecord] = []
     degraded: list[str] = []
     """What hindered the agents, through no fault of the model. Such a row counts, and can be redone."""

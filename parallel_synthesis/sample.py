@@ -1,6 +1,5 @@
 """Takes one task from its start to its row, which has no verdicts yet. A failure or timeout is just an error row."""
 
-import asyncio
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -44,24 +43,22 @@ class Sample:
         solver: Solver,
         toolbox: Toolbox,
         leaks: LeakGuard,
-        timeout_sec: float,
+        deadline: Deadline,
         log: TaskLog,
         scratch_root: Path | None = None,
     ) -> Row:
-        """Carries on from the events in `log`. The timeout starts anew each time."""
+        """Carries on from the events in `log`."""
         task, began = self.task, time.perf_counter() - log.seconds
         outcome: Decision | str
         try:
             with toolbox.for_task(task.attachments, leaks, scratch_root, task.paragraphs) as tools:
-                question = Question(
-                    task.sample_id, task.question, task.files, tools, began, Deadline.after(timeout_sec), log
-                )
-                async with asyncio.timeout(timeout_sec):
+                question = Question(task.sample_id, task.question, task.files, tools, began, deadline, log)
+                async with deadline.clock.limit(deadline.seconds_left):
                     outcome = await self.solve(solver, question)
         except (EngineDead, ToolsRefused, WriteFailed):
             raise
         except TimeoutError:
-            outcome = f"The task timed out after {timeout_sec:g} s (--task_timeout)."
+            outcome = f"The task timed out after {deadline.timeout_sec:g} s (--task_timeout)."
         except Exception as fault:
             outcome = describe(fault)
         row = self.row(log, outcome)
@@ -85,6 +82,7 @@ class Sample:
             status="error",
             agents=[*self.stored_agents, *log.records],
             seconds=log.seconds,
+            paused_sec=log.paused_sec,
         )
         if isinstance(outcome, str):
             row.error = outcome

@@ -9,6 +9,7 @@ from parallel_synthesis.events import (
     Called,
     Ended,
     Event,
+    Paused,
     Progress,
     Replied,
     Returned,
@@ -94,6 +95,8 @@ class TaskLog:
         self.agents: dict[str, AgentState] = {}
         self.seconds = 0.0
         """Time worked, without the breaks between a stop and a resume."""
+        self.paused_sec = 0.0
+        self.is_paused = False
         self.resumed_at = 0.0
         self._on_event = on_event
         for event in events:
@@ -129,9 +132,11 @@ class TaskLog:
 
     def _apply(self, event: Event) -> None:
         if isinstance(event, TaskStarted):
-            self.resumed_at = event.time
+            self.resumed_at, self.is_paused = event.time, False
         elif self.events:
-            self.seconds += max(event.time - self.events[-1].time, 0)
+            elapsed = max(event.time - self.events[-1].time, 0)
+            self.seconds += elapsed
+            self.paused_sec += elapsed * self.is_paused
         self.events.append(event)
         if isinstance(event, AgentStarted):
             record = AgentRecord(
@@ -145,5 +150,7 @@ class TaskLog:
                 given=event.given,
             )
             self.agents[event.role] = AgentState(record, event)
+        elif isinstance(event, Paused):
+            self.is_paused = event.is_paused
         elif not isinstance(event, TaskStarted):
             self.agents[event.role].apply(event)

@@ -5,6 +5,7 @@ samples into rows. `Team` is the two behind the public Python interface.
 """
 
 import logging
+import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from parallel_synthesis.added_tools import with_added_tools
+from parallel_synthesis.agent.deadline import Deadline
 from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.benchmarks.base import Benchmark
 from parallel_synthesis.benchmarks.corpus_files import load_corpus
@@ -20,10 +22,12 @@ from parallel_synthesis.benchmarks.gaia import OwnQuestions
 from parallel_synthesis.benchmarks.grader import Grader
 from parallel_synthesis.benchmarks.scorers.settings import ScorerSettings
 from parallel_synthesis.benchmarks.task import Task
+from parallel_synthesis.engines.clock import Clock
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import SentFields
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, ToolsRefused, UserError
+from parallel_synthesis.events import Paused, TaskStarted
 from parallel_synthesis.messages import ToolSchema
 from parallel_synthesis.records import Row, ToolFormat, task_key
 from parallel_synthesis.sample import DEFAULT_TASK_TIMEOUT, Sample
@@ -150,11 +154,22 @@ class LoadedTeam:
         engine = self.solver.engine
         return EngineFacts(self.solver.prompts.tool_format, engine.context_length, engine.sent)
 
-    async def answer(self, sample: Sample, task_log: TaskLog, scratch_root: Path | None = None) -> Row:
-        """Raises EngineDead when no further task can succeed."""
-        leaks, timeout = self.plan.benchmark().leak_guard(sample.task), self.plan.task_timeout
+    async def answer(
+        self, sample: Sample, task_log: TaskLog, start: TaskStarted | None = None, scratch_root: Path | None = None
+    ) -> Row:
+        """Logs `start` once the engine has room for the task. Raises EngineDead when no further task can succeed."""
+        leaks = self.plan.benchmark().leak_guard(sample.task)
+
+        async def attempt() -> Row:
+            async with self.solver.engine.admit(clock := Clock()) as engine:
+                if start:
+                    task_log.emit(start.model_copy(update={"time": time.time()}))
+                clock.watch(lambda is_paused: task_log.emit(Paused(is_paused=is_paused)))
+                solver, deadline = replace(self.solver, engine=engine), Deadline.after(self.plan.task_timeout, clock)
+                return await sample.answer(solver, self.toolbox, leaks, deadline, task_log, scratch_root)
+
         try:
-            return await sample.answer(self.solver, self.toolbox, leaks, timeout, task_log, scratch_root)
+            return await attempt()
         except ToolsRefused as refusal:
             if not self.plan.prompting.may_fall_back:
                 raise EngineDead(f"{refusal} Give it a tool parser, or pass --tool_format tags.") from None
@@ -162,7 +177,7 @@ class LoadedTeam:
                 log.warning("%s The tool format is tags from now on.", refusal)
                 self.solver = replace(self.solver, prompts=self.solver.prompts.in_tags())
         # No request with tools has been answered, so nothing is lost.
-        return await sample.answer(self.solver, self.toolbox, leaks, timeout, task_log, scratch_root)
+        return await attempt()
 
     async def close(self) -> None:
         await self.running.aclose()

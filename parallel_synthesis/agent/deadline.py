@@ -1,8 +1,9 @@
 """When an agent must stop working and answer, so that its task's timeout does not cut it off."""
 
 import math
-import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+from parallel_synthesis.engines.clock import Clock
 
 _MARGIN_SHARE = 0.1
 _LONGEST_MARGIN_SEC = 300
@@ -11,21 +12,23 @@ _LONGEST_MARGIN_SEC = 300
 @dataclass(frozen=True)
 class Deadline:
     at: float = math.inf
-    """On the clock of `time.perf_counter`."""
+    clock: Clock = field(default_factory=Clock)
+    timeout_sec: float = math.inf
     margin_sec: float = 0.0
     replies_owed: int = 1
     """Replies that must still fit once the work stops: the agent's answer, and for a worker the synthesizer's too."""
 
     @classmethod
-    def after(cls, timeout_sec: float) -> "Deadline":
-        return cls(time.perf_counter() + timeout_sec, min(timeout_sec * _MARGIN_SHARE, _LONGEST_MARGIN_SEC))
+    def after(cls, timeout_sec: float, clock: Clock) -> "Deadline":
+        margin_sec = min(timeout_sec * _MARGIN_SHARE, _LONGEST_MARGIN_SEC)
+        return cls(clock.now() + timeout_sec, clock, timeout_sec, margin_sec)
 
     def for_workers(self) -> "Deadline":
         return replace(self, at=self.at - self.margin_sec, replies_owed=self.replies_owed + 1)
 
     @property
     def seconds_left(self) -> float | None:
-        return None if math.isinf(self.at) else max(self.at - time.perf_counter(), 0)
+        return None if math.isinf(self.at) else max(self.at - self.clock.now(), 0)
 
     def seconds_to_work(self, reply_sec: float) -> float | None:
         """Time for tools and further turns, given how long a reply takes. None is no limit."""

@@ -4,7 +4,6 @@ Each step is an event, and the next step depends on those events alone. So a tas
 carries on from its journal in the same way as one that was not.
 """
 
-import asyncio
 import hashlib
 import logging
 import time
@@ -215,8 +214,9 @@ class Agent:
     # Asking the model.
 
     async def _reply(self) -> None:
-        started, self._span = time.perf_counter(), None  # the span budget has room for one at a time
+        started, self._span = time.perf_counter(), None
         reply = await self._generate()
+        started += reply.waited_sec
         reading, generated_tokens = reply.reading, reply.output_tokens
         if reading.invented_from is not None and not self._progress.last_turn:
             self.conversation.cut_reply(reply, reading.invented_from)
@@ -229,6 +229,8 @@ class Agent:
             seconds=time.perf_counter() - started,
             cached_tokens=reply.cached_tokens,
             reasoning_tokens=reply.reasoning_tokens,
+            recomputed_tokens=reply.recomputed_tokens,
+            pool_use=reply.pool_use,
             begun_tokens=reply.begun_tokens,
             cut_while_thinking=reply.finish == "length" and not reading.text and not reading.tries_to_call,
             set_aside_tokens=self._state.record.set_aside_tokens,
@@ -315,7 +317,7 @@ class Agent:
             finish(call, self._old_results.recall(call) or await self.call_tool(call.name, call.arguments))
 
         with suppress(TimeoutError):
-            async with asyncio.timeout(self.deadline.seconds_to_work(reply.turn.seconds)):
+            async with self.deadline.clock.limit(self.deadline.seconds_to_work(reply.turn.seconds)):
                 await for_each(unanswered(), run, len(reply.message.calls))
         for call in unanswered():
             arguments = call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}

@@ -12,6 +12,7 @@ from parallel_synthesis.analysis.scores import Estimate, Score, mean, mean_over_
 from parallel_synthesis.benchmarks.registry import BY_NAME
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.records import Status, Usage
+from parallel_synthesis.store.cache_use import CacheUse
 from parallel_synthesis.store.cost import Prices, show_cost
 from parallel_synthesis.store.digest import Digest, ToolUse, total
 from parallel_synthesis.store.folder import ARGS_FILE, RunFolder
@@ -84,6 +85,8 @@ class Summary(Score, RunLabel):
     """Tasks on which the scorer failed."""
     scoring_error: str | None = None
     avg_seconds: float | None = None
+    kv_cache: CacheUse | None = None
+    paused_tasks: int = 0
     vote_ties: int = 0
     """Tasks on which no answer had the most votes alone. The vote then takes the first worker's among them."""
     stopped_when_agreed: Effort | None = None
@@ -195,6 +198,7 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
     stopped = [digest for digest in digests if digest.stopped_when_agreed]
     score, prices, usage = Score.of_digests(digests), label.prices, sum((digest.usage for digest in digests), Usage())
     spent = sum((digest.spent(is_replay=label.is_replay) for digest in digests), Usage())
+    kv_cache = sum((digest.kv_cache for digest in digests), CacheUse())
     return Summary(
         **dict(label),
         **dict(score),
@@ -232,6 +236,8 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
         without_verdict=len(failures),
         scoring_error=next(iter(failures), None),
         avg_seconds=mean(digest.seconds for digest in digests),
+        kv_cache=kv_cache if kv_cache.replies else None,
+        paused_tasks=sum(digest.paused_sec > 0 for digest in digests),
         vote_ties=sum(digest.vote_tied for digest in digests),
         stopped_when_agreed=Effort.of(stopped),
         not_stopped=Effort.of([digest for digest in digests if stopped and not digest.stopped_when_agreed]),

@@ -10,12 +10,12 @@ from parallel_synthesis.bench.workload import new_prompt_tokens
 from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.vllm.startup import start_vllm
-from parallel_synthesis.records import AgentRecord
+from parallel_synthesis.records import SYNTHESIZER_ROLE, AgentRecord
 
 
 class BareVllm:
     def __init__(self, plan: EnginePlan, agent: AgentSettings) -> None:
-        self._llm = start_vllm(plan.model, plan.settings, (), with_spans=False)
+        self._llm = start_vllm(plan.model, plan.settings, (), with_connector=False)
         self._agent = agent
         self._top_k = plan.model.top_k
 
@@ -29,11 +29,11 @@ class BareVllm:
         self._llm.shutdown()
 
     async def _question(self, agents: Sequence[AgentRecord]) -> None:
-        *workers, synthesizer = agents
-        histories = await asyncio.gather(*map(self._worker, workers))
-        # vLLM alone cannot splice, so the instruction follows as many cached tokens of a worker's history.
-        instruction = synthesizer.token_ids[: synthesizer.turns[0].prompt_tokens]
-        await self._generate(histories[0][: synthesizer.memory_tokens] + instruction)
+        histories = await asyncio.gather(*(self._worker(each) for each in agents if each.role != SYNTHESIZER_ROLE))
+        if (synthesizer := agents[-1]).role == SYNTHESIZER_ROLE:
+            # vLLM alone cannot splice, so the instruction follows as many cached tokens of a worker's history.
+            instruction = synthesizer.token_ids[: synthesizer.turns[0].prompt_tokens]
+            await self._generate(max(histories, key=len)[: synthesizer.memory_tokens] + instruction)
 
     async def _worker(self, worker: AgentRecord) -> list[int]:
         history: list[int] = []

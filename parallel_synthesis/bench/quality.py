@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _PAIRS_AT_ONCE = 8
-_UNLIMITED_GB = 2**20  # a pair holds one problem's spans while it waits for the other's
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class _Prepared:
 
 async def measure_quality(settings: QualitySettings) -> Quality:
     options, source = settings.quality, settings.quality.cases()
-    plan = EnginePlan(replace(settings.engine, span_memory_gb=_UNLIMITED_GB), with_spans=True)
+    plan = EnginePlan(settings.engine, with_spans=True)
     checkpoints = [plan.load_checkpoint(name) for name in options.parallel_kv_load_dir]
     usual_mode: MemoryMode = "full_prompt_output" if options.data else "final_output"
     mode = options.worker_memory_mode or (checkpoints[0].card.memory_mode if checkpoints else usual_mode)
@@ -167,14 +166,13 @@ class _Trials:
         rows = {name: [Prediction(None)] * len(cases) for name in names}
 
         async def run_pair(first: int) -> None:
-            async with AsyncExitStack() as held:
-                pair = {number: await self._prepare(cases[number], held) for number in (first, first + 1)}
+            pair = {number: await self._prepare(cases[number]) for number in (first, first + 1)}
 
-                async def run_trial(trial: tuple[Condition, int]) -> None:
-                    condition, number = trial
-                    rows[condition.name][number] = await self._predict(condition, pair[number], pair[number ^ 1])
+            async def run_trial(trial: tuple[Condition, int]) -> None:
+                condition, number = trial
+                rows[condition.name][number] = await self._predict(condition, pair[number], pair[number ^ 1])
 
-                await for_each([(condition, number) for condition in self.conditions for number in pair], run_trial, 2)
+            await for_each([(condition, number) for condition in self.conditions for number in pair], run_trial, 2)
             for number, prepared in pair.items():
                 rows[MAJORITY][number] = Prediction(majority(prepared.case.votes, self.solver.benchmark.are_same))
             advance("")
@@ -183,7 +181,7 @@ class _Trials:
             await for_each(range(0, len(cases), 2), run_pair, _PAIRS_AT_ONCE)
         return rows
 
-    async def _prepare(self, case: Case, held: AsyncExitStack) -> _Prepared:
+    async def _prepare(self, case: Case) -> _Prepared:
         solver, by_layout = self.solver, {}
         async with AsyncExitStack() as replying:
             if self.workers_reply:
@@ -193,8 +191,7 @@ class _Trials:
                 case = replace(case, workers=workers, votes=[worker.final_answer for worker in workers])
             for layout in dict.fromkeys(condition.config.layout for condition in self.conditions):
                 laid_out = replace(solver, config=replace(solver.config, layout=layout))
-                rebuilt = rebuild(laid_out, case.opening, case.workers, use_tokens=False, warm_up=False)
-                by_layout[layout] = await held.enter_async_context(rebuilt)
+                by_layout[layout] = await rebuild(laid_out, case.opening, case.workers, use_tokens=False, warm_up=False)
         return _Prepared(case, by_layout)
 
     async def _predict(self, condition: Condition, own: _Prepared, other: _Prepared) -> Prediction:

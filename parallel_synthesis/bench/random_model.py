@@ -23,16 +23,16 @@ _CHAT = (
 
 
 @contextmanager
-def plan_for(settings: EngineSettings, *, random_weights: bool) -> Iterator[EnginePlan]:
+def plan_for(settings: EngineSettings, with_spans: bool = True, *, random_weights: bool) -> Iterator[EnginePlan]:
     if not random_weights:
-        yield EnginePlan(settings, with_spans=True)
+        yield EnginePlan(settings, with_spans=with_spans)
         return
     if settings.load_in_4bit:
         raise UserError("--random_weights cannot be quantised. Leave out --load_in_4bit.")
     with tempfile.TemporaryDirectory(prefix="parallel-synthesis-shape-") as folder:
         Path(folder, "config.json").write_text(read_text(_shape_file(settings.model_name)))
         _save_tokenizer(folder)
-        plan = EnginePlan(replace(settings, model_name=folder), with_spans=True)
+        plan = EnginePlan(replace(settings, model_name=folder), with_spans=with_spans)
         plan.model = replace(plan.model, name=settings.model_name, random_weights=True)
         _check_memory(plan)
         yield plan

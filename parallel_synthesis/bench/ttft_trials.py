@@ -115,7 +115,7 @@ class Trials:
         token_ids = cached + self._unseen(like.prefilled_tokens)
         began = time.perf_counter()
         # It decodes on as the synthesizer does, since that step competes for the cores with the first token's delivery.
-        result = await self._request("floor", token_ids, _ONE_TOKEN.max_new_tokens, lora=lora)
+        result = await self._request("floor", token_ids, _ONE_TOKEN.max_new_tokens, lora=lora, urgent=True)
         if result.prefilled_tokens > like.prefilled_tokens + _BLOCK_TOKENS:  # so slow a floor would flatter us
             raise UserError(
                 "The engine dropped the floor's cache between timings, so the floor cannot be measured. "

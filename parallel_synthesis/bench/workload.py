@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import count, pairwise
 from typing import TYPE_CHECKING, Any
 
 from parallel_synthesis.bench.filler import filler
-from parallel_synthesis.records import LATEST_PROMPTS, AgentRecord, ToolVersion
+from parallel_synthesis.engines.backend import shared_length
+from parallel_synthesis.records import LATEST_PROMPTS, SYNTHESIZER_ROLE, AgentRecord, ToolVersion
 from parallel_synthesis.tools.base import Caller, Output
 from parallel_synthesis.tools.search import Search
 from parallel_synthesis.tools.settings import Environment, ToolSettings
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 class SlowSearch:
     chat: ChatFormat
     num_tokens: int
-    delay_sec: float
+    delay_of: Callable[[str], float]
+    """Seconds for a query."""
     turn: AbstractAsyncContextManager[Any] = field(default_factory=nullcontext)
     """Held during the delay. The baseline's is the engine's lock."""
     name, description, arguments = Search.name, Search.description, Search.arguments
@@ -32,7 +34,7 @@ class SlowSearch:
 
     async def run(self, arguments: Any, caller: Caller) -> Output:
         async with self.turn:
-            await asyncio.sleep(self.delay_sec)
+            await asyncio.sleep(self.delay_of(str(arguments.query)))
         return Output(filler(self.chat, self.num_tokens, ("result", next(self._serial))))
 
 
@@ -50,7 +52,10 @@ def new_prompt_tokens(agent: AgentRecord) -> list[int]:
 
 
 def least_prefill(agents: Sequence[AgentRecord], shared_tokens: int) -> int:
-    """What no cache can spare one question: its own part of the prompt once, tools' results, and the instruction."""
-    first, *_, synthesizer = agents
-    prompts = first.turns[0].prompt_tokens - shared_tokens + synthesizer.turns[0].prompt_tokens
+    """What no cache can spare one question: its own part of the prompt once, tools' results, and the synthesizer's."""
+    first, last = agents[0], agents[-1]
+    prompts = first.turns[0].prompt_tokens - shared_tokens
+    if last.role == SYNTHESIZER_ROLE:
+        prompts += last.turns[0].prompt_tokens
+        prompts -= 0 if last.memory_tokens else shared_length(first.token_ids, last.token_ids)
     return prompts + sum(sum(new_prompt_tokens(agent)) for agent in agents)

@@ -7,9 +7,10 @@ from rich.table import Column, Table
 
 from parallel_synthesis.bench.quality import Quality, QualitySettings, measure_quality
 from parallel_synthesis.bench.quality_scores import Estimate
+from parallel_synthesis.bench.run_options import WholeRunSettings
 from parallel_synthesis.bench.ttft import TtftSettings, measure_ttft
 from parallel_synthesis.bench.ttft_plot import plot_ttft
-from parallel_synthesis.bench.whole_run import WholeRunSettings, measure_run
+from parallel_synthesis.bench.whole_run import Arm, measure_run
 from parallel_synthesis.cli.common import parse
 from parallel_synthesis.terminal import console, say
 from parallel_synthesis.training.problems import KINDS
@@ -37,20 +38,37 @@ def ttft(prog: str, args: Sequence[str]) -> None:
 def run(prog: str, args: Sequence[str]) -> None:
     settings = parse(WholeRunSettings, prog, args)
     workload, result = settings.workload, asyncio.run(measure_run(settings))
-    table = Table(show_header=False)
-    table.add_row("Speed-up", f"{result.speedups:.1f}")
-    table.add_row(f"{workload.questions} questions", f"{result.seconds:.1f} s")
-    table.add_row("One agent at a time", f"{result.baseline_seconds:.1f} s, scaled from {workload.baseline_questions}")
+    sizes, arms = result.sizes, Table("", "questions an hour", "over text", "TTFT", "prefill over least", box=None)
+    for arm in result.arms:
+        over_least = f"{arm.prefilled_tokens / arm.least_prefilled_tokens:.3f}"
+        over_text, ttft = (
+            f"{arm.over_text:.2f}" if arm.over_text else "",
+            f"{arm.ttft_sec:.2f} s" if arm.ttft_sec else "",
+        )
+        arms.add_row(_name_of(arm), f"{arm.questions_per_hour:,.0f}", over_text, ttft, over_least)
+    table = Table(show_header=False, title=_name_of(result), title_justify="left")
+    table.add_row(f"{sizes.questions} questions", f"{result.seconds:.1f} s")
+    table.add_row("Tokens prefilled", f"{result.prefilled_tokens:,}; the least is {result.least_prefilled_tokens:,}")
+    if result.speedups:
+        table.add_row("One agent at a time", f"{result.baseline_seconds:.1f} s, scaled from {sizes.baseline_questions}")
+        table.add_row("  its tokens prefilled", f"{result.baseline_prefilled_tokens:,}")
+        table.add_row("Speed-up", f"{result.speedups:.1f}")
+    if result.over_best_fixed_concurrency:
+        table.add_row("Time over the best fixed concurrency", f"{result.over_best_fixed_concurrency:.2f}")
     if result.share_of_bare_vllm:
         table.add_row("Throughput of bare vLLM", f"{result.share_of_bare_vllm:.0%}")
-    over_least = result.prefilled_tokens / result.least_prefilled_tokens
-    table.add_row("Tokens prefilled", f"{result.prefilled_tokens:,}, {over_least:.3f} times the least possible")
-    table.add_row("  by the baseline", f"{result.baseline_prefilled_tokens:,}")
     table.add_row("Peak host memory", f"{result.peak_memory_gb:.1f} GB")
-    console.print(table)
+    console.print(arms, "", table)
+    turns = f"{'about ' if sizes.is_uneven else ''}{sizes.turns} turns"
+    say(f"Workers of {turns}; replies of {sizes.reply_tokens} tokens, results of {sizes.result_tokens}.")
     say(f"{result.model_name} on {result.engine}, {result.device}. Median and range of {workload.rounds}.")
     if workload.json:
         print(result.model_dump_json())
+
+
+def _name_of(arm: Arm) -> str:
+    at_once = f", {arm.fixed_concurrency} at once" if arm.fixed_concurrency else ""
+    return f"{arm.method}, {arm.worker_memory_mode}{at_once}"
 
 
 def quality(prog: str, args: Sequence[str]) -> None:

@@ -24,7 +24,7 @@ COMMANDS = {
     "submission": ("submission.main", "Write the file for GAIA's leaderboard"),
     "train": ("train.main", "Fit a parallel_kv checkpoint for a model"),
     "bench ttft": ("bench.ttft", "Time the synthesizer's first token, from text and from caches"),
-    "bench run": ("bench.run", "Time a whole run against one agent at a time"),
+    "bench run": ("bench.run", "Time a whole run, in questions an hour"),
     "bench quality": ("bench.quality", "Measure how well a synthesizer reads its workers"),
     "canary generate": ("canary.generate", "Log a model's tool calls in scripted conversations"),
     "canary score": ("canary.score", "Compare two such logs"),

@@ -43,8 +43,14 @@ def _show(status: RunStatus) -> None:
     flawed = [f"{count} {kind}" for kind, count in (("failed", status.errors), ("degraded", status.degraded)) if count]
     done = f"{status.done} of {status.planned} done" + (f" ({', '.join(flawed)})" if flawed else "")
     unfinished = f"{len(status.unfinished)} {'running' if status.is_running else 'unfinished'}"
+    if status.is_running and (paused := sum(task.is_paused for task in status.unfinished)):
+        unfinished += f" ({paused} of them paused)"
     say(f"Tasks: {done}, {unfinished}, {status.waiting} waiting")
     say(f"Accuracy so far: {status.score.describe()}")
+    if status.kv_cache:
+        now = "" if status.pool_use is None else f"{status.pool_use:.0%} now; "
+        say(f"KV pool: {now}{status.kv_cache.describe_pool()}")
+        say(f"Prefill: {status.kv_cache.describe_prefill()}")
     if status.is_running:
         left = (
             "unknown until a task has ended" if status.seconds_left is None else f"about {_span(status.seconds_left)}"

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress, count
+from operator import ne
 from typing import Protocol
 
 from parallel_synthesis.engines.protocol import Sampling
@@ -15,6 +17,8 @@ class Piece:
 
     handle: object
     transform: SpanTransform
+    token_ids: Sequence[int] = ()
+    """What those tokens say, for an engine that drafts its reply from them."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,16 @@ class TokenRequest:
     """Positions whose cache is handed back, as far as the output reaches."""
     lora: Lora | None = None
     urgent: bool = False
+    extends: object = None
+    """The handle of an earlier span with which this one begins. An engine may then copy only the rest."""
 
     @property
     def spliced_tokens(self) -> int:
         return sum(piece.transform.placement.num_tokens for piece in self.pieces)
+
+    @property
+    def num_tokens(self) -> int:
+        return self.spliced_tokens + len(self.token_ids)
 
     @property
     def max_sampled(self) -> int:
@@ -46,9 +56,14 @@ class TokenResult:
     """The output, then the stop token or the one past the limit."""
     prefilled_tokens: int
     first_token_at: float
+    """Exact for an urgent request. For any other it may be as late as the last token."""
     prepare_sec: float = 0.0
     handle: object = None
     logprobs: list[float] = field(default_factory=list)
+    # The rest is told by admission.
+    recomputed_tokens: int | None = None
+    pool_use: float | None = None
+    waited_sec: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -59,14 +74,38 @@ class Usage:
     spans: int
 
 
-class Backend(Protocol):
+@dataclass(frozen=True)
+class Pool:
+    """The engine's memory for the caches of conversations."""
+
+    tokens: int
+    is_paged: bool
+    """It holds a shared prefix once, and finds room for a reply as that is written."""
+    offloads: bool
+
+
+class Generator(Protocol):
+    """What conversations need."""
+
     gains_from_staging: bool
     """Whether spans are slow enough to move that doing so early is worth a request."""
 
     async def generate(self, request: TokenRequest) -> TokenResult: ...
 
-    def end_session(self, session: str) -> None: ...
+    def end_session(self, session: str) -> None:
+        """Its cache may be dropped. A later request begins the session anew."""
+
+
+class Backend(Generator, Protocol):
+    pool: Pool
+
+    def offload(self, session: str) -> None:
+        """Move an idle session's cache to host memory, until its next request."""
 
     async def usage(self) -> Usage: ...
 
     async def close(self) -> None: ...
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))

@@ -32,6 +32,13 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
     return torch.from_numpy(array).view(dtype).view(*shape)
 
 
+def on_host(shape: Sequence[int], dtype: torch.dtype, beside: torch.device) -> torch.Tensor:
+    """Beside a GPU the memory is pinned, so that copies run at full speed and hold up no thread."""
+    if beside.type == "cuda":
+        return torch.empty(shape, dtype=dtype, pin_memory=True)
+    return empty(shape, dtype, torch.device("cpu"))
+
+
 def _take(size: int) -> mmap.mmap:
     for key, block in reversed(_free.copy().items()):
         if len(block) == size and _free.pop(key, None) is block:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from parallel_synthesis.engines.protocol import Engine
 from parallel_synthesis.engines.settings import EngineName, EngineSettings
+from parallel_synthesis.engines.vllm import engine_args
 from parallel_synthesis.engines.vllm.releases import INSTALL_COMMAND
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.hub import revision_of
@@ -43,6 +44,9 @@ class EnginePlan:
             raise UserError("--load_in_4bit works with --engine transformers only.")
         if settings.tensor_parallel_size > 1 and self.name != "vllm":
             raise UserError("--tensor_parallel_size works with --engine vllm only.")
+        if settings.engine_args and self.name != "vllm":
+            raise UserError("--engine_args works with --engine vllm only.")
+        engine_args.check(settings.vllm_arguments, with_spans=with_spans)
         if self.name == "openai" and with_spans:
             raise UserError(
                 "--engine openai cannot do parallel_kv, since a server gives no access to its KV cache. "
@@ -61,14 +65,15 @@ class EnginePlan:
         from parallel_synthesis.engines.model_files import ModelFiles
 
         logging.set_verbosity_error()
-        model = ModelFiles.read(self.settings, self._fallback_template)
+        model = ModelFiles.read(replace(self.settings, engine=self.name), self._fallback_template)
         if self.with_spans:
             _ = model.rotary  # refuses a model whose cache cannot be moved
         return model
 
     @property
     def default_concurrency(self) -> int:
-        return 4 if self.name == "transformers" else 16
+        """For a local engine it is only a ceiling, far above what most pools hold."""
+        return {"vllm": 256, "transformers": 64, "openai": 16}[self.name]
 
     @property
     def model_revision(self) -> str | None:
@@ -119,8 +124,8 @@ class EnginePlan:
 
             backend = TransformersBackend(self.model, self.settings)
         gigabytes = self.settings.span_memory_gb
-        span_bytes = gigabytes * 2**30 if gigabytes else psutil.virtual_memory().available / 3
-        return LocalEngine(model, backend, int(span_bytes / self.model.kv_bytes_per_token))
+        host_bytes = gigabytes * 2**30 if gigabytes else psutil.virtual_memory().available / 3
+        return LocalEngine(model, backend, int(host_bytes / self.model.kv_bytes_per_token))
 
 
 def _choose(settings: EngineSettings) -> EngineName:

@@ -1,15 +1,19 @@
 """An engine in our own process: conversations as token ids, over either backend."""
 
-import asyncio
 import bisect
 import time
 import uuid
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 
 from parallel_synthesis.context import context_at, results_behind, with_text
-from parallel_synthesis.engines.backend import Backend, Piece, TokenRequest
+from parallel_synthesis.engines.admission.footprint import Footprint
+from parallel_synthesis.engines.admission.gate import Gate
+from parallel_synthesis.engines.admission.scheduler import Scheduler
+from parallel_synthesis.engines.backend import Backend, Generator, Piece, TokenRequest
+from parallel_synthesis.engines.clock import Clock
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.protocol import ChooseSpan, Memory, OnOutage, Reply, Sampling, Span
 from parallel_synthesis.errors import ContextOverflow
@@ -21,7 +25,7 @@ from parallel_synthesis.messages import Message, Result, ToolSchema
 from parallel_synthesis.task_log import AgentState
 
 _WORTH_STAGING_TOKENS = 512
-# A request needs one token of its own. It must differ from a backend's stand-in for a spliced slot, which is 0.
+# A request needs one token of its own. It must differ from the stand-in for a span's first slot, which is 0.
 _STAGING_TOKEN = 1
 
 
@@ -29,17 +33,31 @@ class LocalEngine:
     can_begin_replies = True
     sent = None
 
-    def __init__(self, model: ModelFiles, backend: Backend, span_budget_tokens: int) -> None:
+    def __init__(self, model: ModelFiles, backend: Backend, host_tokens: int = 0) -> None:
+        """`host_tokens` is the room for spans and for paused questions."""
         self.model = model
         self.backend = backend
         self.chat = model.chat
         self.context_length = model.context_length
         self.has_small_model = model.is_small
         self.takes_tools = model.chat.takes_tools
-        self.span_budget_tokens = span_budget_tokens
-        self._reserved = 0
-        self._queue = asyncio.Lock()
-        self._released = asyncio.Event()
+        self.host_tokens = host_tokens
+        self._scheduler = Scheduler(backend, host_tokens, model.context_length)
+        self._gate: Gate | None = None
+
+    @property
+    def generator(self) -> Generator:
+        return self._gate or self.backend
+
+    @asynccontextmanager
+    async def admit(self, clock: Clock) -> AsyncIterator["LocalEngine"]:
+        question, admitted = Footprint(clock), copy(self)
+        admitted._gate = Gate(self.backend, self._scheduler, question)
+        try:
+            await self._scheduler.enter(question)
+            yield admitted
+        finally:
+            self._scheduler.leave(question)
 
     def plain(self, text: str, keep: Collection[str] = ()) -> str:
         return self.chat.control_tokens.defuse(text, keep)
@@ -65,10 +83,10 @@ class LocalEngine:
             raise ContextOverflow(f"{len(token_ids)} tokens do not fit a context of {self.context_length}.")
         session = uuid.uuid4().hex
         try:
-            result = await self.backend.generate(TokenRequest(session, token_ids, Sampling(0), keep=shape.runs))
+            result = await self.generator.generate(TokenRequest(session, token_ids, Sampling(0), keep=shape.runs))
         finally:
-            self.backend.end_session(session)
-        return Span(result.handle, shape, result.prefilled_tokens)
+            self.generator.end_session(session)
+        return Span(result.handle, shape, result.prefilled_tokens, _tokens_in(shape, token_ids))
 
     async def stage(self, memory: Memory, lora: Lora | None) -> Memory | None:
         if not self.backend.gains_from_staging or memory.num_tokens - memory.anchor_tokens < _WORTH_STAGING_TOKENS:
@@ -78,22 +96,8 @@ class LocalEngine:
             return None
         *pieces, _ = pieces_of(replace(memory, spans=[*memory.spans, longest]), self.model.config.num_hidden_layers)
         session = uuid.uuid4().hex
-        await self.backend.generate(TokenRequest(session, [_STAGING_TOKEN], Sampling(0), pieces, lora=lora))
+        await self.generator.generate(TokenRequest(session, [_STAGING_TOKEN], Sampling(0), pieces, lora=lora))
         return replace(memory, session=session)
-
-    @asynccontextmanager
-    async def reserve(self, num_tokens: int) -> AsyncIterator[None]:
-        # A question takes its whole share at once, so none can wait while holding part of one.
-        async with self._queue:
-            while self._reserved and self._reserved + num_tokens > self.span_budget_tokens:
-                self._released.clear()
-                await self._released.wait()
-            self._reserved += num_tokens
-        try:
-            yield
-        finally:
-            self._reserved -= num_tokens
-            self._released.set()
 
     async def close(self) -> None:
         await self.backend.close()
@@ -114,6 +118,8 @@ class LocalConversation:
         self._end_of_reply = len(self.token_ids)
         self._begun_tokens = 0
         self._outputs: list[range] = []
+        self._span: Span | None = None
+        """The latest reply's, for as long as its tokens stand."""
 
     def room(self) -> int:
         # One slot goes to the token that is sampled past the output.
@@ -144,8 +150,11 @@ class LocalConversation:
         start = self._memory_tokens + prompt_tokens
         longest = self._span_with(range(start, start + begun + sampling.max_new_tokens))
         keep = longest.runs if longest else ()
-        result = await self.engine.backend.generate(
-            TokenRequest(self._session, tuple(self.token_ids), sampling, pieces, keep, self.lora, self.urgent)
+        if self._span and not (longest and longest.origin == self._span.shape.origin):
+            self._span = None
+        extends = self._span and self._span.handle
+        result = await self.engine.generator.generate(
+            TokenRequest(self._session, tuple(self.token_ids), sampling, pieces, keep, self.lora, self.urgent, extends)
         )
         *sampled, final = result.sampled_ids
         self.token_ids += sampled
@@ -157,6 +166,7 @@ class LocalConversation:
         self.messages.append(reply_message(text, reading, self.messages))
         shape = self._span_with(written := range(start, start + len(output)))
         self._outputs.append(written)
+        self._span = Span(result.handle, shape, 0, _tokens_in(shape, self.token_ids)) if shape and keep else None
         return Reply(
             text=text,
             finish="stop" if stopped else "length",
@@ -165,10 +175,13 @@ class LocalConversation:
             prefilled_tokens=result.prefilled_tokens,
             first_token_at=result.first_token_at,
             prepare_sec=planning_sec + result.prepare_sec,
-            span=Span(result.handle, shape) if shape and keep else None,
+            span=self._span,
             logprobs=result.logprobs[: len(sampled)],
             reading=reading,
             begun_tokens=begun,
+            recomputed_tokens=result.recomputed_tokens,
+            pool_use=result.pool_use,
+            waited_sec=result.waited_sec,
         )
 
     def _span_with(self, output: range) -> SpanShape | None:
@@ -184,7 +197,7 @@ class LocalConversation:
         del self.token_ids[self._end_of_reply :]
         self._outputs[-1] = range(self._outputs[-1].start, self._outputs[-1].start + kept)
         reply.text, reply.output_tokens, reply.span = decode(output[:kept]), kept, None
-        self.messages[-1].content = reply.text
+        self.messages[-1].content, self._span = reply.text, None
 
     def tell(self, text: str, reply_start: str = "") -> None:
         chat = self.engine.chat
@@ -206,6 +219,7 @@ class LocalConversation:
         growth = len(token_ids) - (stop - start)
         self._outputs[turn + 1 :] = _moved(self._outputs[turn + 1 :], growth)
         self._end_of_reply += growth
+        self._span = None
         return token_ids
 
     def restore(self, state: AgentState) -> None:
@@ -221,8 +235,8 @@ class LocalConversation:
         self._begun_tokens = 0
 
     def close(self) -> None:
-        self.memory = None
-        self.engine.backend.end_session(self._session)
+        self.memory = self._span = None
+        self.engine.generator.end_session(self._session)
 
     @property
     def _memory_tokens(self) -> int:
@@ -233,9 +247,16 @@ def _moved(outputs: Sequence[range], distance: int) -> list[range]:
     return [range(output.start + distance, output.stop + distance) for output in outputs]
 
 
+def _tokens_in(shape: SpanShape, token_ids: Sequence[int]) -> list[int]:
+    return [token for run in shape.runs for token in token_ids[run.start : run.stop]]
+
+
 def pieces_of(memory: Memory | None, num_layers: int) -> list[Piece]:
     if memory is None:
         return []
     transforms = plan_transforms([span.shape for span in memory.spans], memory.anchor_tokens, memory.mapper, num_layers)
     spans = [memory.anchor, *memory.spans] if memory.anchor else memory.spans
-    return [Piece(span.handle, transform) for span, transform in zip(spans, transforms, strict=True)]
+    return [
+        Piece(span.handle, transform, span.token_ids[-span.shape.num_tokens :])
+        for span, transform in zip(spans, transforms, strict=True)
+    ]

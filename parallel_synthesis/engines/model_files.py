@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers import CONFIG_MAPPING, AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedConfig
 
 from parallel_synthesis.engines.chat import ChatFormat
 from parallel_synthesis.engines.devices import pick_device
 from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.engines.vllm.environment import set_defaults
 from parallel_synthesis.errors import UserError, describe
 from parallel_synthesis.hub import fetch_folder
 from parallel_synthesis.kv.rotation import Rotary, head_dim
@@ -42,7 +43,7 @@ class ModelFiles:
         name = settings.model_name
         folder = fetch_folder(name, _SMALL_FILES, "model")
         try:
-            config = AutoConfig.from_pretrained(folder).get_text_config()
+            config = _config_in(folder, settings, device).get_text_config()
             tokenizer = AutoTokenizer.from_pretrained(folder)
             tokenizer.chat_template = tokenizer.chat_template or fallback_template
             chat = ChatFormat(
@@ -51,8 +52,9 @@ class ModelFiles:
                 reasoning_effort=settings.reasoning_effort,
                 date=settings.day,
             )
-        except (OSError, ValueError) as error:
-            raise UserError(f"{name} is not a model that transformers reads: {describe(error)[:200]}") from error
+        except (OSError, ValueError, RuntimeError) as error:
+            reader = "vLLM" if settings.engine == "vllm" else "transformers"
+            raise UserError(f"{name} is not a model that {reader} reads: {describe(error)[:200]}") from error
         has_defaults = (folder / "generation_config.json").exists()
         defaults = GenerationConfig.from_pretrained(folder) if has_defaults else GenerationConfig()
         eos = defaults.eos_token_id if isinstance(defaults.eos_token_id, list) else [defaults.eos_token_id]
@@ -85,6 +87,13 @@ class ModelFiles:
     def rotary(self) -> Rotary:
         return Rotary.of(self.config)
 
+    @property
+    def has_movable_cache(self) -> bool:
+        try:
+            return bool(self.rotary)
+        except UserError:
+            return False
+
     def kv_shape(self, num_tokens: int) -> tuple[int, int, int, int, int]:
         """[layers, key or value, KV heads, tokens, head size]."""
         heads = getattr(self.config, "num_key_value_heads", None) or self.config.num_attention_heads
@@ -93,3 +102,13 @@ class ModelFiles:
     @property
     def kv_bytes_per_token(self) -> int:
         return torch.Size(self.kv_shape(1)).numel() * self.dtype.itemsize
+
+
+def _config_in(folder: Path, settings: EngineSettings, device: torch.device) -> Any:
+    stored, _ = PreTrainedConfig.get_config_dict(folder)
+    if settings.engine != "vllm" or stored.get("model_type") in CONFIG_MAPPING:
+        return AutoConfig.from_pretrained(folder)
+    set_defaults(device, settings)
+    from vllm.transformers_utils.config import get_config  # it has config classes that transformers lacks
+
+    return get_config(folder, trust_remote_code=False)

@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
+from parallel_synthesis.engines.clock import Clock
 from parallel_synthesis.formats.reader import Reading
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.messages import Message, Result, ToolSchema
@@ -46,6 +47,8 @@ class Span:
     shape: SpanShape
     prefilled_tokens: int = 0
     """Tokens computed just to get this span; none for one that was captured."""
+    token_ids: Sequence[int] = field(default=(), compare=False)
+    """Those of the whole span, of which `shape` may be the tail."""
 
     def tail(self, num_tokens: int) -> Span:
         return replace(self, shape=self.shape.tail(num_tokens))
@@ -99,6 +102,10 @@ class Reply:
     reasoning_tokens: int | None = None
     echo: dict[str, Any] = field(default_factory=dict)
     """What a server wants back with this reply."""
+    recomputed_tokens: int | None = None
+    pool_use: float | None = None
+    waited_sec: float = 0.0
+    """For room in the pool."""
 
 
 @dataclass(frozen=True)
@@ -194,6 +201,12 @@ class Engine(Protocol):
         `memory`, `messages` is the one user turn that follows the spans. `urgent` requests go first.
         """
 
+    def admit(self, clock: Clock) -> AbstractAsyncContextManager[Engine]:
+        """Wait until there is memory for one more question, and give the engine that its agents are to use.
+
+        The clock is stopped whenever the question is paused.
+        """
+
     async def close(self) -> None: ...
 
 
@@ -211,6 +224,3 @@ class KVEngine(Engine, Protocol):
 
         Their positions depend on the longest span, so this is a bet that the last worker's will be it.
         """
-
-    def reserve(self, num_tokens: int) -> AbstractAsyncContextManager[None]:
-        """Wait until spans of this size fit the memory budget, and hold that share."""

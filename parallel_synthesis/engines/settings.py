@@ -42,7 +42,9 @@ class EngineSettings:
     kv_cache_tokens: Annotated[int | None, FREE_TO_CHANGE] = None
     """Size of the KV pool; by default set from free memory."""
     span_memory_gb: Annotated[float | None, FREE_TO_CHANGE] = None
-    """Budget for workers' caches that wait for a synthesizer; by default a third of free RAM."""
+    """Host memory for workers' spans and for paused questions' caches; by default a third of free RAM."""
+    engine_args: Annotated[str | None, FREE_TO_CHANGE] = None
+    """A JSON object of vLLM's engine arguments, which win over our own choices."""
     disable_thinking: Annotated[bool, INHERITED] = False
     """Ask a hybrid reasoning model, such as Qwen3, not to think."""
     tool_format: Literal["auto", "native", "tags"] = "auto"
@@ -64,19 +66,20 @@ class EngineSettings:
         for flag in ("tensor_parallel_size", "max_model_len", "kv_cache_tokens", "span_memory_gb", "outage_timeout"):
             if (value := getattr(self, flag)) is not None and value <= 0:
                 raise UserError(f"--{flag} must be above 0.")
-        _ = self.extra_fields, self.day  # both refuse a faulty value
+        _ = self.extra_fields, self.vllm_arguments, self.day  # each refuses a faulty value
 
     @property
     def extra_fields(self) -> dict[str, Any]:
-        try:
-            fields = json.loads(self.extra_body or "{}")
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"--extra_body is not JSON ({error}). Quote it, as in '{{\"top_k\": 20}}'.") from None
-        if not isinstance(fields, dict):
-            raise UserError("--extra_body must be a JSON object, as in '{\"top_k\": 20}'.")
+        fields = _json_object("extra_body", self.extra_body, '{"top_k": 20}')
         if taken := [name for name in _NOT_IN_EXTRA_BODY if name in fields]:
             raise UserError(f"--extra_body cannot set {taken[0]}.")
         return fields
+
+    @property
+    def vllm_arguments(self) -> dict[str, Any]:
+        """Names may be spelt as `vllm serve` takes them."""
+        given = _json_object("engine_args", self.engine_args, '{"max_num_seqs": 256}')
+        return {name.lstrip("-").replace("-", "_"): value for name, value in given.items()}
 
     @property
     def day(self) -> datetime.date:
@@ -84,3 +87,13 @@ class EngineSettings:
             return datetime.date.fromisoformat(str(self.date).strip()) if self.date else datetime.date.today()
         except ValueError:
             raise UserError(f"--date {self.date} is not a day written as YYYY-MM-DD.") from None
+
+
+def _json_object(flag: str, text: str | None, example: str) -> dict[str, Any]:
+    try:
+        fields = json.loads(text or "{}")
+    except (ValueError, RecursionError, TypeError) as error:
+        raise UserError(f"--{flag} is not JSON ({error}). Quote it, as in '{example}'.") from None
+    if not isinstance(fields, dict):
+        raise UserError(f"--{flag} must be a JSON object, as in '{example}'.")
+    return fields

@@ -52,16 +52,16 @@ class SpanMap:
         self._sin = (key_scale * sin)[:, None, None]
         self._rotates = transform.placement.shift != 0
 
-    def apply(self, span: torch.Tensor, layers: slice, out: torch.Tensor | None = None) -> torch.Tensor:
-        """Those layers of the span, mapped. With `out`, they are computed straight into their new place."""
-        source = span[layers].to(self._scale.device)
+    def apply(self, source: torch.Tensor, layers: slice, out: torch.Tensor | None = None) -> torch.Tensor:
+        """`source` is those layers of the span. With `out`, they are computed straight into their new place."""
         direct = out if source.dtype == torch.float32 else None
         mapped = torch.addcmul(self._offset[layers], source, self._scale[layers], out=direct)
         if self._rotates:
             add_cross_terms(mapped[:, 0], source[:, 0], self._sin[layers])
         return mapped.to(source.dtype) if out is None else out.copy_(mapped)
 
-    def groups(self, span: torch.Tensor) -> list[slice]:
-        """As many layers at once as a CPU's cache holds, or as a GPU has memory to spare for."""
-        size = max((_CPU_GROUP_BYTES if self._scale.is_cpu else _GPU_GROUP_BYTES) // span[0].nbytes, 1)
-        return [slice(first, min(first + size, len(span))) for first in range(0, len(span), size)]
+
+def layer_groups(num_layers: int, layer_bytes: int, device: torch.device) -> list[slice]:
+    """As many layers at once as a CPU's cache holds, or as a GPU has memory to spare for."""
+    size = max((_CPU_GROUP_BYTES if device.type == "cpu" else _GPU_GROUP_BYTES) // max(layer_bytes, 1), 1)
+    return [slice(first, min(first + size, num_layers)) for first in range(0, num_layers, size)]

@@ -11,9 +11,10 @@ from rich.text import Text
 
 from parallel_synthesis.analysis.summary import Score, Summary
 from parallel_synthesis.benchmarks.task import Task
-from parallel_synthesis.events import Event, Replied, TaskStarted, Told
+from parallel_synthesis.events import AgentStarted, Event, Paused, Replied, TaskStarted, Told
 from parallel_synthesis.records import Row
 from parallel_synthesis.runner.spending import Spending
+from parallel_synthesis.store.cache_use import CacheUse
 from parallel_synthesis.store.cost import show_cost
 from parallel_synthesis.store.writer import RunStore
 from parallel_synthesis.task_log import TaskLog
@@ -32,6 +33,9 @@ class Display(bars.ProgressColumn):
         self._with_turns = with_turns
         self._began = time.perf_counter()
         self._generated_tokens = 0
+        self._kv_cache = CacheUse()
+        self._pool_use = 0.0
+        self._paused: set[str] = set()
         self._done_before = total - pending
         columns = bars.SpinnerColumn(), bars.MofNCompleteColumn(), bars.BarColumn(20), self
         self.progress = bars.Progress(*columns, console=console, transient=True, refresh_per_second=2)
@@ -40,24 +44,38 @@ class Display(bars.ProgressColumn):
     def show_event(self, task: Task, task_log: TaskLog, event: Event) -> None:
         if isinstance(event, Replied):
             self._generated_tokens += event.generated_tokens
+            self._kv_cache += CacheUse.of_turn(event.turn)
+            self._pool_use = event.turn.pool_use or 0.0
+        elif isinstance(event, AgentStarted):
+            self._kv_cache += CacheUse(prefilled_tokens=event.prefilled_tokens or 0)
+        elif isinstance(event, Paused | TaskStarted):
+            (self._paused.add if task_log.is_paused else self._paused.discard)(task.sample_id)
         if self._with_turns:
             _print_turn(task, task_log, event)
 
     def show_row(self, row: Row) -> None:
+        self._paused.discard(row.sample_id)
         self.progress.advance(self._bar)
         state = self.progress.tasks[0]
         line = Text(f"[{state.completed}/{state.total}] ") + _verdict(row)
         # A log file has no live bar, so its lines carry the pace.
-        console.print(line if console.is_terminal else line + " | " + self.render(state), soft_wrap=True)
+        console.print(line if console.is_terminal else line + " | " + "; ".join(self._figures(state)), soft_wrap=True)
 
     def render(self, task: bars.Task) -> Text:
+        return Text("\n".join(self._figures(task)))
+
+    def _figures(self, task: bars.Task) -> Iterator[str]:
         elapsed = time.perf_counter() - self._began
         score = Score.of_digests(list(self._store.digests.values()))
         done_now = task.completed - self._done_before
         left = f"{(task.remaining or 0) * elapsed / done_now / 60:.0f} min" if done_now else "?"
         accuracy = "-" if score.accuracy is None else f"{score.accuracy:.0%}"
         spent = "" if self._spending.total is None else f"{show_cost(self._spending.total)} spent, "
-        return Text(f"accuracy {accuracy}, {self._generated_tokens / elapsed:.1f} tokens/s, {spent}{left} left")
+        yield f"accuracy {accuracy}, {self._generated_tokens / elapsed:.1f} tokens/s, {spent}{left} left"
+        if (use := self._kv_cache).replies:
+            paused = f", {len(self._paused)} paused" if self._paused else ""
+            twice = f"{use.prefilled_twice:,} prefilled twice"
+            yield f"pool {self._pool_use:.0%}{paused}, {use.cached_share:.0%} cached, {twice}"
 
 
 @contextmanager
@@ -143,6 +161,10 @@ def print_summary(summary: Summary, out: Console = console) -> None:
     cached = f" ({tokens.cached:,} cached)" if tokens.cached else ""
     reasoning = f" ({tokens.reasoning:,} reasoning)" if tokens.reasoning else ""
     add("Tokens", f"{tokens.input:,} in{cached}, {tokens.output:,} out{reasoning}")
+    if summary.kv_cache:
+        paused = f"; {summary.paused_tasks} tasks were paused" if summary.paused_tasks else ""
+        add("KV pool", summary.kv_cache.describe_pool() + paused)
+        add("Prefill", summary.kv_cache.describe_prefill())
     if summary.cost is not None:
         add("Cost", summary.describe_cost())
     for name, use in summary.tools.items():

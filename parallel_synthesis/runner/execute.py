@@ -2,8 +2,9 @@
 
 import asyncio
 import gc
+import resource
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, aclosing, closing
+from contextlib import ExitStack, aclosing, closing, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -39,7 +40,8 @@ class Answerer(Protocol):
     @property
     def facts(self) -> EngineFacts | None: ...
 
-    async def answer(self, sample: Sample, task_log: TaskLog, scratch_root: Path | None = None) -> Row: ...
+    async def answer(self, sample: Sample, task_log: TaskLog, start: TaskStarted, scratch_root: Path) -> Row:
+        """Logs `start` when the work begins, which may have to wait for memory."""
 
     async def close(self) -> None: ...
 
@@ -157,6 +159,7 @@ class Execution:
             raise spending.refusal
         usual = self.team.engine.default_concurrency if isinstance(self.team, TeamPlan) else _ROWS_GRADED_AT_ONCE
         concurrency = self.output.concurrency or usual
+        _allow_open_files()
         team = await self._open(concurrency)
         gc.freeze()  # the libraries are loaded and stay, so the collector need not walk them again and again
         errors_in_a_row = 0
@@ -205,8 +208,8 @@ class Execution:
 
         with closing(journal):
             task_log = TaskLog(journal.read(), on_event)
-            task_log.emit(TaskStarted(task_id=task.sample_id, task_key=key, attempt=attempt, question=task.question))
-            row = await team.answer(self.sample_for(task), task_log, journal.scratch_root)
+            start = TaskStarted(task_id=task.sample_id, task_key=key, attempt=attempt, question=task.question)
+            row = await team.answer(self.sample_for(task), task_log, start, journal.scratch_root)
         row.attempt, row.earlier_usage = attempt, spending.usage_of(earlier) if earlier else None
         note_facts()
         await self.grader.grade(row)
@@ -225,3 +228,10 @@ class Execution:
         from parallel_synthesis.runner.cluster.replicas import Replicas
 
         return Replicas(self.team, self.scale.replicas or 1, concurrency)
+
+
+def _allow_open_files() -> None:
+    """Each running task has a journal, and each agent may have an interpreter. The usual limit is 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

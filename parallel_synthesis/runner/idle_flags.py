@@ -44,7 +44,7 @@ def _idle(settings: RunSettings | ReplaySettings) -> Iterator[tuple[str, str]]:
     ):
         yield "parallel_kv_num_parallel_agents", f"--method {kind.name} has one agent"
     if not kind.reads_caches:
-        for flag in _changed(method, "kv_layout") + _changed(engine, "span_memory_gb"):
+        for flag in _changed(method, "kv_layout"):
             yield flag, f"--method {kind.name} reads no caches"
     if not kind.has_synthesizer and method.load_components not in ("auto", "none"):
         yield "load_components", f"--method {kind.name} has no synthesizer"

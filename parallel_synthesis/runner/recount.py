@@ -6,6 +6,7 @@ from pathlib import Path
 
 from parallel_synthesis.benchmarks.base import Benchmark
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.events import TaskStarted
 from parallel_synthesis.records import FORMAT_VERSION, Row
 from parallel_synthesis.runner.resynthesis import StoredSample
 from parallel_synthesis.sample import Sample
@@ -27,7 +28,8 @@ class Recount:
     benchmark: Benchmark
     facts = None
 
-    async def answer(self, sample: Sample, task_log: TaskLog, scratch_root: Path | None = None) -> Row:
+    async def answer(self, sample: Sample, task_log: TaskLog, start: TaskStarted, scratch_root: Path) -> Row:
+        task_log.emit(start)
         stored = StoredSample(sample.task, self.source.row(sample.task.sample_id), self.num_workers)
         outcome = stored.fault or count_votes(stored.stored_agents, self.stop_when_agreed, self.benchmark.are_same)
         return stored.row(task_log, outcome)

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from parallel_synthesis.agent.deadline import Deadline
 from parallel_synthesis.benchmarks.task import Task
 from parallel_synthesis.errors import GenerationError
 from parallel_synthesis.records import AgentRecord, Row
@@ -49,13 +50,13 @@ class Resynthesis(StoredSample):
         solver: Solver,
         toolbox: Toolbox,
         leaks: LeakGuard,
-        timeout_sec: float,
+        deadline: Deadline,
         log: TaskLog,
         scratch_root: Path | None = None,
     ) -> Row:
         calls = [call for agent in self.stored.agents for call in agent.tool_calls]
         tools = with_recordings(toolbox, calls, live_web=self.live_web, lost_files=lost_files(self.task))
-        return await super().answer(solver, tools, leaks, timeout_sec, log, scratch_root)
+        return await super().answer(solver, tools, leaks, deadline, log, scratch_root)
 
     async def solve(self, solver: Solver, question: Question) -> Decision:
         if self.fault:
@@ -65,11 +66,11 @@ class Resynthesis(StoredSample):
             return decision
         opening = solver.opening(question)
         began = time.perf_counter()
-        async with rebuild(solver, opening, workers, use_tokens=self.same_model) as (branches, anchor):
-            rebuild_sec = time.perf_counter() - began
-            # On the timeline, the synthesizer follows the stored workers.
-            question.began = time.perf_counter() - max(agent.ended_sec for agent in (*workers, *question.log.records))
-            return Decision(await solver.synthesize(question, opening, branches, anchor), rebuild_sec=rebuild_sec)
+        branches, anchor = await rebuild(solver, opening, workers, use_tokens=self.same_model)
+        rebuild_sec = time.perf_counter() - began
+        # On the timeline, the synthesizer follows the stored workers.
+        question.began = time.perf_counter() - max(agent.ended_sec for agent in (*workers, *question.log.records))
+        return Decision(await solver.synthesize(question, opening, branches, anchor), rebuild_sec=rebuild_sec)
 
 
 def lost_files(task: Task) -> set[str]:

@@ -6,7 +6,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from parallel_synthesis.analysis.summary import Score, summary_of
+from parallel_synthesis.events import Replied
 from parallel_synthesis.files import is_locked
+from parallel_synthesis.store.cache_use import CacheUse
 from parallel_synthesis.store.folder import ROWS_FILE, RunFolder
 from parallel_synthesis.store.journal import Journal
 from parallel_synthesis.store.settings import SHARDS_FOLDER
@@ -24,6 +26,7 @@ class AgentStatus(BaseModel):
 class TaskStatus(BaseModel):
     task_id: str
     seconds: float
+    is_paused: bool
     agents: list[AgentStatus]
 
 
@@ -41,6 +44,9 @@ class RunStatus(BaseModel):
     seconds_left: float | None
     outage: str | None
     outage_seconds: float | None
+    pool_use: float | None
+    """At the latest reply of a run that is going."""
+    kv_cache: CacheUse | None
 
 
 def statuses_of(path: Path) -> list[RunStatus]:
@@ -76,6 +82,10 @@ def _status(path: Path) -> RunStatus:
         done_now = run.num_lines - sitting.lines_before
         waiting = max(sitting.pending - done_now - len(tasks), 0)  # with the rows that will be redone
         seconds_left = (waiting + len(tasks)) * (now - sitting.began) / done_now if done_now > 0 else None
+    kv_cache = sum((digest.kv_cache for digest in rows), CacheUse())
+    kv_cache += CacheUse.of_agents(agent for log in logs.values() for agent in log.records)
+    replies = (event for log in logs.values() for event in log.events if isinstance(event, Replied))
+    latest = max(replies, key=lambda event: event.time, default=None)
     return RunStatus(
         folder=run.path,
         is_running=is_running,
@@ -89,6 +99,8 @@ def _status(path: Path) -> RunStatus:
         seconds_left=seconds_left,
         outage=outage.reason if outage else None,
         outage_seconds=now - outage.time if outage and now else None,
+        pool_use=latest.turn.pool_use if latest and now else None,
+        kv_cache=kv_cache if kv_cache.replies else None,
     )
 
 
@@ -96,13 +108,13 @@ def _task_status(task_id: str, log: TaskLog, now: float | None) -> TaskStatus:
     seconds = log.seconds + (now - log.events[-1].time if now else 0)
     agents = []
     for state in log.agents.values():
-        doing, since = _activity(state)
+        doing, since = _activity(state, is_paused=log.is_paused)
         lasted = now - max(since, log.resumed_at) if now and not state.has_ended else None
         agents.append(AgentStatus(name=state.record.name, doing=doing, seconds=lasted, turns=len(state.record.turns)))
-    return TaskStatus(task_id=task_id, seconds=seconds, agents=agents)
+    return TaskStatus(task_id=task_id, seconds=seconds, is_paused=log.is_paused, agents=agents)
 
 
-def _activity(state: AgentState) -> tuple[str, float]:
+def _activity(state: AgentState, *, is_paused: bool) -> tuple[str, float]:
     """What the agent is doing, and since when."""
     record, calls = state.record, state.running_calls.values()
     if state.has_ended:
@@ -111,4 +123,6 @@ def _activity(state: AgentState) -> tuple[str, float]:
         return f"failed: {record.error}" if record.error else outcome, state.latest.time
     if calls:
         return f"calling {', '.join(dict.fromkeys(call.name for call in calls))}", min(call.time for call in calls)
+    if is_paused:
+        return "paused, until the KV pool has room", state.latest.time
     return "waiting for the server" if state.outage else "generating", state.latest.time

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from parallel_synthesis.records import Row, Status, ToolCallRecord, Usage, sample_id, task_key
 from parallel_synthesis.store.agreement import EarlyStop, early_stops
+from parallel_synthesis.store.cache_use import CacheUse
 from parallel_synthesis.store.cost import usage_of
 
 
@@ -69,6 +70,7 @@ class Digest:
     cache_prepare_sec: float | None
     rebuild_sec: float | None
     seconds: float
+    paused_sec: float
     worker_seconds: float
     attempt: int
     is_degraded: bool
@@ -79,6 +81,7 @@ class Digest:
     cached_tokens: int | None
     reasoning_tokens: int | None
     replies_cut_while_thinking: int
+    kv_cache: CacheUse
     tools: dict[str, ToolUse]
     usage: Usage
     synthesis_usage: Usage
@@ -128,6 +131,7 @@ class Digest:
             cache_prepare_sec=row.cache_prepare_sec,
             rebuild_sec=row.rebuild_sec,
             seconds=row.seconds,
+            paused_sec=row.paused_sec,
             worker_seconds=max((worker.ended_sec for worker in row.workers), default=0),
             attempt=row.attempt,
             # Rows of format version 1 do not say so themselves.
@@ -139,6 +143,7 @@ class Digest:
             cached_tokens=total(turn.cached_tokens for turn in turns),
             reasoning_tokens=total(turn.reasoning_tokens for turn in turns),
             replies_cut_while_thinking=sum(turn.cut_while_thinking for turn in turns),
+            kv_cache=CacheUse.of_agents(row.agents),
             tools=tools,
             usage=usage_of(row.agents),
             synthesis_usage=usage_of(agent for agent in row.agents if not agent.is_worker),

@@ -12,6 +12,7 @@ from typing import Annotated, Any, TypedDict
 from urllib.parse import urlsplit
 
 from parallel_synthesis.engines.settings import SERVER_CONTEXT
+from parallel_synthesis.engines.vllm.engine_args import affecting_answers
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.messages import ToolSchema
 from parallel_synthesis.records import FORMAT_VERSION
@@ -84,7 +85,7 @@ def upgraded(args: RunArgs) -> RunArgs:
 
 def differences(old: RunArgs, new: RunArgs) -> list[str]:
     """A setting that only one side knows belongs to another release, and is no difference."""
-    old, new = upgraded(old), upgraded(new)
+    old, new = {"engine_args_in_answers": None} | upgraded(old), upgraded(new)
     names = [name for name in new if name in old and name not in _FREE_TO_CHANGE and old[name] != new[name]]
     return [f"{name} was {old[name]}, now {new[name]}" for name in names]
 
@@ -145,6 +146,8 @@ def describe_run(settings: Any, team: TeamPlan) -> RunArgs:
         "context_policy": team.agent.context_policy,
         "date": prompts.date.isoformat(),
         "extra_body": _without_secrets(engine.settings.extra_fields) or None,
+        "engine_args": _without_secrets(engine.settings.vllm_arguments) or None,
+        "engine_args_in_answers": _without_secrets(affecting_answers(engine.settings.vllm_arguments)) or None,
         "sandbox": toolbox.sandbox,
         **toolbox.environment.model_dump(include=names_marked(Environment, RECORDED)),
         "versions": {"python": platform.python_version()} | _versions(),

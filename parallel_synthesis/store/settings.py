@@ -30,7 +30,7 @@ class OutputSettings:
     resume_from_preds: Annotated[bool, FREE_TO_CHANGE] = False
     """Accepted for older scripts; the same command always resumes."""
     concurrency: Annotated[int | None, FREE_TO_CHANGE] = None
-    """Questions at once on each engine; by default 4 on transformers, else 16."""
+    """The most questions at once on each engine: by default 16 on a server. A local one runs what fits its memory."""
     task_timeout: Annotated[float, FREE_TO_CHANGE] = DEFAULT_TASK_TIMEOUT
     """Seconds after which a task becomes an error row. Shortly before, its agents are asked for their answers."""
     print_intermediate: Annotated[bool, FREE_TO_CHANGE] = False

@@ -19,8 +19,6 @@ class SpanChoice:
     is_anchored: bool
     """The prompt that the workers share is then in the anchor, and in no span."""
     system_tokens: int
-    most_tokens: int | None = None
-    """A span is not captured while the turns before its last reply come to more."""
 
     def __call__(self, outputs: Sequence[range]) -> SpanShape | None:
         first, last = outputs[0], outputs[-1]
@@ -32,8 +30,7 @@ class SpanChoice:
             shape = SpanShape.between(first.start, last.stop)
         else:
             shape = SpanShape.between(0 if self.mode == "full_prompt_output" else self.system_tokens, last.stop)
-        is_too_long = self.most_tokens is not None and shape.num_tokens - len(last) > self.most_tokens
-        return shape if shape.num_tokens and not is_too_long else None
+        return shape if shape.num_tokens else None
 
 
 @dataclass(frozen=True)

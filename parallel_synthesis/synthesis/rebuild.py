@@ -1,8 +1,8 @@
 """Recomputes the caches of stored workers, so that a synthesizer can read them as if they had just finished."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from itertools import dropwhile
 
@@ -18,7 +18,6 @@ from parallel_synthesis.synthesis.solver import Solver
 from parallel_synthesis.synthesis.synthesizer_input import Branch
 
 
-@asynccontextmanager
 async def rebuild(
     solver: Solver,
     opening: Sequence[Message],
@@ -26,7 +25,7 @@ async def rebuild(
     *,
     use_tokens: bool,
     warm_up: bool = True,
-) -> AsyncIterator[tuple[list[Branch], Span | None]]:
+) -> tuple[list[Branch], Span | None]:
     """The branches, and the anchor if the layout has one."""
     workers = [worker for worker in workers if worker.has_finished and solver.text_branch(worker, ()).text.strip()]
     branches = [solver.text_branch(worker, opening) for worker in workers]
@@ -35,8 +34,7 @@ async def rebuild(
             # In a live run text_mas finds the workers' shared prompt cached, so its TTFT gets that here too.
             with closing(solver.engine.start(opening, lora=solver.config.lora)) as conversation:
                 await conversation.reply(Sampling(0))
-        yield branches, None
-        return
+        return branches, None
 
     engine = solver.kv_engine
     workers = [_in_format_of(opening, worker) for worker in workers]
@@ -46,9 +44,8 @@ async def rebuild(
         shape = solver.span_choice(worker.messages)(transcript.outputs)
         return replace(branch, span=await engine.prefill(transcript.token_ids, shape)) if shape else branch
 
-    async with engine.reserve(sum(len(transcript.token_ids) for transcript in transcripts)):
-        anchor = await solver.anchor(transcripts[0].first_prompt)
-        yield await asyncio.gather(*map(with_span, branches, workers, transcripts)), anchor
+    anchor = await solver.anchor(transcripts[0].first_prompt)
+    return await asyncio.gather(*map(with_span, branches, workers, transcripts)), anchor
 
 
 def _in_format_of(opening: Sequence[Message], worker: AgentRecord) -> AgentRecord:

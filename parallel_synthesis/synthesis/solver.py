@@ -63,12 +63,12 @@ class Solver:
             return None
         return await self.kv_engine.prefill(prompt_ids, SpanShape.between(0, len(prompt_ids)))
 
-    def span_choice(self, messages: Sequence[Message], most_tokens: int | None = None) -> SpanChoice:
+    def span_choice(self, messages: Sequence[Message]) -> SpanChoice:
         """For a worker whose conversation begins with `messages`."""
         mode, is_anchored = self.config.memory_mode, self.config.layout == "anchored"
         cuts_system = mode == "full_prompt_output_no_system" and not is_anchored
         system_tokens = self.kv_engine.chat.system_tokens(messages) if cuts_system else 0
-        return SpanChoice(mode, is_anchored, system_tokens, most_tokens)
+        return SpanChoice(mode, is_anchored, system_tokens)
 
     def text_branch(self, worker: AgentRecord, opening: Sequence[Message]) -> Branch:
         # With the prompts of version 1, every whole transcript repeats the shared prompt.

@@ -24,8 +24,6 @@ class Branch:
     answer: str | None
     span: Span | None = None
     role: str = ""
-    dropped_tokens: int = 0
-    """What the span already lacks at its start."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ class InputBuilder:
             Handover(
                 role=branch.role,
                 cached_tokens=share,
-                dropped_tokens=branch.dropped_tokens + span.shape.num_tokens - share,
+                dropped_tokens=span.shape.num_tokens - share,
                 answer_repeated=report.answer is not None,
             )
             for branch, span, share, report in zip(branches, spans, shares, reports, strict=True)

@@ -1,6 +1,5 @@
 """Runs a question's workers side by side, until all have ended or enough of them agree."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -56,7 +55,7 @@ async def run_workers(
             on_one_left(ended)
 
     with suppress(TimeoutError, _Agreed):  # one slow worker must not cost the others' work
-        async with asyncio.timeout(question.deadline.seconds_left):
+        async with question.deadline.clock.limit(question.deadline.seconds_left):
             if not have_agreed():  # they may have, before the task was interrupted
                 await for_each(workers, run, len(workers))
     for worker in workers:

@@ -91,7 +91,7 @@ class Environment(BaseModel, frozen=True, allow_inf_nan=False):
     own_tool_timeout: Annotated[PositiveFloat, RECORDED] = 120
     own_tool_max_chars: Annotated[PositiveInt, RECORDED] = 30000
     vision_device: str = ""
-    tool_py_max_idle: PositiveInt = 64
+    tool_py_max_idle: PositiveInt = 1024
     tool_py_max_idle_mb: PositiveInt = 8192
 
     @classmethod

@@ -91,8 +91,7 @@ class Collator:
                     longest = solver.settings.max_new_tokens
                     replying = with_own_replies(self._engine, solver.prompts, example.question, workers, longest)
                     workers = await held.enter_async_context(replying)
-                rebuilt = rebuild(solver, example.opening, workers, use_tokens=False, warm_up=False)
-                branches, anchor = await held.enter_async_context(rebuilt)
+                branches, anchor = await rebuild(solver, example.opening, workers, use_tokens=False, warm_up=False)
         except ContextOverflow as error:
             raise UserError(f"The example '{example.question[:60]}' is too long: {error}") from error
         if example.turns:

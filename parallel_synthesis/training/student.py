@@ -32,7 +32,7 @@ class _Differentiable(Segment):
     """The rows of a prefix that the whole batch has in common."""
 
     def keys_and_values(self, layer: int, fresh: torch.Tensor) -> torch.Tensor:
-        mapped = [span_map.apply(span, slice(layer, layer + 1))[0] for span_map, span in self.spans]
+        mapped = [span_map.apply(span[layer : layer + 1], slice(layer, layer + 1))[0] for span_map, span in self.spans]
         return torch.cat([*mapped, fresh[:, :, self.shared_rows], fresh[:, :, self.rows]], dim=2)
 
 

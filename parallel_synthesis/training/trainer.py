@@ -41,7 +41,6 @@ from parallel_synthesis.training.teacher import Teacher
 _WARM_UP_SHARE = 0.05
 _STEPS_PREPARED_AT_ONCE = 4
 _LARGEST_GRADIENT = 1.0
-_SPAN_TOKENS = 2**62  # a batch's spans are all needed at once, so none may wait for another
 
 
 def train(settings: TrainSettings) -> Log:
@@ -124,7 +123,7 @@ class Trainer:
         frozen = load_model(model) if model.device.type == "cpu" and model.is_small else network
         scheduler, teacher = Scheduler(model, frozen, 2 * model.context_length), Teacher()
         scheduler.on_logits = teacher.observe
-        engine = LocalEngine(model, InlineBackend(scheduler), _SPAN_TOKENS)
+        engine = LocalEngine(model, InlineBackend(scheduler))
         config = MethodConfig(self.settings.target.method, layout=self.layout, mapper=self.student.mapper)
         agent = AgentSettings(max_tool_steps=0, max_new_tokens=self.settings.fit.max_new_tokens, temperature=0)
         solver = Solver(engine, config, self.prompts, agent)

@@ -1,11 +1,13 @@
 """That each side of a benchmark does the work that it claims. Times are never asserted."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from parallel_synthesis.bench.run_options import WholeRunSettings, Workload
 from parallel_synthesis.bench.ttft import TtftOptions, TtftSettings, measure_ttft
-from parallel_synthesis.bench.whole_run import WholeRunSettings, Workload, measure_run
+from parallel_synthesis.bench.whole_run import measure_run
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from tests.support.commands import run, succeeded
@@ -46,6 +48,29 @@ async def test_a_run_prefills_each_token_once_and_the_baseline_every_turn(tiny_m
     assert 3 * 3 * 2 * 50 < result.least_prefilled_tokens <= result.prefilled_tokens
     assert result.prefilled_tokens < 1.02 * result.least_prefilled_tokens
     assert result.baseline_prefilled_tokens > 3 * 3 * 3 * 400  # the prompt alone, in every turn
+
+
+async def test_caches_and_text_get_the_same_uneven_workers_and_text_prefills_them_again(tiny_model):
+    modes = ("final_output", "full_prompt_output")
+    workload = Workload("gaia", worker_memory_mode=modes, questions=2, turns=4, tool_delay=0, rounds=1)
+    result = await measure_run(WholeRunSettings(workload, EngineSettings(tiny_model, "transformers")))
+    sizes, arms = result.sizes, {(arm.method, arm.worker_memory_mode): arm for arm in result.arms}
+    assert (sizes.reply_tokens, sizes.result_tokens) == (30, 120)  # a tenth, like the context
+    turns = [sizes.turns_of(question, worker) for question in range(2) for worker in range(3)]
+    assert len(set(turns)) > 1
+    # A whole transcript is all that its worker was told, which caches prefill too, and all that it wrote.
+    handed_on = 30 * len(turns), arms["parallel_kv", modes[1]].prefilled_tokens + 30 * sum(turns)
+    for mode, tokens in zip(modes, handed_on, strict=True):
+        caches, text = arms["parallel_kv", mode], arms["text_mas", mode]
+        assert 0.8 * tokens < text.prefilled_tokens - caches.prefilled_tokens < 1.5 * tokens
+        assert caches.over_text.median == pytest.approx(text.seconds.median / caches.seconds.median)
+
+
+async def test_a_pool_that_is_too_small_costs_no_prefill_unless_admission_is_off(tiny_model):
+    workload = Workload(questions=8, turns=5, reply_tokens=4, tool_delay=0, baseline_questions=0, rounds=1)
+    settings = EngineSettings(tiny_model, "transformers", kv_cache_tokens=12000)
+    ours, fixed = (await measure_run(WholeRunSettings(replace(workload, fixed_concurrency=(8,)), settings))).arms
+    assert ours.prefilled_tokens < 1.05 * ours.least_prefilled_tokens < 0.7 * fixed.prefilled_tokens
 
 
 async def test_a_floor_that_lost_its_cache_is_refused(tiny_model):

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import pytest
+import torch
 
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
 from tests.support.models import SMALL, TINY, save_checkpoint, save_tiny
-from tests.support.oracle import Oracle
+from tests.support.oracle import ON_GPU, Oracle
 from tests.support.templates import real_template
 
 
@@ -18,13 +19,16 @@ class Rig:
     oracle: Oracle
 
 
+RANKS = min(torch.cuda.device_count(), 2) or 2
+NGRAM = '{"speculative_config": {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_max": 3}}'
 RIGS = {
     "transformers": ("transformers", SMALL, {}),
     **{f"transformers-{name}": ("transformers", name, {}) for name in TINY},
     "transformers-small-pool": ("transformers", "qwen3", {"kv_cache_tokens": 1536}),
-    "vllm": ("vllm", SMALL, {"kv_cache_tokens": 8192}),
-    "vllm-two-ranks-small-pool": ("vllm", "qwen3", {"kv_cache_tokens": 1536, "tensor_parallel_size": 2}),
+    "vllm": ("vllm", SMALL, {"kv_cache_tokens": 8192, "engine_args": NGRAM}),
+    "vllm-two-ranks-small-pool": ("vllm", "qwen3", {"kv_cache_tokens": 1536, "tensor_parallel_size": RANKS}),
 }
+FP8_RIG = ("vllm", SMALL, {"kv_cache_tokens": 2048, "engine_args": '{"kv_cache_dtype": "fp8"}'})
 
 
 def marked(*names):
@@ -37,11 +41,13 @@ async def rigs(tmp_path_factory):
 
     async def get(name):
         if name not in opened:
-            engine, model, options = RIGS[name]
+            engine, model, options = FP8_RIG if name == "vllm-fp8" else RIGS[name]
             folder = tmp_path_factory.mktemp(name)
             if model != SMALL:
                 model = save_tiny(folder / model, TINY[model][0], real_template("qwen3"), **TINY[model][1])
-            settings = EngineSettings(model, engine, dtype="float32", **options)
+            # A GPU's LoRA kernels take no float32, and several engines share its memory.
+            dtype = "float16" if ON_GPU and engine == "vllm" else "float32"
+            settings = EngineSettings(model, engine, dtype=dtype, gpu_memory_utilization=0.1, **options)
             plan = EnginePlan(settings, with_spans=True)
             checkpoint = plan.load_checkpoint(save_checkpoint(folder, model))
             opened[name] = Rig(await plan.open([checkpoint.lora]), checkpoint, Oracle(model, folder))

@@ -42,23 +42,6 @@ async def test_workers_share_one_prefill_and_one_batch_and_later_turns_add_only_
     assert (await workers[0].reply(Sampling(2))).prefilled_tokens == len(engine.chat.next_turn("Go on."))
 
 
-async def test_the_span_budget_makes_questions_take_turns(tiny_model):
-    settings = EngineSettings(tiny_model, "transformers", span_memory_gb=1 / 1024)
-    engine = await EnginePlan(settings, with_spans=True).open()
-    inside, most = set(), []
-
-    async def question(number):
-        async with engine.reserve(2**20 // engine.model.kv_bytes_per_token // 2):
-            inside.add(number)
-            await asyncio.sleep(0.01)
-            most.append(len(inside))
-            inside.remove(number)
-
-    await asyncio.gather(*map(question, range(6)))
-    await engine.close()
-    assert (len(most), max(most)) == (6, 2)
-
-
 async def test_a_sliding_window_model_runs_the_text_methods(tmp_path):
     model = save_tiny(tmp_path, "mistral", sliding_window=16)
     engine = await EnginePlan(EngineSettings(model, "transformers", device="cpu"), with_spans=False).open()

@@ -9,11 +9,10 @@ from parallel_synthesis.engines.protocol import Memory, Sampling
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.messages import Message, Result
 from tests.engines.conftest import marked
-from tests.support.oracle import gap
+from tests.support.oracle import TOLERANCE, gap
 
 pytestmark = pytest.mark.parametrize("rig", marked(), indirect=True)
 
-TOLERANCE = 1e-3
 GREEDY = Sampling(6, ignore_eos=True, logprobs=True)
 OPENING = [
     Message(role="system", content="Be brief."),

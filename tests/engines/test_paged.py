@@ -1,10 +1,12 @@
 """The backends' cache layouts, on CPU tensors, written the way that vLLM's source writes it."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from parallel_synthesis.engines.vllm.host_store import HostStore
 from parallel_synthesis.engines.vllm.paged import PagedLayer, read_side_by_side, read_transposed_keys, slots_of
 from parallel_synthesis.engines.vllm.span_store import SpanStore
 from parallel_synthesis.kv.layout import SpanShape
@@ -27,7 +29,7 @@ def flash_layer(token_major, dtype=torch.bfloat16, swapped=False):
             key_cache[divmod(slot, BLOCK_SIZE)] = keys[token]
             value_cache[divmod(slot, BLOCK_SIZE)] = values[token]
 
-    return PagedLayer(cache, write)
+    return PagedLayer(cache, write, cache.dtype)
 
 
 @pytest.mark.parametrize("token_major", [True, False])
@@ -47,7 +49,7 @@ def cpu_layer():
             key_half.view(HEADS, HEAD_SIZE, BLOCK_SIZE)[:, :, offset] = keys[token]
             value_half.view(HEADS, BLOCK_SIZE, HEAD_SIZE)[:, offset] = values[token]
 
-    return PagedLayer(cache, write)
+    return PagedLayer(cache, write, cache.dtype)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -59,12 +61,45 @@ def test_the_cpu_layout_gives_back_any_runs_of_scattered_blocks(seed):
     slots = slots_of(chance.sample(range(BLOCKS), BLOCKS), BLOCK_SIZE, runs)
     written = torch.randn(2, len(slots), HEADS, HEAD_SIZE)
     layer.write(*written, slots)
-    assert torch.equal(torch.stack(read_transposed_keys(layer.cache, slots)), written)
+    assert torch.equal(torch.stack(read_transposed_keys(slots, BLOCK_SIZE)(layer.cache)), written)
 
 
-def test_an_unknown_or_quantised_layout_is_refused():
+def test_an_unknown_layout_is_refused():
     assert flash_layer(False, swapped=True).find_reader(HEAD_SIZE) is None
-    assert flash_layer(False, dtype=torch.uint8).find_reader(HEAD_SIZE) is None
+
+
+@pytest.mark.parametrize(("name", "stored"), [("fp8", torch.float8_e4m3fn), ("fp8_e5m2", torch.float8_e5m2)])
+@pytest.mark.parametrize("key_scale", [0.37, [0.37, 2.0]], ids=["a layer's scale", "a head's"])
+def test_an_fp8_cache_is_read_through_its_scales(name, stored, key_scale):
+    raw = flash_layer(True, torch.uint8)
+
+    def update(layer, keys, values, cache, slots):
+        scaled = keys / layer._k_scale.reshape(-1, 1), values / layer._v_scale
+        raw.write(*(part.to(stored).view(torch.uint8) for part in scaled), slots)
+
+    scales = {"_k_scale": torch.tensor(key_scale), "_v_scale": torch.tensor(0.011)}
+    attention = SimpleNamespace(impl=SimpleNamespace(do_kv_cache_update=update), kv_cache_dtype=name, **scales)
+    layer = PagedLayer.of(attention, raw.cache, torch.bfloat16)
+    assert layer.find_reader(HEAD_SIZE) is read_side_by_side
+    written, slots = (1 + torch.rand(2, 5, HEADS, HEAD_SIZE)).bfloat16(), torch.arange(14, 19)
+    layer.write(*written, slots)
+    assert torch.allclose(torch.stack(layer.read(read_side_by_side(slots, BLOCK_SIZE))), written, rtol=0.14)
+
+
+@pytest.mark.parametrize("token_major", [True, False])
+@pytest.mark.parametrize("parts", [1, 2], ids=["whole blocks", "blocks that the backend splits"])
+def test_offloaded_blocks_come_back_exactly_in_other_places(token_major, parts):
+    caches = [flash_layer(token_major).cache.normal_() for _ in range(2)]
+    before = [cache.unflatten(0, (-1, parts)).clone() for cache in caches]
+    store = HostStore(caches, parts * BLOCK_SIZE)
+    store.save("session", [3, 0, 2])
+    for cache in caches:
+        cache.zero_()
+    store.load("session", 1, [1, 3])
+    for cache, old in zip(caches, before, strict=True):
+        assert torch.equal(cache.unflatten(0, (-1, parts))[[1, 3]], old[[0, 2]]) and not cache[0].any()
+    store.save("session", [])
+    assert len(store) == 0
 
 
 @pytest.mark.parametrize("token_major", [True, False])
@@ -77,10 +112,11 @@ def test_a_span_moves_between_scattered_blocks(token_major):
         slots_of([7, 2], BLOCK_SIZE, [range(21)]),
     )
     layer.write(keys, values, source)
-    store.save("span", source)
+    store.save("start", source[:8])
+    store.save("rest", source[8:])
     layer.cache.zero_()
-    store.load("span", plan_transforms([SpanShape.between(13, 34)], 0, None, 1)[0], target)
-    assert torch.equal(torch.stack(read_side_by_side(layer.cache, target)), torch.stack([keys, values]))
+    store.load(["start", "rest"], plan_transforms([SpanShape.between(13, 34)], 0, None, 1)[0], target)
+    assert torch.equal(torch.stack(read_side_by_side(target, BLOCK_SIZE)(layer.cache)), torch.stack([keys, values]))
 
 
 def test_a_span_freed_before_its_copy_is_never_kept():

@@ -1,14 +1,20 @@
 """What is settled before vLLM starts, and right after."""
 
+import json
 import logging
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.settings import EngineSettings
-from parallel_synthesis.engines.vllm import startup
+from parallel_synthesis.engines.vllm import engine_args, environment, startup
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.store.run_args import differences
+from tests.support.models import save_tiny
 
 ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
 STEP_LIMIT = "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"
@@ -17,7 +23,8 @@ ROUNDING = "roundup_power2_divisions:[256:1,>:4]"
 
 @pytest.fixture
 def warned(monkeypatch, caplog):
-    monkeypatch.setattr(startup, "logger", logging.getLogger())  # a command stops our own from propagating
+    for module in (environment, startup):  # a command stops our own loggers from propagating
+        monkeypatch.setattr(module, "logger", logging.getLogger())
     return caplog
 
 
@@ -32,7 +39,7 @@ def warned(monkeypatch, caplog):
 )
 def test_only_expandable_segments_is_dropped_and_the_user_is_told(monkeypatch, warned, before, after):
     monkeypatch.setattr(os, "environ", {ALLOCATOR: before} if before else {})
-    startup.drop_expandable_segments()
+    environment.drop_expandable_segments()
     assert os.environ.get(ALLOCATOR) == after
     assert (ALLOCATOR in warned.text) == (before != after)
 
@@ -40,7 +47,7 @@ def test_only_expandable_segments_is_dropped_and_the_user_is_told(monkeypatch, w
 @pytest.mark.parametrize(("given", "expected"), [({}, "0"), ({"VLLM_USE_FLASHINFER_SAMPLER": "1"}, "1")])
 def test_the_sampler_that_needs_nvcc_is_off_unless_asked_for(monkeypatch, given, expected):
     monkeypatch.setattr(os, "environ", dict(given))
-    startup.prepare_environment(SimpleNamespace(device=torch.device("cuda")), EngineSettings())
+    environment.prepare_environment(torch.device("cuda"), EngineSettings())
     assert os.environ["VLLM_USE_FLASHINFER_SAMPLER"] == expected
 
 
@@ -49,7 +56,7 @@ def test_the_sampler_that_needs_nvcc_is_off_unless_asked_for(monkeypatch, given,
 )
 def test_a_long_prefill_on_a_cpu_is_not_taken_for_a_hang(monkeypatch, device, given, expected):
     monkeypatch.setattr(os, "environ", dict(given))
-    startup.prepare_environment(SimpleNamespace(device=torch.device(device)), EngineSettings())
+    environment.prepare_environment(torch.device(device), EngineSettings())
     assert os.environ.get(STEP_LIMIT) == expected
 
 
@@ -58,3 +65,58 @@ def test_the_context_is_the_shorter_one_and_a_loss_is_told(warned, in_vllm, expe
     llm = SimpleNamespace(model_config=SimpleNamespace(max_model_len=in_vllm))
     assert startup.fitted_context(llm, SimpleNamespace(context_length=40_960)) == expected
     assert ("30000 tokens" in warned.text) == (expected < 40_960)
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_kept"),
+    [({}, True), ({"kv_cache_tokens": 500}, False), ({"engine_args": '{"kv_cache_memory_bytes": 9}'}, False)],
+)
+def test_a_flag_for_the_pool_wins_over_the_variable_and_says_so(monkeypatch, warned, flags, is_kept):
+    monkeypatch.setattr(os, "environ", {"VLLM_CPU_KVCACHE_SPACE": "3"})
+    environment.prepare_environment(torch.device("cpu"), EngineSettings(**flags))
+    assert ("VLLM_CPU_KVCACHE_SPACE" in os.environ) == is_kept == ("VLLM_CPU_KVCACHE_SPACE" not in warned.text)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        '{"enable_prefix_caching": false}',
+        '{"--pipeline-parallel-size": 2}',
+        '{"kv_transfer_config": {"kv_connector": "NixlConnector"}}',
+        '{"kv_cache_dtype": "nvfp4"}',
+        '{"speculative_config": {"method": "eagle", "model": "some/draft"}}',
+    ],
+)
+def test_what_would_break_moving_caches_is_refused_by_name_for_parallel_kv_alone(given):
+    arguments = EngineSettings(engine_args=given).vllm_arguments
+    engine_args.check(arguments, with_spans=False)
+    with pytest.raises(UserError, match=next(iter(arguments))):
+        engine_args.check(arguments, with_spans=True)
+
+
+@pytest.mark.parametrize(
+    ("given", "complaint"), [("[1]", "JSON object"), ("{max_num_seqs: 1}", "not JSON"), ("{}", "vllm only")]
+)
+def test_engine_args_that_cannot_work_are_refused_before_anything_loads(given, complaint):
+    with pytest.raises(UserError, match=complaint):
+        EnginePlan(EngineSettings("no/model", "transformers", engine_args=given), with_spans=False)
+
+
+def test_a_resume_may_change_batch_limits_but_not_the_type_of_the_cache():
+    def stored(**arguments):
+        return {"engine_args": arguments, "engine_args_in_answers": engine_args.affecting_answers(arguments) or None}
+
+    assert not differences(stored(max_num_seqs=8), stored(max_num_seqs=4))
+    assert not differences({}, stored(max_num_seqs=4))
+    assert "fp8" in differences({}, stored(kv_cache_dtype="fp8"))[0]
+
+
+@pytest.mark.vllm
+def test_a_model_that_only_vllm_knows_is_read_for_the_text_methods(tmp_path):
+    folder = Path(save_tiny(tmp_path, "llama"))
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"model_type": "kimi_k2"}))
+    with pytest.raises(UserError, match="not a model that transformers reads"):
+        _ = EnginePlan(EngineSettings(str(folder), "transformers"), with_spans=False).model
+    model = EnginePlan(EngineSettings(str(folder), "vllm"), with_spans=False).model
+    assert model.context_length == 4096 and not model.has_movable_cache

@@ -79,6 +79,8 @@ def tokenizer_of(model):
 class Recital:
     """A backend that says what it is given to say, and then the stop token."""
 
+    pool = None
+
     def __init__(self, chat, replies):
         self.chat, self.replies, self.prompts = chat, iter(replies), []
 

@@ -12,6 +12,9 @@ from transformers import DynamicCache
 
 from tests.support.models import load_reference
 
+ON_GPU = torch.cuda.is_available()
+TOLERANCE = 0.05 if ON_GPU else 1e-3
+
 
 class Oracle:
     def __init__(self, model_name, checkpoint):
@@ -72,6 +75,8 @@ def gap(expected, token_ids, reply):
     """The largest difference in log-probability over a greedy reply; infinite if a token differs."""
     output = token_ids[reply.prompt_tokens : reply.prompt_tokens + reply.output_tokens]
     best = expected[reply.prompt_tokens - 1 :][: len(output)].max(-1)
-    if best.indices.tolist() != output:
+    chosen = expected[reply.prompt_tokens - 1 :][range(len(output)), output]
+    # In half precision, a near tie may fall the other way.
+    if (best.values - chosen).max() > (TOLERANCE if ON_GPU else 0):
         return math.inf
-    return (best.values - torch.tensor(reply.logprobs)).abs().max().item()
+    return (chosen - torch.tensor(reply.logprobs)).abs().max().item()

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from vllm.v1.worker.gpu.lora_utils import get_lora_capture_cases
 
 from parallel_synthesis.engines.backend import Piece, TokenRequest, Usage
 from parallel_synthesis.engines.protocol import Sampling
@@ -85,10 +86,28 @@ def test_the_arguments_for_a_cpu_and_for_two_ranks_exist(model, settings, lora):
     assert (arguments.distributed_executor_backend, arguments.enable_chunked_prefill) == ("mp", False)
 
 
+def test_batches_are_as_large_as_those_of_the_server(backend):
+    assert backend._llm.vllm_config.scheduler_config.max_num_seqs == 256  # a small card's; an engine alone gets 128
+
+
+def test_steps_of_workers_alone_have_graphs_with_no_adapter_in_them(backend):
+    config = backend._llm.vllm_config
+    assert get_lora_capture_cases(config.lora_config, config.compilation_config)[0] == 0
+    assert config.compilation_config.cudagraph_specialize_lora
+
+
+def test_engine_args_win_over_ours_and_a_mistyped_one_is_named(model, settings):
+    given = replace(settings, engine_args='{"gpu-memory-utilization": 0.5, "max_num_seqs": 7}')
+    arguments = engine_arguments(model, given, (), True)
+    assert (arguments.gpu_memory_utilization, arguments.max_num_seqs) == (0.5, 7)
+    with pytest.raises(UserError, match="Did you mean max_num_seqs"):
+        engine_arguments(model, replace(settings, engine_args='{"max_num_seq": 7}'), (), True)
+
+
 def test_a_device_that_vllm_would_not_use_is_refused(model, settings, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))
     with pytest.raises(UserError, match="cannot run on the device 'cpu'"):
-        start_vllm(replace(model, device=torch.device("cpu")), settings, (), with_spans=False)
+        start_vllm(replace(model, device=torch.device("cpu")), settings, (), with_connector=False)
 
 
 def test_a_longrope_model_keeps_its_long_context(model, settings):

@@ -12,6 +12,7 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
 from parallel_synthesis.engines.vllm import connector
 from parallel_synthesis.engines.vllm.connector import SpanConnector
+from parallel_synthesis.engines.vllm.host_store import HostStore
 from parallel_synthesis.engines.vllm.span_store import SpanStore
 from parallel_synthesis.engines.vllm.startup import engine_arguments
 from tests.vllm_api.tag_worker import TagWorker
@@ -20,11 +21,12 @@ from tests.vllm_api.traffic import Traffic
 
 @pytest.fixture
 def core(model, settings):
-    arguments = engine_arguments(model, settings, (), with_spans=True)
+    arguments = engine_arguments(model, settings, (), with_connector=True)
     arguments.max_num_batched_tokens = arguments.max_num_seqs = 64  # so that prefills are split
     core = EngineCore(arguments.create_engine_config(), UniProcExecutor, False)
     assert isinstance(core.scheduler, AsyncScheduler) and core.batch_queue_size == 2
     assert core.collective_rpc("open_span_store", args=astuple(model.rotary)) == [None]
+    assert core.collective_rpc("open_host_store") == [True]
     return core
 
 
@@ -37,7 +39,8 @@ def drive(core, seed, num_questions=30):
         "blocks": pool.num_gpu_blocks - 1 - pool.get_num_free_blocks(),
         "requests": len(core.scheduler.requests),
         "spans": len(store) + len(store._freed_early),
-        "records": len(planner._transfers) + len(planner._prepare_sec) + len(planner._held),
+        "host copies": len(get_kv_transfer_group().host_store),
+        "records": len(planner._requests) + len(planner._held) + len(planner._sessions),
     }
     assert not any(left.values()), f"leak of {left}"
     return traffic.counts
@@ -48,6 +51,23 @@ def test_no_wrong_slot_leak_or_deadlock(core):
     print(dict(counts))
     assert counts["requests"] > 600 and counts["overlapped steps"] > 1000
     assert min(counts["worker preemptions"], counts["synthesizer preemptions"], counts["aborts"]) > 10
+
+
+@pytest.mark.parametrize("is_open", [True, False])
+def test_a_waiting_conversation_keeps_its_blocks_while_finished_ones_lose_theirs(core, is_open):
+    traffic, pool = Traffic(core, seed=0), core.scheduler.kv_cache_manager.block_pool
+
+    def finish(name, session):
+        turn = traffic._send(name, traffic._tokens(100, 100), session)
+        hashes = list(core.scheduler.requests[name].block_hashes)
+        while not turn.ended:
+            traffic._step()
+        return hashes
+
+    oldest = finish("waits", "session" if is_open else "")
+    for number in range(12):  # three times the pool
+        finish(f"other{number}", "")
+    assert [bool(pool.get_cached_block(block_hash, [0])) for block_hash in oldest] == [is_open] * 6
 
 
 def load_only_once(plan_load):
@@ -78,6 +98,10 @@ def report_nothing(_):
     return lambda *_: (set(), None)
 
 
+def do_nothing(_):
+    return lambda *_: None
+
+
 def forget_early_frees(_):
     return lambda self, span_id: self._spans.pop(span_id, None)
 
@@ -92,6 +116,8 @@ def forget_early_frees(_):
         ),
         ([(SpanConnector, "start_load_kv", load_before_saving)], "ended early"),
         ([(SpanConnector, "get_finished", report_nothing)], "deadlock"),
+        ([(HostStore, "load", do_nothing)], "wrong slot"),
+        ([(SpanConnector, "_free_host_copy", do_nothing)], "leak"),
         ([(SpanStore, "free", forget_early_frees)], "leak"),
     ],
 )

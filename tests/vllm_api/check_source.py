@@ -11,7 +11,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1
 from vllm.sampling_params import RequestOutputKind
 
 from parallel_synthesis.engines.vllm.connector import RankCalls, SpanConnector
-from parallel_synthesis.engines.vllm.startup import prepare_environment
+from parallel_synthesis.engines.vllm.environment import prepare_environment
 
 ROOT = Path(vllm.__file__).parent
 
@@ -38,7 +38,7 @@ def test_the_release_under_test_is_the_one_imported():
     assert ROOT.parent.samefile(os.environ["PYTHONPATH"])
 
 
-@pytest.mark.parametrize("hook", sorted(public_methods(SpanConnector) - {"open_store"}))
+@pytest.mark.parametrize("hook", sorted(public_methods(SpanConnector) - {"open_store", "open_host_store"}))
 def test_each_of_our_hooks_is_still_one_of_vllm(hook):
     assert positional(getattr(SpanConnector, hook)) == positional(getattr(KVConnectorBase_V1, hook))
 
@@ -55,7 +55,7 @@ def test_each_attention_backend_writes_its_cache_as_we_call_it(module, name):
 def test_an_attention_layer_registers_itself_and_has_its_backend():
     setup = methods_of("model_executor/layers/attention/attention.py", "Attention")["__init__"]
     assigned = {ast.unparse(node) for node in ast.walk(setup) if isinstance(getattr(node, "ctx", None), ast.Store)}
-    assert assigned >= {"self.impl", "compilation_config.static_forward_context[prefix]"}
+    assert assigned >= {"self.impl", "compilation_config.static_forward_context[prefix]", "self.kv_cache_dtype"}
 
 
 def test_our_calls_do_not_clash_with_those_of_the_gpu_worker():
@@ -64,10 +64,10 @@ def test_our_calls_do_not_clash_with_those_of_the_gpu_worker():
 
 def test_vllm_knows_each_variable_that_we_set(model, settings, monkeypatch):
     monkeypatch.setattr(os, "environ", {})
-    prepare_environment(model, settings)
+    prepare_environment(model.device, settings)
     assert {name for name in os.environ if name.startswith("VLLM_")} <= vllm.envs.environment_variables.keys()
     assert vllm.envs.environment_variables["VLLM_USE_FLASHINFER_SAMPLER"]() is False
 
 
-def test_the_bare_benchmark_can_ask_for_the_final_output_only():
+def test_workers_can_ask_for_the_final_output_only():
     assert "FINAL_ONLY" in RequestOutputKind.__members__

@@ -1,5 +1,6 @@
 """Stands in for a GPU under vLLM's own engine: a worker that runs the tag model in the paged cache."""
 
+import inspect
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -60,14 +61,20 @@ class TagWorker(WorkerBase):
     def initialize_from_config(self, config):
         self.rows = {}
         self.cache = torch.zeros(config.num_blocks, 1, BLOCK_SIZE, 2 * HEAD_SIZE)
-        self.compilation_config.static_forward_context[LAYER] = SimpleNamespace(impl=TagAttention())
+        self.compilation_config.static_forward_context[LAYER] = SimpleNamespace(
+            impl=TagAttention(), kv_cache_dtype="auto"
+        )
         # vLLM's own way to set this needs a process group.
         kv_transfer_state._KV_CONNECTOR_AGENT = KVConnectorFactory.create_connector(
             self.vllm_config, KVConnectorRole.WORKER, config
         )
-        self.hooks = get_kv_connector(self.vllm_config, {LAYER: self.cache})  # those of the GPU's model runner
+        is_new = len(inspect.signature(get_kv_connector).parameters) > 2  # from 0.36
+        arguments = (config, {LAYER: self.cache}, None) if is_new else ({LAYER: self.cache},)
+        self.hooks = get_kv_connector(self.vllm_config, *arguments)  # those of the GPU's model runner
 
     def execute_model(self, batch):
+        if hasattr(self.hooks, "handle_preemptions"):  # earlier, pre_forward did this
+            self.hooks.handle_preemptions(batch)
         for new in batch.scheduled_new_reqs:  # model runner V2 also gets a preempted request as a new one
             self.rows[new.req_id] = Row(list(new.prefill_token_ids), list(new.block_ids[0]), new.num_computed_tokens)
         known = batch.scheduled_cached_reqs

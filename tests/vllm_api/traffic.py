@@ -36,14 +36,17 @@ class Traffic:
         self.counts = Counter()
         self.turns = {}
         self.prepare_secs = []
+        self.news = {"ended": [], "offloaded": []}
         self._prefix = f"seed{seed}"
 
     def run(self, num_questions, at_once):
         waiting = [self._question(f"{self._prefix}-q{number}") for number in range(num_questions)]
         active, idle_steps = [], 0
-        while waiting or active or self.core.scheduler.has_requests() or self.core.batch_queue:
+        while waiting or active or self.news["ended"] or self.core.scheduler.has_requests() or self.core.batch_queue:
             if waiting and len(active) < at_once:
                 active.append(waiting.pop())
+            if not (waiting or active or self.turns) and self.news["ended"]:
+                self._send(f"{self._prefix}-last", [3], session="")
             active = [question for question in active if next(question, False)]
             if self.turns and self.random.random() < 0.03:
                 self._abort(self.random.choice(list(self.turns.values())))
@@ -51,18 +54,30 @@ class Traffic:
             assert idle_steps < PATIENCE, f"deadlock, with {list(self.turns)} unfinished"
 
     def _question(self, name):
-        """Workers, then two turns of a synthesizer. Yields for as long as it waits."""
+        """Two turns of workers, then two of a synthesizer, some offloaded between. Yields for as long as it waits."""
         task = self._tokens(10, 50)
-        workers = [self._send(f"{name}-w{n}", task + self._tokens(1, 20), keep=True) for n in range(3)]
+        firsts = [self._send(f"{name}-f{n}", task + self._tokens(1, 20), f"{name}-{n}") for n in range(3)]
+        yield from self._wait(firsts)
+        yield from self._pause([f"{name}-{n}" for n in range(3)])
+        # A conversation may go on from any point of its history, as when old results are evicted.
+        prompts = [(turn.prompt + turn.sampled)[: self.random.randint(30, 120)] + self._tokens(1, 5) for turn in firsts]
+        workers = [self._send(f"{name}-w{n}", prompts[n], f"{name}-{n}", keep=True) for n in range(3)]
         yield from self._wait(workers)
         useful = [turn for turn in workers if not turn.aborted and len(turn.sampled) > 1]
         if useful and self.random.random() < 0.9:  # otherwise the last span is freed before it is even copied
             prompt = self._tokens(1, 30)
             for number in range(2):  # the second finds the spans in the prefix cache, or some of them, or none
-                turn = self._send(f"{name}-s{number}", prompt, spans=useful, salt=name)
+                turn = self._send(f"{name}-s{number}", prompt, name, spans=useful, salt=name)
                 yield from self._wait([turn])
+                yield from self._pause([name])
                 prompt = prompt + turn.sampled + self._tokens(1, 10)
         self.core.collective_rpc("free_spans", args=([turn.name for turn in workers],))
+        self.news["ended"] += [name, *(f"{name}-{n}" for n in range(3))]
+
+    def _pause(self, sessions):
+        if self.random.random() < 0.6:
+            self.news["offloaded"] += sessions
+            yield from [True] * self.random.randint(0, 80)
 
     def _wait(self, turns):
         while not all(turn.ended for turn in turns):
@@ -71,12 +86,15 @@ class Traffic:
     def _tokens(self, fewest, most):
         return [self.random.randrange(3, 40_000) for _ in range(self.random.randint(fewest, most))]
 
-    def _send(self, name, prompt, keep=False, spans=(), salt=None):
+    def _send(self, name, prompt, session, keep=False, spans=(), salt=None):
         max_tokens = self.random.randint(2, 60)
         shapes = [SpanShape.between(len(span.prompt), len(span.held)) for span in spans]
+        news, self.news = self.news, {"ended": [], "offloaded": []}
         transfer = Transfer(
+            session=session,
+            **news,
             pieces=[
-                PieceOrder(span_id=span.name, placement=place, coefficients=[IDENTITY])
+                PieceOrder(part_ids=[span.name], placement=place, coefficients=[IDENTITY])
                 for span, place in zip(spans, lay_out(shapes), strict=True)
             ],
             keep_as=name if keep else None,

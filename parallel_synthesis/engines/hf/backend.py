@@ -29,6 +29,7 @@ class TransformersBackend:
         self._thread = threading.Thread(target=self._run, args=(model, settings, loaded), daemon=True)
         self._thread.start()
         self._scheduler = loaded.result()
+        self.pool = self._scheduler.pool
 
     async def generate(self, request: TokenRequest) -> TokenResult:
         sequence = SequenceState(request)
@@ -37,6 +38,9 @@ class TransformersBackend:
 
     def end_session(self, session: str) -> None:
         self._commands.put(partial(self._scheduler.end_session, session))
+
+    def offload(self, session: str) -> None:
+        self._commands.put(partial(self._scheduler.offload, session))
 
     async def usage(self) -> Usage:
         answer: Future[Usage] = Future()
@@ -69,7 +73,7 @@ class TransformersBackend:
         try:
             self._scheduler.step()
         except torch.OutOfMemoryError:
-            self._scheduler.fail_running(GenerationError("Out of memory. Lower --concurrency or --kv_cache_tokens."))
+            self._scheduler.fail_running(GenerationError("Out of memory. Lower --kv_cache_tokens."))
         except Exception as error:  # the device's state is unknown after any other failure
             self._dead = EngineDead(f"The transformers engine failed: {describe(error)}")
             self._dead.__cause__ = error

@@ -2,12 +2,11 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress, count
-from operator import ne
 
 import torch
 
 from parallel_synthesis.engines import buffers
+from parallel_synthesis.engines.backend import shared_length
 from parallel_synthesis.engines.model_files import ModelFiles
 
 # Ended conversations that stay for their prefixes: the system prompt, and a question's shared prompt.
@@ -38,8 +37,9 @@ def _slots_for(num_tokens: int, capacity: int) -> int:
     return min(num_tokens + max(num_tokens // 4, _HEADROOM_TOKENS), capacity)
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
+def _reusable(cache: Cache, token_ids: Sequence[int]) -> int:
+    """The last token is left out, since its logits are needed."""
+    return min(shared_length(cache.token_ids, token_ids), len(token_ids) - 1)
 
 
 class CachePool:
@@ -48,23 +48,22 @@ class CachePool:
         self._budget = budget_tokens
         self._open: dict[str, Cache] = {}
         self._spare: list[Cache] = []
+        self._offloaded: dict[str, Cache] = {}
 
     @property
     def open_tokens(self) -> int:
-        return sum(cache.capacity for cache in self._open.values())
+        return sum(cache.capacity for cache in (*self._open.values(), *self._offloaded.values()))
 
     def best_prefix(self, scope: Hashable, token_ids: Sequence[int]) -> tuple[Cache | None, int]:
-        """The cache that holds the most of these tokens. The last is left out, since its logits are needed."""
-        matches = [
-            (cache, min(shared_length(cache.token_ids, token_ids), len(token_ids) - 1))
-            for cache in self._caches()
-            if cache.scope == scope
-        ]
+        """The cache that holds the most of these tokens."""
+        matches = [(cache, _reusable(cache, token_ids)) for cache in self._caches() if cache.scope == scope]
         return max(matches, key=lambda match: match[1], default=(None, 0))
 
     def take(self, session: str, scope: Hashable, token_ids: Sequence[int], capacity: int) -> Cache | None:
         """A cache for the session with every reusable token in place, or None until memory frees up."""
         source, reused = self.best_prefix(scope, token_ids)
+        if (parked := self._offloaded.get(session)) and parked.scope == scope:
+            source, reused = max((source, reused), (parked, _reusable(parked, token_ids)), key=lambda match: match[1])
         own = self._open.get(session)
         if not (own and own.capacity >= capacity) and not self._make_room(session, capacity):
             return None
@@ -78,10 +77,20 @@ class CachePool:
             if source:
                 tensor[:, :, :, :reused] = source.tensor[:, :, :, :reused]
             own = Cache(scope, tensor, list(token_ids[:reused]), capacity)
+        self._offloaded.pop(session, None)
         self._open[session] = own
         return own
 
+    def offload(self, session: str) -> None:
+        if cache := self._open.pop(session, None):
+            if not cache.tensor.is_cpu:
+                computed = cache.tensor[:, :, :, : len(cache.token_ids)]
+                cache.tensor = buffers.on_host(computed.shape, computed.dtype, computed.device)
+                cache.tensor.copy_(computed, non_blocking=True)
+            self._offloaded[session] = cache
+
     def end_session(self, session: str, *, reusable: bool) -> None:
+        self._offloaded.pop(session, None)
         if (cache := self._open.pop(session, None)) and reusable:
             self._spare = [*self._spare, cache][-_SPARE_CACHES:]
 

@@ -11,6 +11,7 @@ class InlineBackend:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
+        self.pool = scheduler.pool
 
     async def generate(self, request: TokenRequest) -> TokenResult:
         sequence = SequenceState(request)
@@ -22,6 +23,9 @@ class InlineBackend:
 
     def end_session(self, session: str) -> None:
         self._scheduler.end_session(session)
+
+    def offload(self, session: str) -> None:
+        self._scheduler.offload(session)
 
     async def usage(self) -> Usage:
         return self._scheduler.usage()

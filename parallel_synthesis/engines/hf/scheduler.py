@@ -14,14 +14,14 @@ from weakref import WeakSet
 import torch
 
 from parallel_synthesis.engines import buffers
-from parallel_synthesis.engines.backend import TokenRequest, TokenResult, Usage
+from parallel_synthesis.engines.backend import Pool, TokenRequest, TokenResult, Usage, shared_length
 from parallel_synthesis.engines.hf.attention import BufferedSegment
-from parallel_synthesis.engines.hf.cache_pool import Cache, CachePool, shared_length
+from parallel_synthesis.engines.hf.cache_pool import Cache, CachePool
 from parallel_synthesis.engines.hf.row_lora import RowLora
 from parallel_synthesis.engines.hf.sampler import sample
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.kv.lora import Lora
-from parallel_synthesis.kv.splice import SpanMap
+from parallel_synthesis.kv.splice import SpanMap, layer_groups
 
 _SPLICED = -1  # stands in `token_ids` for a slot that a span fills
 _WORTH_WAITING_TOKENS = 8
@@ -62,6 +62,7 @@ class Scheduler:
     def __init__(self, model: ModelFiles, network: Any, budget_tokens: int) -> None:
         self.on_logits: Callable[[list[int], torch.Tensor], None] | None = None
         """Is shown each sequence's tokens, and the logits from which its next one is drawn."""
+        self.pool = Pool(budget_tokens, is_paged=False, offloads=True)
         self._model = model
         self._network = network
         self._pool = CachePool(model, budget_tokens)
@@ -84,6 +85,10 @@ class Scheduler:
         self._retire([sequence for sequence in self.sequences if sequence.request.session == session])
         self._pool.end_session(session, reusable=session not in self._spliced_sessions)
         self._spliced_sessions.discard(session)
+
+    def offload(self, session: str) -> None:
+        self._retire([sequence for sequence in self.sequences if sequence.request.session == session])
+        self._pool.offload(session)
 
     def usage(self) -> Usage:
         return Usage(self._pool.open_tokens, len(self._spans))
@@ -138,8 +143,8 @@ class Scheduler:
             span_map = SpanMap(piece.transform.moved(-sequence.rewind), self._model.rotary, self._model.device)
             source = piece.handle.tensor[:, :, :, -placement.num_tokens :]
             target = sequence.cache.tensor[:, :, :, placement.slot : placement.slot + placement.num_tokens]
-            for layers in span_map.groups(source):
-                span_map.apply(source, layers, out=target[layers])
+            for layers in layer_groups(len(source), source[0].nbytes, self._model.device):
+                span_map.apply(source[layers], layers, out=target[layers])
         sequence.cache.token_ids = [_SPLICED] * sequence.request.spliced_tokens
         if self._model.device.type == "cuda":
             torch.cuda.synchronize(self._model.device)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from parallel_synthesis.engines.clock import Clock
 from parallel_synthesis.engines.protocol import ChooseSpan, Memory, OnOutage, Sampling, SentFields
 from parallel_synthesis.engines.server import model_facts
 from parallel_synthesis.engines.server.client import Client
@@ -62,6 +64,10 @@ class ServerEngine:
         if longest and wanted and wanted > longest:
             log.warning("The server's context is %d tokens, so that holds in place of %d.", longest, wanted)
         self.context_length = min(filter(None, (wanted, longest)), default=SERVER_CONTEXT)
+
+    def admit(self, clock: Clock) -> AbstractAsyncContextManager[ServerEngine]:
+        """The server's memory is its own affair."""
+        return nullcontext(self)
 
     @property
     def takes_tools(self) -> bool:

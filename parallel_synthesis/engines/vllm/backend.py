@@ -6,15 +6,16 @@ import uuid
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
-from parallel_synthesis.engines.backend import TokenRequest, TokenResult, Usage
+from parallel_synthesis.engines.backend import Piece, Pool, TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.protocol import Sampling
 from parallel_synthesis.engines.settings import EngineSettings
-from parallel_synthesis.engines.vllm.startup import fitted_context, start_vllm
+from parallel_synthesis.engines.vllm.engine_args import obstacle_to_moving
+from parallel_synthesis.engines.vllm.startup import fitted_context, pool_tokens, start_vllm
 from parallel_synthesis.engines.vllm.transfer import PieceOrder, Receipt, Transfer
 from parallel_synthesis.errors import EngineDead, GenerationError, UserError, describe
 from parallel_synthesis.kv.lora import Lora
@@ -26,16 +27,31 @@ _STAND_IN = 0
 class RemoteSpan:
     """Names a span that lives in vLLM's ranks."""
 
-    def __init__(self) -> None:
+    def __init__(self, extends: "RemoteSpan | None" = None) -> None:
         self.id = uuid.uuid4().hex
+        self.extends = extends
+        """The ranks hold only what follows that one, so a transcript that is kept at each turn is copied once."""
+        self.end = 0
+        """The position behind its last token."""
+
+    @property
+    def part_ids(self) -> list[str]:
+        spans = [self]
+        while earlier := spans[-1].extends:
+            spans.append(earlier)
+        return [span.id for span in reversed(spans)]
 
 
 class VllmBackend:
     gains_from_staging = True
 
-    def __init__(self, model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora], with_spans: bool) -> None:
+    def __init__(self, model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora]) -> None:
         self._model = model
-        self._llm = start_vllm(model, settings, loras, with_spans)
+        self._has_connector = model.has_movable_cache and not obstacle_to_moving(settings.vllm_arguments)
+        self._llm = start_vllm(model, settings, loras, self._has_connector)
+        self.pool = Pool(pool_tokens(self._llm), is_paged=True, offloads=False)
+        self._news: dict[str, bool] = {}
+        """Sessions that have left the pool since the last request, and whether for host memory."""
         self.context_length = fitted_context(self._llm, model)
         self._folder = temporary_folder()
         self._lora_requests = {lora: self._register(lora, number) for number, lora in enumerate(loras, 1)}
@@ -48,8 +64,11 @@ class VllmBackend:
     async def open(
         cls, model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora], with_spans: bool
     ) -> "VllmBackend":
-        backend = cls(model, settings, loras, with_spans)
+        backend = cls(model, settings, loras)
         try:
+            if backend._has_connector:
+                offloads = all(await backend._llm.collective_rpc("open_host_store"))
+                backend.pool = replace(backend.pool, offloads=offloads)
             if with_spans:
                 faults = await backend._llm.collective_rpc("open_span_store", args=astuple(model.rotary))
                 if fault := next(filter(None, faults), None):
@@ -60,28 +79,35 @@ class VllmBackend:
         return backend
 
     async def generate(self, request: TokenRequest) -> TokenResult:
-        handle = RemoteSpan() if request.keep else None
+        assert isinstance(request.extends, RemoteSpan | None)
+        handle = RemoteSpan(request.extends) if request.keep else None
         if handle:
             weakref.finalize(handle, self._release, handle.id).atexit = False
         output, first_token_at = await self._run(request, handle)
         completion = output.outputs[0]
         sampled = list(completion.token_ids)
         result = TokenResult(sampled, len(output.prompt_token_ids) - output.num_cached_tokens, first_token_at)
-        result.handle = handle
+        if handle:
+            result.handle, handle.end = handle, request.num_tokens + len(sampled) - 1
         if completion.logprobs:
             result.logprobs = [step[token].logprob for token, step in zip(sampled, completion.logprobs, strict=True)]
         if output.kv_transfer_params:
             receipt = Receipt.model_validate(output.kv_transfer_params)
             result.prepare_sec = receipt.prepare_sec
+            result.prefilled_tokens += receipt.prefilled_again
             self.preemptions += receipt.preemptions
         return result
 
     def end_session(self, session: str) -> None:
-        """vLLM frees a request's blocks itself, and keeps them in its prefix cache while it can."""
+        if self._has_connector:
+            self._news[session] = False
+
+    def offload(self, session: str) -> None:
+        self._news[session] = True
 
     async def usage(self) -> Usage:
         # Only a request reaches the scheduler's connector. Two tokens give pending copies their step.
-        output, _ = await self._run(TokenRequest("usage", [_STAND_IN], Sampling(1, ignore_eos=True)), None)
+        output, _ = await self._run(TokenRequest("", [_STAND_IN], Sampling(1, ignore_eos=True)), None)
         await self._unreferenced.join()
         spans = await self._llm.collective_rpc("free_spans", args=([],))
         return Usage(Receipt.model_validate(output.kv_transfer_params).other_tokens_held, max(spans))
@@ -92,13 +118,17 @@ class VllmBackend:
         self._folder.cleanup()
 
     async def _run(self, request: TokenRequest, keep_as: RemoteSpan | None) -> tuple[Any, float]:
-        prompt: dict[str, Any] = {"prompt_token_ids": [_STAND_IN] * request.spliced_tokens + list(request.token_ids)}
+        stand_ins = [token for piece in request.pieces for token in _stand_ins(piece)]
+        prompt: dict[str, Any] = {"prompt_token_ids": [*stand_ins, *request.token_ids]}
         if request.pieces:
-            # Stand-ins look alike to the prefix cache. The salt keeps spliced blocks to their conversation.
+            # The prefix cache would take spliced blocks for the text's own. The salt keeps them to their conversation.
             prompt["cache_salt"] = request.session
+        news, self._news = self._news, {}
+        if news.get(request.session):  # it is wanted again before it has moved
+            del news[request.session]
         outputs = self._llm.generate(
             prompt,
-            self._sampling_params(request, keep_as),
+            self._sampling_params(request, _transfer(request, keep_as, news)),
             uuid.uuid4().hex,
             lora_request=self._lora_requests[request.lora] if request.lora else None,
             priority=0 if request.urgent else 1,
@@ -107,6 +137,10 @@ class VllmBackend:
         try:
             async for output in outputs:  # noqa: B007 (each holds all tokens so far; the last is the result)
                 first_token_at = first_token_at or time.perf_counter()
+        except asyncio.CancelledError:
+            # The request may never have arrived, and an end that is not told would keep its memory.
+            self._news = {session: False for session, is_offloaded in news.items() if not is_offloaded} | self._news
+            raise
         except Exception as error:
             if self._llm.errored:
                 raise EngineDead(f"vLLM stopped: {describe(error)}") from error
@@ -115,21 +149,10 @@ class VllmBackend:
             raise GenerationError(f"vLLM ended a request with '{reason}'.")
         return output, first_token_at
 
-    def _sampling_params(self, request: TokenRequest, keep_as: RemoteSpan | None) -> Any:
+    def _sampling_params(self, request: TokenRequest, transfer: Transfer) -> Any:
         from vllm import SamplingParams
+        from vllm.sampling_params import RequestOutputKind
 
-        transfer = Transfer(
-            keep_as=keep_as.id if keep_as else None, keep=[(run.start, run.stop) for run in request.keep]
-        )
-        for piece in request.pieces:
-            assert isinstance(piece.handle, RemoteSpan)
-            transfer.pieces.append(
-                PieceOrder(
-                    span_id=piece.handle.id,
-                    placement=piece.transform.placement,
-                    coefficients=piece.transform.coefficients.tolist(),
-                )
-            )
         sampling = request.sampling
         return SamplingParams(
             max_tokens=request.max_sampled,
@@ -141,7 +164,8 @@ class VllmBackend:
             stop_token_ids=[] if sampling.ignore_eos else sorted(self._model.stop_ids),
             logprobs=0 if sampling.logprobs else None,
             detokenize=False,
-            extra_args={"kv_transfer_params": transfer.model_dump()} if request.pieces or keep_as else None,
+            output_kind=RequestOutputKind.CUMULATIVE if request.urgent else RequestOutputKind.FINAL_ONLY,
+            extra_args={"kv_transfer_params": transfer.model_dump()} if self._has_connector else None,
         )
 
     def _register(self, lora: Lora, number: int) -> Any:
@@ -165,3 +189,25 @@ class VllmBackend:
                 await self._llm.collective_rpc("free_spans", args=(span_ids,))
             for _ in span_ids:
                 self._unreferenced.task_done()
+
+
+def _stand_ins(piece: Piece) -> list[int]:
+    """The span's own tokens, for speculation to draft from. The first is fixed, so that staging can differ from it."""
+    return [_STAND_IN, *piece.token_ids[1:]] if piece.token_ids else [_STAND_IN] * piece.transform.placement.num_tokens
+
+
+def _transfer(request: TokenRequest, keep_as: RemoteSpan | None, news: dict[str, bool]) -> Transfer:
+    kept_already = keep_as.extends.end if keep_as and keep_as.extends else 0
+    transfer = Transfer(
+        session=request.session,
+        keep_as=keep_as.id if keep_as else None,
+        keep=[(max(run.start, kept_already), run.stop) for run in request.keep if run.stop > kept_already],
+        ended=[session for session, is_offloaded in news.items() if not is_offloaded],
+        offloaded=[session for session, is_offloaded in news.items() if is_offloaded],
+    )
+    for piece in request.pieces:
+        assert isinstance(piece.handle, RemoteSpan)
+        placement, coefficients = piece.transform.placement, piece.transform.coefficients.tolist()
+        order = PieceOrder(part_ids=piece.handle.part_ids, placement=placement, coefficients=coefficients)
+        transfer.pieces.append(order)
+    return transfer

@@ -7,7 +7,7 @@ import torch
 from parallel_synthesis.engines import buffers
 from parallel_synthesis.engines.vllm.paged import PagedLayer, Reader
 from parallel_synthesis.kv.rotation import Rotary
-from parallel_synthesis.kv.splice import SpanMap, SpanTransform
+from parallel_synthesis.kv.splice import SpanMap, SpanTransform, layer_groups
 
 
 class SpanStore:
@@ -31,25 +31,40 @@ class SpanStore:
         if span_id in self._freed_early:
             self._freed_early.remove(span_id)
             return
-        cache = self._layers[0].cache
+        cache, dtype = self._layers[0].cache, self._layers[0].dtype
         num_tokens = 0 if slots is None else len(slots)
         shape = torch.Size((len(self._layers), 2, num_tokens, cache.shape[1], self._rotary.head_dim))
-        on_device = sum(span.nbytes for span in self._spans.values() if span.device == self._device)
-        fits = on_device + shape.numel() * cache.dtype.itemsize <= self._device_budget
-        span = buffers.empty(shape, cache.dtype, self._device if fits else torch.device("cpu"))
-        if slots is not None:
-            slots = slots.to(self._device)
-            for index, layer in enumerate(self._layers):
-                span[index, 0], span[index, 1] = self._read(layer.cache, slots)
+        on_device = sum(span.nbytes for span in self._spans.values() if span.is_cuda)
+        if on_device + shape.numel() * dtype.itemsize <= self._device_budget:
+            span = buffers.empty(shape, dtype, self._device)
+        else:
+            span = buffers.on_host(shape, dtype, self._device)
         self._spans[span_id] = span
+        if slots is None:
+            return
+        gather = self._read(slots.to(self._device), cache.shape[2])
+        for layers in layer_groups(len(span), span[0].nbytes, self._device):
+            parts = [part for layer in self._layers[layers] for part in layer.read(gather)]
+            target = span[layers].flatten(0, 1)
+            if span.device == self._device:
+                torch.stack(parts, out=target)
+            else:  # in one transfer, which the GPU makes while the host goes on
+                target.copy_(torch.stack(parts), non_blocking=True)
 
-    def load(self, span_id: str, transform: SpanTransform, slots: torch.Tensor) -> None:
+    def load(self, part_ids: Sequence[str], transform: SpanTransform, slots: torch.Tensor) -> None:
         """Write the span's last tokens, rotated and mapped, into `slots`."""
         span_map = SpanMap(transform, self._rotary, self._device)
         slots = slots.to(self._device)
-        source = self._spans[span_id][:, :, -len(slots) :]
-        for layers in span_map.groups(source):
-            for layer, (keys, values) in zip(self._layers[layers], span_map.apply(source, layers), strict=True):
+        parts: list[torch.Tensor] = []
+        wanted = len(slots)
+        for part in (self._spans[part_id] for part_id in reversed(part_ids)):
+            if taken := min(wanted, part.shape[2]):
+                parts.insert(0, part[:, :, -taken:])
+                wanted -= taken
+        for layers in layer_groups(len(self._layers), sum(part[0].nbytes for part in parts), self._device):
+            moved = [part[layers].to(self._device, non_blocking=True) for part in parts]
+            mapped = span_map.apply(torch.cat(moved, dim=2) if len(moved) > 1 else moved[0], layers)
+            for layer, (keys, values) in zip(self._layers[layers], mapped, strict=True):
                 layer.write(keys, values, slots)
 
     def free(self, span_id: str) -> None:

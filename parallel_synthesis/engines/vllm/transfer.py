@@ -8,7 +8,8 @@ from parallel_synthesis.kv.splice import SpanTransform
 
 
 class PieceOrder(BaseModel):
-    span_id: str
+    part_ids: list[str]
+    """The span was saved in these parts."""
     placement: Placement
     coefficients: list[list[float]]
 
@@ -18,9 +19,13 @@ class PieceOrder(BaseModel):
 
 
 class Transfer(BaseModel):
+    session: str = ""
     pieces: list[PieceOrder] = []
     keep_as: str | None = None
     keep: list[tuple[int, int]] = []
+    # Only a request reaches the scheduler, so each brings the news of other sessions.
+    ended: list[str] = []
+    offloaded: list[str] = []
 
     @property
     def spliced_tokens(self) -> int:
@@ -32,5 +37,7 @@ class Receipt(BaseModel):
 
     prepare_sec: float
     preemptions: int
+    prefilled_again: int
+    """Tokens computed once more after those preemptions."""
     other_tokens_held: int
     """Slots of the pool that other requests held at that moment."""

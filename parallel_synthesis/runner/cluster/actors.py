@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from parallel_synthesis.errors import EngineDead, UserError
-from parallel_synthesis.events import Event
+from parallel_synthesis.events import Event, TaskStarted
 from parallel_synthesis.records import Row
 from parallel_synthesis.sample import Sample
 from parallel_synthesis.task_log import TaskLog
@@ -61,14 +61,14 @@ class Replica:
         return None
 
     async def answer(
-        self, sample: Sample, attachments: dict[str, bytes], events: list[Event]
+        self, sample: Sample, attachments: dict[str, bytes], events: list[Event], start: TaskStarted
     ) -> AsyncIterator[tuple[Event | Row | EngineDead, EngineFacts]]:
         """Carries on from `events`. Yields each new one, for the driver's journal, and last the outcome."""
         news: asyncio.Queue[Event | None] = asyncio.Queue()
         with temporary_folder() as folder:
             task = replace(sample.task, attachments=_unpack(attachments, Path(folder)))
             answering = asyncio.create_task(
-                self._team.answer(replace(sample, task=task), TaskLog(events, news.put_nowait))
+                self._team.answer(replace(sample, task=task), TaskLog(events, news.put_nowait), start)
             )
             answering.add_done_callback(lambda _: news.put_nowait(None))
             try:

@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, UserError, describe
+from parallel_synthesis.events import TaskStarted
 from parallel_synthesis.records import Row
 from parallel_synthesis.runner.cluster.actors import Pacers, Replica, keys_for_replicas
 from parallel_synthesis.sample import Sample
@@ -30,6 +31,8 @@ class _Slot:
     actor: Any
     is_ready: bool = False
     questions: int = 0
+    is_admitting: bool = False
+    """A question waits there for memory. Another would only wait behind it, while other replicas may have room."""
 
 
 class Replicas:
@@ -51,7 +54,7 @@ class Replicas:
         stored = ray.put(plan)
         self._opening = [asyncio.create_task(self._open(slot, stored)) for slot in self._live]
 
-    async def answer(self, sample: Sample, task_log: TaskLog, scratch_root: Path | None = None) -> Row:
+    async def answer(self, sample: Sample, task_log: TaskLog, start: TaskStarted, scratch_root: Path) -> Row:
         """No disk is shared, so agents' files stay on their replica, and `scratch_root` has no use."""
         try:
             attachments = {path.name: path.read_bytes() for path in sample.task.attachments}
@@ -60,9 +63,8 @@ class Replicas:
         for _ in range(_TRIES):
             slot = await self._take_room()
             try:
-                outcome = await _outcome(
-                    self._follow(slot.actor.answer.remote(sample, attachments, task_log.events), task_log)
-                )
+                stream = slot.actor.answer.remote(sample, attachments, task_log.events, start)
+                outcome = await _outcome(self._follow(slot, stream, task_log))
             finally:
                 slot.questions -= 1
                 self._changed.set()
@@ -71,11 +73,14 @@ class Replicas:
             self._lose(slot, outcome)
         return sample.row(task_log, f"{_TRIES} replicas died while they had this task. {self._last_fault}")
 
-    async def _follow(self, stream: Any, task_log: TaskLog) -> Row | EngineDead:
+    async def _follow(self, slot: _Slot, stream: Any, task_log: TaskLog) -> Row | EngineDead:
         async for reference in stream:
             news, self.facts = await reference
             if isinstance(news, Row | EngineDead):
                 return news
+            if isinstance(news, TaskStarted):
+                slot.is_admitting = False
+                self._changed.set()
             task_log.emit(news)
         return EngineDead("It stopped without a row.")
 
@@ -96,9 +101,10 @@ class Replicas:
 
     async def _take_room(self) -> _Slot:
         while self._live:
-            if roomy := [slot for slot in self._live if slot.is_ready and slot.questions < self._concurrency]:
+            ready = [slot for slot in self._live if slot.is_ready and not slot.is_admitting]
+            if roomy := [slot for slot in ready if slot.questions < self._concurrency]:
                 slot = min(roomy, key=lambda slot: slot.questions)
-                slot.questions += 1
+                slot.questions, slot.is_admitting = slot.questions + 1, True
                 return slot
             self._changed.clear()
             await self._changed.wait()

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from parallel_synthesis.agent.fitting import fair_shares
 from parallel_synthesis.agent.loop import Outcome
 from parallel_synthesis.engines.protocol import Memory, Span
 from parallel_synthesis.records import Message
@@ -22,23 +21,18 @@ class ParallelKv(Method):
     reads_caches = True
 
     async def solve(self, solver: Solver, question: Question) -> Decision:
-        engine, config, opening = solver.kv_engine, solver.config, solver.opening(question)
-        prompt_ids = engine.chat.first_prompt(opening)
-        # A synthesizer reads at most one context, so the workers' earlier turns hold no more than that between them.
-        earlier_turns = 0 if config.memory_mode == "final_output" else engine.context_length
-        last_replies = config.num_workers * min(solver.settings.max_new_tokens, engine.context_length)
-        async with engine.reserve(len(prompt_ids) + earlier_turns + last_replies):
-            # Computed before the workers start, who then find it in the prefix cache.
-            anchor = await solver.anchor(prompt_ids)
-            capture = solver.span_choice(opening, earlier_turns // config.num_workers)
-            with closing(_Staging(solver, anchor)) as staging:
-                prefilled_tokens = anchor.prefilled_tokens if anchor else None
-                outcomes = await run_workers(solver, question, opening, capture, prefilled_tokens, staging.begin)
-            workers_done = time.perf_counter()
-            if decision := decided_by_workers(solver, [outcome.record for outcome in outcomes]):
-                return decision
-            branches = await _branches(solver, opening, [each for each in outcomes if each.record.has_finished])
-            return Decision(await solver.synthesize(question, opening, branches, anchor, workers_done, staging.memory))
+        opening = solver.opening(question)
+        # Computed before the workers start, who then find it in the prefix cache.
+        anchor = await solver.anchor(solver.kv_engine.chat.first_prompt(opening))
+        capture = solver.span_choice(opening)
+        with closing(_Staging(solver, anchor)) as staging:
+            prefilled_tokens = anchor.prefilled_tokens if anchor else None
+            outcomes = await run_workers(solver, question, opening, capture, prefilled_tokens, staging.begin)
+        workers_done = time.perf_counter()
+        if decision := decided_by_workers(solver, [outcome.record for outcome in outcomes]):
+            return decision
+        branches = await _branches(solver, opening, [each for each in outcomes if each.record.has_finished])
+        return Decision(await solver.synthesize(question, opening, branches, anchor, workers_done, staging.memory))
 
 
 class _Staging:
@@ -62,19 +56,17 @@ class _Staging:
 
 
 async def _branches(solver: Solver, opening: Sequence[Message], outcomes: Sequence[Outcome]) -> list[Branch]:
-    """A worker lacks its span if it outgrew its share, or if its last reply came from the journal.
+    """A worker lacks its span if its last reply came from the journal, or was cut behind an invented result.
 
     The span is then asked for by its tokens, which the engine's prefix cache holds unless it was restarted or is full.
     """
     engine, choose = solver.kv_engine, solver.span_choice(opening)
-    transcripts = [transcript_of(outcome.record, engine.chat, use_tokens=True) for outcome in outcomes]
-    shapes = [choose(transcript.outputs) for transcript in transcripts]
-    shares = fair_shares([shape.num_tokens if shape else 0 for shape in shapes], engine.context_length)
     branches = []
-    for outcome, transcript, shape, share in zip(outcomes, transcripts, shapes, shares, strict=True):
-        branch = replace(solver.text_branch(outcome.record, opening), span=outcome.span)
-        if shape and not branch.span:
-            span = await engine.prefill(transcript.token_ids, shape.tail(share))
-            branch = replace(branch, span=span, dropped_tokens=shape.num_tokens - share)
-        branches.append(branch)
+    for outcome in outcomes:
+        span = outcome.span
+        if not span:
+            transcript = transcript_of(outcome.record, engine.chat, use_tokens=True)
+            shape = choose(transcript.outputs)
+            span = await engine.prefill(transcript.token_ids, shape) if shape else None
+        branches.append(replace(solver.text_branch(outcome.record, opening), span=span))
     return branches

@@ -1,0 +1,69 @@
+"""The GPU's figures, with Qwen3-14B's shape and random weights, so nothing is downloaded.
+
+    python -m scripts.bench_gpu [FOLDER [ENGINE FLAGS]]
+
+Each measurement's JSON goes into FOLDER (by default results/gpu), and one that is there already is not made again.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from parallel_synthesis.bench.random_model import plan_for
+from parallel_synthesis.cli.common import command, parse
+from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.kv.checkpoint import Card, save_checkpoint
+from parallel_synthesis.kv.lora import AdapterConfig, Lora
+from parallel_synthesis.records import LATEST_PROMPTS
+
+RANK = 16  # the published adapter's
+GAIA = ["run", "--workload", "gaia", "--rounds", "1"]
+WORKERS = [*GAIA, "--method", "parallel_kv", "--questions", "6"]
+MODES = ["--worker_memory_mode", "final_output", "full_prompt_output"]
+
+
+def save_random_adapter(folder: Path, settings: EngineSettings) -> None:
+    with plan_for(settings, random_weights=True) as plan, torch.device("meta"):
+        modules = dict(AutoModelForCausalLM.from_config(plan.model.config).named_modules())
+    factors = {
+        name: (torch.randn(RANK, module.in_features) / 100, torch.randn(module.out_features, RANK) / 100)
+        for name, module in modules.items()
+        if name.endswith(("q_proj", "k_proj", "v_proj", "o_proj"))
+    }
+    card = Card(format_version=2, layout="anchored", prompt_version=LATEST_PROMPTS)
+    save_checkpoint(folder, card, None, Lora(AdapterConfig(r=RANK, lora_alpha=2 * RANK), factors))
+
+
+def main() -> None:
+    folder = Path(sys.argv[1] if len(sys.argv) > 1 else "results/gpu")
+    engine = ["--engine", "vllm", *(sys.argv[2:] or ["--device", "cuda"])]
+    save_random_adapter(folder / "adapter", parse(EngineSettings, "bench_gpu", engine))
+
+    def measure(name: str, *flags: str) -> dict:
+        if not (path := folder / f"{name}.json").exists():
+            words = [sys.executable, "-m", "parallel_synthesis", "bench", *flags, *engine, "--random_weights", "--json"]
+            path.write_text(
+                subprocess.run(words, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()[-1]
+            )
+        return json.loads(path.read_text())
+
+    (point,) = measure("ttft", "ttft", "--worker_tokens", "8000", "--rounds", "5")["points"]
+    print(f"First token at 3 x 8,000: {1000 * point['parallel_kv']['seconds']['median']:.0f} ms,", end=" ")
+    print(f"{point['speedup']['median']:.1f} times sooner than text, {point['over_floor']['median']:.2f} of the floor")
+    plain = measure("plain", *WORKERS)
+    print(f"Share of bare vLLM's throughput: {plain['share_of_bare_vllm']['median']:.1%}")
+    adapted = measure("adapted", *WORKERS, "--skip_bare", "--checkpoint", str(folder / "adapter"))
+    print(f"Workers' slowdown with an adapter: {adapted['worker_turn_sec'] / plain['worker_turn_sec'] - 1:.1%}")
+    for arm in measure("gaia", *GAIA, *MODES, "--skip_bare")["arms"]:
+        print(
+            f"{arm['method']}, {arm['worker_memory_mode']}: {arm['questions_per_hour']['median']:.0f} questions an hour"
+        )
+
+
+if __name__ == "__main__":
+    with command():
+        main()
