@@ -26,8 +26,9 @@ async def long_task(
 ) -> AgentRecord:
     """The model writes every reply to its full length, and a script takes each for a search."""
     settings = AgentSettings(max_tool_steps=steps + 1, max_new_tokens=reply_tokens)
-    solver = Solver(ScriptedEngine(engine, engine.backend, steps + 1), MethodConfig("baseline"), prompts, settings)
-    with bench_toolbox(SlowSearch(engine.chat, result_tokens, 0)).for_task() as tools:
+    scripted = ScriptedEngine(engine.model, engine.backend).for_question(0, [steps + 1])
+    solver = Solver(scripted, MethodConfig("baseline"), prompts, settings)
+    with bench_toolbox(SlowSearch(engine.chat, result_tokens)).for_task() as tools:
         return (await Baseline().solve(solver, Question("horizon", "When is the tide highest?", [], tools))).agent
 
 

@@ -90,7 +90,8 @@ class Track:
         async def solve(number: int) -> None:
             async with shared.admit(Clock()) if self.admits_by_memory else nullcontext(shared) as engine:
                 assert isinstance(engine, ScriptedEngine)
-                solver = Solver(engine.for_question(number, sizes), self.config, self.prompts, self.agent)
+                turns = (sizes.turns_of(number, worker) for worker in count())
+                solver = Solver(engine.for_question(number, turns), self.config, self.prompts, self.agent)
                 with toolbox.for_task() as tools:
                     text = filler(model.chat, _QUESTION_TOKENS, ("question", next(_serial)))
                     await METHODS[self.config.method].solve(solver, question := Question(str(number), text, [], tools))

@@ -1,14 +1,13 @@
 """Wrappers that fix what a real model's turns amount to, so that every way of running them does the same work."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
 from parallel_synthesis.bench.filler import filler
-from parallel_synthesis.bench.run_options import Sizes
 from parallel_synthesis.engines.backend import Backend, TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.local import LocalConversation, LocalEngine
 from parallel_synthesis.engines.protocol import Reply, Sampling
@@ -42,9 +41,10 @@ class ScriptedEngine(LocalEngine):
     _workers: Iterator[tuple[str, int]]
     """A name for each, and its number of turns."""
 
-    def for_question(self, number: int, sizes: Sizes) -> "ScriptedEngine":
+    def for_question(self, number: int, turns: Iterable[int]) -> "ScriptedEngine":
+        """`turns` has each worker's."""
         engine = copy(self)
-        engine._workers = ((f"{number} {worker}", sizes.turns_of(number, worker)) for worker in count())
+        engine._workers = ((f"{number} {worker}", each) for worker, each in enumerate(turns))
         return engine
 
     def start(self, messages: Sequence[Message], **options: Any) -> LocalConversation:

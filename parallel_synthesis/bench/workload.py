@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class SlowSearch:
     chat: ChatFormat
     num_tokens: int
-    delay_of: Callable[[str], float]
+    delay_of: Callable[[str], float] = lambda query: 0
     """Seconds for a query."""
     turn: AbstractAsyncContextManager[Any] = field(default_factory=nullcontext)
     """Held during the delay. The baseline's is the engine's lock."""

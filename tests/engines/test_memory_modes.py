@@ -29,7 +29,7 @@ class Watched:
 
     def __init__(self, backend):
         self.end_session, self._backend, self.seen = backend.end_session, backend, []
-        self.gains_from_staging = backend.gains_from_staging
+        self.gains_from_staging, self.pool = backend.gains_from_staging, backend.pool
 
     async def generate(self, request):
         result = await self._backend.generate(replace(request, sampling=replace(request.sampling, logprobs=True)))

@@ -38,10 +38,10 @@ class Recording(Watched):
 
 async def solve(rig, mode, tool_format):
     backend = Recording(rig.engine.backend)
-    engine = ScriptedEngine(rig.engine, backend, 5)
+    engine = ScriptedEngine(rig.engine.model, backend).for_question(0, [5])
     config = MethodConfig("parallel_kv", 1, "anchored", rig.checkpoint.mapper, rig.checkpoint.lora, memory_mode=mode)
     solver = Solver(engine, config, Prompts(tool_format=tool_format), AgentSettings(max_new_tokens=4))
-    toolbox = bench_toolbox(SlowSearch(engine.chat, engine.context_length // 4, 0))
+    toolbox = bench_toolbox(SlowSearch(engine.chat, engine.context_length // 4))
     toolbox.schemas = [{"name": "search", "description": "", "parameters": {}}]
     with toolbox.for_task() as tools:
         await ParallelKv().solve(solver, question := Question("t", "Where?", [], tools))

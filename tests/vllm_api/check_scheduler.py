@@ -47,7 +47,7 @@ def drive(core, seed, num_questions=30):
 
 
 def test_no_wrong_slot_leak_or_deadlock(core):
-    counts = sum((drive(core, seed) for seed in range(5)), Counter())
+    counts = sum((drive(core, seed) for seed in range(10)), Counter())
     print(dict(counts))
     assert counts["requests"] > 600 and counts["overlapped steps"] > 1000
     assert min(counts["worker preemptions"], counts["synthesizer preemptions"], counts["aborts"]) > 10

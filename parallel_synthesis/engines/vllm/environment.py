@@ -30,6 +30,8 @@ def set_defaults(device: torch.device, settings: EngineSettings) -> None:
     if device.type == "cpu":
         cores = max(len(os.sched_getaffinity(0)) // settings.tensor_parallel_size, 1)
         defaults |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(cores)}
+        # Or a single rank gets a process of its own, and the scheduler's takes a core from it by spinning.
+        defaults["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
         # vLLM takes a step of five minutes for a hang, and dies. On a CPU one long prefill needs more than that.
         defaults["VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"] = str(_CPU_STEP_SECONDS)
     for name, value in defaults.items():
