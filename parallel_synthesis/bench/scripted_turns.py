@@ -52,7 +52,7 @@ class ScriptedEngine(LocalEngine):
         scripted = _ScriptedConversation(
             self, real.messages, real.token_ids, real.capture, real.memory, real.lora, real.urgent
         )
-        scripted.name, turns = ("", 1) if real.urgent else next(self._workers)
+        scripted.name, turns = ("", 1) if real.urgent else next(self._workers, ("", 1))
         scripted.calls_left = turns - 1
         return scripted
 

@@ -1,14 +1,18 @@
 """The interface that vLLM and transformers each implement: generate from token ids, and keep parts of the cache."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress, count
 from operator import ne
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from parallel_synthesis.engines.protocol import Sampling
-from parallel_synthesis.kv.lora import Lora
-from parallel_synthesis.kv.splice import SpanTransform
+
+if TYPE_CHECKING:
+    from parallel_synthesis.kv.lora import Lora
+    from parallel_synthesis.kv.splice import SpanTransform
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ What to append is found by rendering a stand-in conversation, and cutting it beh
 """
 
 import datetime
+import json
+import re
 import uuid
 from collections.abc import Sequence
 from typing import Any
@@ -31,6 +33,7 @@ _PROBE_RESULT = Message(role="tool", content=_USER, parts=[Result(call_id="call0
 # SmolLM3's template otherwise leaves the system turn open. It also drops the tools, so it is for prompts with none.
 _OWN_SYSTEM_TURN = "/system_override"
 _PROMPT_END_TOKENS = 32
+_TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 
 
 class ChatFormat:
@@ -48,8 +51,7 @@ class ChatFormat:
         special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         self.control_tokens = ControlTokens(tokenizer.get_added_vocab(), special)
         self._date = date or datetime.date.today()
-        # Some templates write the day into the prompt. It must be the run's, or a resume would change the prompt.
-        self._options: dict[str, Any] = {"enable_thinking": thinking, "strftime_now": self._date.strftime}
+        self._options: dict[str, Any] = {"enable_thinking": thinking}
         if reasoning_effort is not None:
             if "reasoning_effort" not in str(tokenizer.chat_template):
                 raise UserError("This model's chat template takes no --reasoning_effort. See --disable_thinking.")
@@ -203,4 +205,7 @@ class ChatFormat:
             options |= {"tools": list(map(as_function, tools)), "date_string": self._date.strftime("%d %b %Y")}
         elif turns[0]["role"] == "system" and _OWN_SYSTEM_TURN in str(self.tokenizer.chat_template):
             turns = [turns[0] | {"content": turns[0]["content"] + _OWN_SYSTEM_TURN}, *turns[1:]]
+        # Some templates write the day into the prompt. It must be the run's, or a resume would change the prompt.
+        template = self.tokenizer.get_chat_template(tools=options.get("tools"))
+        options["chat_template"] = _TODAY.sub(lambda call: json.dumps(self._date.strftime(call[2])), template)
         return self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=open_reply, **options)

@@ -130,3 +130,18 @@ async def test_staged_spans_serve_only_if_the_last_is_the_longest(rig, last_toke
     assert (
         gap(rig.oracle.logprobs(definitions, synthesizer.token_ids, shared), synthesizer.token_ids, reply) < TOLERANCE
     )
+
+
+async def test_speculation_is_shown_the_workers_own_tokens(rig, monkeypatch):
+    engine, prompts = rig.engine, []
+    if not (llm := getattr(engine.backend, "_llm", None)):
+        pytest.skip("only vLLM speculates")
+    span, (token_ids, kept, _) = await work(engine, 5, 21, False)
+    real = llm.generate
+    monkeypatch.setattr(
+        llm, "generate", lambda prompt, *rest, **how: prompts.append(prompt) or real(prompt, *rest, **how)
+    )
+    synthesizer = engine.start(OPENING, memory=Memory([span.tail(15)]))
+    await synthesizer.reply(GREEDY)
+    synthesizer.close()
+    assert prompts[0]["prompt_token_ids"][1:15] == [token_ids[place] for place in kept[-14:]]

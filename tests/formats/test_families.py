@@ -5,8 +5,10 @@ import json
 import re
 from dataclasses import dataclass
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
+from jinja2 import Template
 from transformers import AutoTokenizer
 
 from parallel_synthesis.agent.loop import Agent
@@ -118,13 +120,14 @@ def transcript(model, tokenizer):
     """The template's own text for two tool turns and an answer: each prompt, and what the model adds to it."""
     opening = Prompts(tool_format="native", date=DAY).opening(SCHEMAS, "Where?", [])
     turns = [{"role": message.role, "content": message.content} for message in opening]
-    options = {"tools": list(map(as_function, SCHEMAS)), "strftime_now": DAY.strftime, "date_string": "09 Mar 2031"}
+    options = {"tools": list(map(as_function, SCHEMAS)), "date_string": "09 Mar 2031"}
     thought = {"reasoning_content": "I should look.", "thinking": "I should look."}
 
     def render(turns, more):
-        return tokenizer.apply_chat_template(
-            turns, tokenize=False, add_generation_prompt=more, enable_thinking=True, **options
-        )
+        with patch("transformers.utils.chat_template_utils.datetime", SimpleNamespace(now=lambda: DAY)):
+            return tokenizer.apply_chat_template(
+                turns, tokenize=False, add_generation_prompt=more, enable_thinking=True, **options
+            )
 
     prompts, replies = [], []
     for call in CALLS:
@@ -246,7 +249,8 @@ async def test_deepseek_v3_lists_no_tools_so_it_gets_tags_and_may_answer_in_its_
             {"role": "user", "content": "u"},
             {"role": "assistant", "content": None, "tool_calls": [call.nested()]},
         ]
-        return tokenizer.apply_chat_template(turns, tokenize=False).rpartition("Assistant\uff5c>")[2].strip()
+        # Not through transformers, which drops the null content that these templates ask for.
+        return Template(tokenizer.chat_template).render(messages=turns).rpartition("Assistant\uff5c>")[2].strip()
 
     engine = engine_for(tokenizer, [*map(written, CALLS), f"<answer>1</answer>{DEEPSEEK_END}"])
     assert not engine.takes_tools

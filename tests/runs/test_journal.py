@@ -12,6 +12,7 @@ from tests.support.servers import call, completion, scripted, turn_of
 
 SAMPLE = Sample(Task("t", "Where is the Heron?"))
 UNSTEADY = ("seconds", "started_sec", "ttft_sec", "cache_prepare_sec", "prefilled_tokens")
+UNSTEADY += ("recomputed_tokens", "pool_use")
 
 
 def steady(value):
