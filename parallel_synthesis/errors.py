@@ -9,6 +9,14 @@ class ServiceError(ToolError):
     """A tool's service was down or refused to work. The model is told, and its task is marked as degraded."""
 
 
+class Unavailable(ServiceError):
+    """It may work on another try."""
+
+    def __init__(self, message: str, retry_after_sec: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after_sec = retry_after_sec
+
+
 class UserError(Exception):
     """The user can act: the command prints the message as one line and exits."""
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 
-from parallel_synthesis.analysis.stats import mean_interval
-from parallel_synthesis.records import Row
-from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.runs.stats import mean_interval
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.transcript.records import Row
 from scripts.bench_methods import command
 
 APPROACHES = ("same", "varied")

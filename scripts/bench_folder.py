@@ -13,14 +13,14 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from parallel_synthesis.records import AgentRecord, Message, Row, ToolCallRecord
+from parallel_synthesis.transcript.records import AgentRecord, Message, Row, ToolCallRecord
 from scripts.measuring import measure
 
 WORDS = [f"{random.Random(n).getrandbits(20):x}" for n in range(5000)]
 
 
 def worker(number: int) -> AgentRecord:
-    agent = AgentRecord(name=f"Worker {number}", role=f"sub_agent_{number}", input="", final_answer="7")
+    agent = AgentRecord(name=f"Worker {number}", role=f"sub_agent_{number}", kind="worker", input="", final_answer="7")
     for turn in range(3):
         page = " ".join(random.choices(WORDS, k=5000))
         agent.messages += [Message(role="assistant", content="call"), Message(role="user", content=page)]

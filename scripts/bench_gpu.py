@@ -13,12 +13,12 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM
 
-from parallel_synthesis.bench.random_model import plan_for
-from parallel_synthesis.cli.common import command, parse
-from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.cli.common import command
+from parallel_synthesis.cli.flags import parse
 from parallel_synthesis.kv.checkpoint import Card, save_checkpoint
 from parallel_synthesis.kv.lora import AdapterConfig, Lora
-from parallel_synthesis.records import LATEST_PROMPTS
+from parallel_synthesis.perf.random_model import plan_for
+from parallel_synthesis.spec.engine import EngineSettings
 
 RANK = 16  # the published adapter's
 GAIA = ["run", "--workload", "gaia", "--rounds", "1"]
@@ -34,7 +34,7 @@ def save_random_adapter(folder: Path, settings: EngineSettings) -> None:
         for name, module in modules.items()
         if name.endswith(("q_proj", "k_proj", "v_proj", "o_proj"))
     }
-    card = Card(format_version=2, layout="anchored", prompt_version=LATEST_PROMPTS)
+    card = Card(layout="anchored", prompt_set="default")
     save_checkpoint(folder, card, None, Lora(AdapterConfig(r=RANK, lora_alpha=2 * RANK), factors))
 
 

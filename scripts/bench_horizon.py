@@ -7,18 +7,18 @@ import asyncio
 import sys
 from collections.abc import Sequence
 
-from parallel_synthesis.agent.prompts import Prompts
-from parallel_synthesis.agent.settings import AgentSettings
-from parallel_synthesis.bench.scripted_turns import ScriptedEngine
-from parallel_synthesis.bench.workload import SlowSearch, bench_toolbox
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.local import LocalEngine
-from parallel_synthesis.engines.settings import EngineSettings
-from parallel_synthesis.records import AgentRecord
-from parallel_synthesis.synthesis.method_config import MethodConfig
-from parallel_synthesis.synthesis.methods.baseline import Baseline
-from parallel_synthesis.synthesis.prompting import choose_prompting
-from parallel_synthesis.synthesis.solver import Question, Solver
+from parallel_synthesis.perf.scripted_turns import ScriptedEngine
+from parallel_synthesis.perf.workload import SlowSearch, bench_toolbox
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.spec.team import AgentSettings
+from parallel_synthesis.team.method_config import MethodConfig
+from parallel_synthesis.team.methods import baseline
+from parallel_synthesis.team.prompting import choose_prompting
+from parallel_synthesis.team.prompts import Prompts
+from parallel_synthesis.team.solver import Question, Solver
+from parallel_synthesis.transcript.records import AgentRecord
 
 
 async def long_task(
@@ -29,7 +29,7 @@ async def long_task(
     scripted = ScriptedEngine(engine.model, engine.backend).for_question(0, [steps + 1])
     solver = Solver(scripted, MethodConfig("baseline"), prompts, settings)
     with bench_toolbox(SlowSearch(engine.chat, result_tokens)).for_task() as tools:
-        return (await Baseline().solve(solver, Question("horizon", "When is the tide highest?", [], tools))).agent
+        return (await baseline.solve(solver, Question("horizon", "When is the tide highest?", [], tools))).agent
 
 
 def growth_table(record: AgentRecord, marks: Sequence[int]) -> str:
@@ -49,7 +49,7 @@ async def main(model_name: str, context_length: int, result_tokens: int) -> None
     plan = EnginePlan(EngineSettings(model_name, "transformers", max_model_len=context_length), with_spans=False)
     engine = await plan.open_local([])
     try:
-        record = await long_task(engine, choose_prompting(plan, None, None).prompts, 100, result_tokens, 16)
+        record = await long_task(engine, choose_prompting(plan, None).prompts, 100, result_tokens, 16)
     finally:
         await engine.close()
     print(growth_table(record, (25, 50, 75, 100)))

@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import mean, median
 
 from parallel_synthesis.analysis.compare import Paired
-from parallel_synthesis.analysis.summary import Score
-from parallel_synthesis.records import AgentRecord, Row
-from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.runs.summary import Score
+from parallel_synthesis.transcript.records import AgentRecord, Row
 
 TIMED_TASKS = 10
 SYNTHESES = ("text_mas", "parallel_kv")

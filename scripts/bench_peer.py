@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from parallel_synthesis.bench.spread import Spread
+from parallel_synthesis.perf.spread import Spread
 from scripts.measuring import Cost, measure
 from tests.support.commands import argv, read_json, server_flags, write_tasks
 from tests.support.servers import Request, completion, serve, turn_of

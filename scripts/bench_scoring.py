@@ -8,11 +8,11 @@ import asyncio
 import sys
 from pathlib import Path
 
-from parallel_synthesis.benchmarks.gsm8k import Gsm8k
-from parallel_synthesis.benchmarks.humanevalplus import HumanEvalPlus
-from parallel_synthesis.benchmarks.loading import read_tasks
-from parallel_synthesis.benchmarks.task import Task
-from parallel_synthesis.text_files import json_records
+from parallel_synthesis.system.text_files import json_records
+from parallel_synthesis.tasks.gsm8k import Gsm8k
+from parallel_synthesis.tasks.humanevalplus import HumanEvalPlus
+from parallel_synthesis.tasks.loading import read_tasks
+from parallel_synthesis.tasks.task import Task
 
 
 async def check_maths(path: Path) -> None:

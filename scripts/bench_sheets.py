@@ -11,8 +11,8 @@ from pathlib import Path
 
 import openpyxl
 
-from parallel_synthesis.tools.reading import FileReader
-from parallel_synthesis.tools.settings import Environment
+from parallel_synthesis.documents.reading import FileReader
+from parallel_synthesis.spec.tools import Environment
 
 
 def write_sheet(path: Path, rows: int) -> None:

@@ -15,6 +15,12 @@ for name in ("OPENAI_API_KEY", "JUDGE_API_KEY", "BASE_URL", "SERPER_KEY_ID", "JI
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_NO_USAGE_STATS": "1"}
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_state(tmp_path_factory):
+    """The secret that seals a user's runs."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture
 def server():
     """Starts loopback servers, which end with the test."""

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from parallel_synthesis.cli.main import COMMANDS
 from tests.support.commands import run, succeeded
 
@@ -17,11 +19,13 @@ assert "torch" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_every_command_has_its_help_without_torch():
     printed = succeeded(subprocess.run([sys.executable, "-c", HELP_OF_ALL], capture_output=True, text=True))
     assert all(f"usage: parallel-synthesis {name}" in printed for name in COMMANDS)
 
 
+@pytest.mark.slow
 def test_doctor_names_remedies_and_shows_no_key(tmp_path):
     (tmp_path / ".env").write_text("SERPER_KEY_ID=not-a-real-key\n")
     env = {"PATH": str(tmp_path), "HF_HOME": str(tmp_path), "HF_TOKEN": ""}

@@ -6,14 +6,14 @@ from fractions import Fraction
 
 from pydantic import BaseModel
 
-from parallel_synthesis.analysis.scores import Score, mean
-from parallel_synthesis.analysis.stats import Interval, difference_interval, sign_flip_p
-from parallel_synthesis.analysis.summary import summary_of
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.store.digest import Digest, by_task
-from parallel_synthesis.store.folder import RunFolder, short_names
-from parallel_synthesis.store.paper_rows import ID_PREFIX
-from parallel_synthesis.store.run_args import differences
+from parallel_synthesis.runs.scores import Score, mean
+from parallel_synthesis.runs.stats import Interval, difference_interval, sign_flip_p
+from parallel_synthesis.runs.store.digest import Digest, by_task
+from parallel_synthesis.runs.store.folder import RunFolder, short_names
+from parallel_synthesis.runs.summary import summary_of
+from parallel_synthesis.spec.differences import differences
+from parallel_synthesis.transcript.records import PAPER_ID_PREFIX
 
 _ALPHA = 0.05
 Verdicts = Sequence[bool]
@@ -119,7 +119,7 @@ def pair_up(a: RunFolder, b: RunFolder) -> dict[str, str]:
     for digest in a.digests.values():
         task_id = digest.task_id
         other = task_id if task_id in in_b else by_key.get(digest.task_key)
-        if other == task_id or (other and (task_id.startswith(ID_PREFIX) or other.startswith(ID_PREFIX))):
+        if other == task_id or (other and (task_id.startswith(PAPER_ID_PREFIX) or other.startswith(PAPER_ID_PREFIX))):
             pairs[task_id] = other
     return pairs
 
@@ -165,7 +165,7 @@ def compare(a: RunFolder, b: RunFolder) -> Comparison:
         input_token_ratio=_ratio(pairs, lambda digest: digest.input_tokens),
         output_token_ratio=_ratio(pairs, lambda digest: digest.output_tokens),
         prefilled_token_ratio=_ratio(pairs, lambda digest: digest.prefilled_tokens),
-        different_settings=differences(a.args, b.args),
+        different_settings=list(map(str, differences(a.spec, b.spec))),
         warnings=warnings,
         a_name=a_name,
         b_name=b_name,

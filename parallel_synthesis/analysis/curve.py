@@ -7,11 +7,11 @@ from itertools import combinations
 import numpy as np
 from pydantic import BaseModel
 
-from parallel_synthesis.analysis.scores import Estimate
-from parallel_synthesis.analysis.stats import pass_at_k
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.store.digest import Digest, by_task
-from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.runs.scores import Estimate
+from parallel_synthesis.runs.stats import pass_at_k
+from parallel_synthesis.runs.store.digest import Digest, by_task
+from parallel_synthesis.runs.store.folder import RunFolder
 
 _MOST_SUBSETS = 1000  # all of them, up to twelve workers
 _SAMPLED_SUBSETS = 300

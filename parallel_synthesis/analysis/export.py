@@ -8,22 +8,21 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from parallel_synthesis.analysis.scores import Estimate, Score
-from parallel_synthesis.analysis.summary import summary_of
 from parallel_synthesis.analysis.typesetting import csv_text
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.files import write_whole
-from parallel_synthesis.records import Status, Usage
-from parallel_synthesis.store.cost import Prices
-from parallel_synthesis.store.digest import Digest
-from parallel_synthesis.store.folder import ARGS_FILE, SUMMARY_FILE, RunFolder
-from parallel_synthesis.store.run_args import upgraded
+from parallel_synthesis.runs.scores import Estimate, Score
+from parallel_synthesis.runs.store.digest import Digest
+from parallel_synthesis.runs.store.folder import ARGS_FILE, SUMMARY_FILE, RunFolder
+from parallel_synthesis.runs.summary import summary_of
+from parallel_synthesis.spec.execution import Prices
+from parallel_synthesis.system.files import write_whole
+from parallel_synthesis.transcript.records import Status, Usage
 
 # Numbers and switches go in by themselves.
 _NAMED_SETTINGS = (
     "benchmark gaia_config split dataset_revision method model_name model_revision parallel_kv_load_dir "
     "checkpoint_revision load_components kv_layout worker_memory_mode worker_approaches engine dtype tool_format "
-    "reasoning_effort context_policy use_tools scorer judge_model vision_model date versions"
+    "reasoning_effort prompt_set prompts_digest use_tools scorer judge_model vision_model date versions"
 ).split()
 
 
@@ -82,6 +81,7 @@ class ExportedSummary(Score):
     any_worker_accuracy: float | None
     status_counts: dict[str, int]
     degraded: int
+    corrected_golds: int
     avg_ttft_sec: float | None
     avg_seconds: float | None
     usage: Usage
@@ -104,7 +104,7 @@ def write_export(run: RunFolder, path: Path) -> Export:
     export = Export(
         settings={
             name: PurePath(value).name if isinstance(value, str) and value.startswith(("/", "~", ".")) else value
-            for name, value in upgraded(run.args).items()
+            for name, value in run.spec.record.items()
             if name in _NAMED_SETTINGS or isinstance(value, int | float)
         },
         summary=ExportedSummary(**{name: getattr(summary, name) for name in ExportedSummary.model_fields}),

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from parallel_synthesis.analysis.curve import CurvePoint
-from parallel_synthesis.analysis.scores import in_brief
-from parallel_synthesis.analysis.stats import Interval
 from parallel_synthesis.analysis.study import RunLine
-from parallel_synthesis.store.cost import show_cost
+from parallel_synthesis.runs.scores import in_brief
+from parallel_synthesis.runs.stats import Interval
+from parallel_synthesis.runs.store.cost import show_cost
 
 _INTERVALS = "In brackets: 95% intervals, which count a task once."
 

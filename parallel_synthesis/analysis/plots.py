@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from parallel_synthesis.analysis.curve import CurvePoint
 from parallel_synthesis.analysis.study import RunLine
-from parallel_synthesis.analysis.summary import Summary
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.files import write_whole
+from parallel_synthesis.runs.summary import Summary
+from parallel_synthesis.system.files import write_whole
 
 _SUFFIXES = (".png", ".pdf", ".svg")
 _MARKERS = "osD^vP*X"

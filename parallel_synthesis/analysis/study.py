@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from parallel_synthesis.analysis.scores import Estimate, Score, mean
-from parallel_synthesis.analysis.summary import Summary, Tokens, summary_of
-from parallel_synthesis.store.cost import Prices
-from parallel_synthesis.store.folder import RunFolder, short_names
-from parallel_synthesis.store.run_args import varying_settings
+from parallel_synthesis.runs.scores import Estimate, Score, mean
+from parallel_synthesis.runs.store.folder import RunFolder, short_names
+from parallel_synthesis.runs.summary import Summary, Tokens, summary_of
+from parallel_synthesis.spec.differences import differences, telling_apart
+from parallel_synthesis.spec.run import Values
 
 
 class RunLine(Score):
@@ -29,15 +29,15 @@ class RunLine(Score):
     warnings: list[str]
 
 
-def lines_of(runs: Sequence[RunFolder], prices: Prices | None = None) -> list[RunLine]:
+def lines_of(runs: Sequence[RunFolder], prices: Values | None = None) -> list[RunLine]:
     questions = [frozenset(digest.task_key for digest in run.digests.values()) for run in runs]
     task_sets, names = list(dict.fromkeys(questions)), short_names(runs)
     lines = []
-    for run, name, own, settings in zip(
-        runs, names, questions, varying_settings([r.labels for r in runs]), strict=True
-    ):
+    for run, name, own, settings in zip(runs, names, questions, telling_apart([run.spec for run in runs]), strict=True):
         summary = summary_of(run, prices)
         warnings = list(_warnings(summary))
+        unlike = [each for each in differences(runs[0].spec, run.spec) if each.tasks]
+        warnings[:0] = [f"Against {names[0]}, {each}." for each in unlike]
         if own != questions[0]:
             shared = f"{len(own & questions[0])} are shared"
             warnings.insert(0, f"It ran on different tasks than {names[0]} ({shared}), so their scores do not compare.")

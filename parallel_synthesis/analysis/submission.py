@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.files import write_whole
-from parallel_synthesis.store.digest import Digest
-from parallel_synthesis.store.folder import ARGS_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
-from parallel_synthesis.store.paper_rows import ID_PREFIX
+from parallel_synthesis.runs.store.digest import Digest
+from parallel_synthesis.runs.store.folder import ARGS_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
+from parallel_synthesis.system.files import write_whole
+from parallel_synthesis.transcript.records import PAPER_ID_PREFIX
 
 TEST_TASKS_BY_LEVEL = {1: 93, 2: 159, 3: 49}
 
@@ -23,11 +23,11 @@ def write_submission(runs: Sequence[RunFolder], path: Path) -> list[Digest]:
         raise UserError(f"--output {path} would replace a run's own file.")
     digests = [digest for run in runs for digest in run.digests.values() if digest.repeat == 1]
     for run in runs:
-        if (benchmark := run.args.get("benchmark", "gaia")) not in ("gaia", "custom"):
+        if (benchmark := run.spec.tasks.benchmark or "gaia") not in ("gaia", "custom"):
             raise UserError(f"The leaderboard is GAIA's, and {run.path} is a run of {benchmark}.")
-        if run.args.get("split") != "test":
+        if run.spec.tasks.split != "test":
             raise UserError(f"The leaderboard takes the test split only, and {run.path} was not run with --split test.")
-    if any(digest.task_id.startswith(ID_PREFIX) for digest in digests):
+    if any(digest.task_id.startswith(PAPER_ID_PREFIX) for digest in digests):
         raise UserError("Runs made by the paper's code have no task ids, which the leaderboard needs.")
     if repeated := [task_id for task_id, n in Counter(digest.task_id for digest in digests).items() if n > 1]:
         raise UserError(f"Task {repeated[0]} is in more than one of the runs.")

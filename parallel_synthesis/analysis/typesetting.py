@@ -9,7 +9,7 @@ from typing import Literal
 from rich.cells import cell_len
 
 from parallel_synthesis.analysis.grids import Column, Figure, Grid, Share
-from parallel_synthesis.terminal import printable
+from parallel_synthesis.system.terminal import printable
 
 TableFormat = Literal["text", "markdown", "csv", "latex", "json"]
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from jinja2 import Template
 
+from parallel_synthesis.chat.control_tokens import PROTOCOL_TAGS
 from parallel_synthesis.engines.protocol import Engine, Reply, Sampling
-from parallel_synthesis.formats.control_tokens import PROTOCOL_TAGS
-from parallel_synthesis.messages import Message
+from parallel_synthesis.transcript.messages import Message
 
 
 def template_text(name: str) -> str:

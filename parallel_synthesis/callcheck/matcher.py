@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from parallel_synthesis.messages import Call, as_json
+from parallel_synthesis.transcript.messages import Call, as_json
 
 MAX_CALLS = 256
 _SHOWN_CHARS = 80

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from parallel_synthesis.errors import UserError, describe
-from parallel_synthesis.hub import fetch_folder
-from parallel_synthesis.text_files import json_entries, parquet_records
+from parallel_synthesis.system.hub import fetch_folder
+from parallel_synthesis.system.text_files import json_entries, parquet_records
 
 _SUFFIXES = (".parquet", ".jsonl", ".json")
 _NOT_DATA = ("dataset_info.json", "dataset_infos.json", "state.json")

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from rich.table import Column, Table
 
-from parallel_synthesis.bench.quality import Quality, QualitySettings, measure_quality
-from parallel_synthesis.bench.quality_scores import Estimate
-from parallel_synthesis.bench.run_options import WholeRunSettings
-from parallel_synthesis.bench.ttft import TtftSettings, measure_ttft
-from parallel_synthesis.bench.ttft_plot import plot_ttft
-from parallel_synthesis.bench.whole_run import Arm, measure_run
-from parallel_synthesis.cli.common import parse
-from parallel_synthesis.terminal import console, say
+from parallel_synthesis.cli.flags import parse
+from parallel_synthesis.perf.quality import Quality, QualitySettings, measure_quality
+from parallel_synthesis.perf.quality_scores import Estimate
+from parallel_synthesis.perf.run_options import WholeRunSettings
+from parallel_synthesis.perf.ttft import TtftSettings, measure_ttft
+from parallel_synthesis.perf.ttft_plot import plot_ttft
+from parallel_synthesis.perf.whole_run import Arm, measure_run
+from parallel_synthesis.system.terminal import console, say
 from parallel_synthesis.training.problems import KINDS
 
 

@@ -10,8 +10,8 @@ from rich.table import Column, Table
 from parallel_synthesis.callcheck.canary import generate as generating
 from parallel_synthesis.callcheck.canary import score as scoring
 from parallel_synthesis.callcheck.canary.settings import GenerateSettings, ScoreSettings
-from parallel_synthesis.cli.common import parse
-from parallel_synthesis.terminal import console, literal
+from parallel_synthesis.cli.flags import parse
+from parallel_synthesis.system.terminal import console, literal
 
 log = logging.getLogger(__name__)
 _CELL_CHARS = 400

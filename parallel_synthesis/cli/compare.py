@@ -8,9 +8,9 @@ from rich.table import Column, Table
 from tyro.conf import Positional
 
 from parallel_synthesis.analysis.compare import Comparison, compare
-from parallel_synthesis.cli.common import parse
-from parallel_synthesis.store.folder import RunFolder
-from parallel_synthesis.terminal import console, literal, say
+from parallel_synthesis.cli.flags import parse
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.system.terminal import console, literal, say
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from parallel_synthesis.cli.common import parse
-from parallel_synthesis.doctor import examine
-from parallel_synthesis.terminal import say
+from parallel_synthesis.cli.findings import examine
+from parallel_synthesis.cli.flags import parse
+from parallel_synthesis.system.terminal import say
 
 
 @dataclass(frozen=True)

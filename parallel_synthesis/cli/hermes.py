@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from parallel_synthesis.callcheck.hermes.cases import CallsCase, JsonCase
 from parallel_synthesis.callcheck.hermes.evaluate import evaluate
 from parallel_synthesis.callcheck.hermes.settings import SWITCHES, HermesSettings
-from parallel_synthesis.cli.common import given_flags, parse
-from parallel_synthesis.runner.idle_flags import idle_engine_flags, refuse_idle
+from parallel_synthesis.cli.flags import given_flags, parse
+from parallel_synthesis.spec.unused import refuse_unused, unused_by_engine
 
 _VALUES = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(("false", "0", "no", "off", "none"), False)
 
@@ -22,7 +22,7 @@ def json(prog: str, args: Sequence[str]) -> None:
 
 def _settings(prog: str, args: Sequence[str]) -> HermesSettings:
     settings = parse(HermesSettings, prog, _as_plain_switches(args))
-    refuse_idle(idle_engine_flags(settings.engine), given_flags(args))
+    refuse_unused(unused_by_engine(settings.engine), given_flags(args))
     return settings
 
 

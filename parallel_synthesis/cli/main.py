@@ -9,8 +9,8 @@ from parallel_synthesis.errors import UserError
 PROGRAM = "parallel-synthesis"
 # Each is the function `module.name(prog, args)` in this package.
 COMMANDS = {
-    "run": ("gaia.run", "Answer questions with parallel tool-using agents"),
-    "replay": ("sanity.run", "Rerun only the synthesis, over a finished run's workers"),
+    "run": ("run.run", "Answer questions with parallel tool-using agents"),
+    "replay": ("run.replay", "Rerun only the synthesis, over a finished run's workers"),
     "rescore": ("rescore.main", "Score a stored run again, by another rule or with corrected answers"),
     "status": ("status.main", "Show how a run stands, from another terminal"),
     "report": ("report.main", "Write a run's HTML report"),
@@ -37,6 +37,10 @@ COMMANDS = {
 def main() -> None:
     with command():
         args = sys.argv[1:]
+        if args == ["--version"]:
+            from importlib.metadata import version
+
+            return print(PROGRAM, version(PROGRAM))
         for name, (target, _) in COMMANDS.items():
             words = name.split()
             if args[: len(words)] == words:
@@ -48,6 +52,6 @@ def main() -> None:
         listed = [name for name in COMMANDS if name.split()[: len(words)] == words]
         if not listed:
             raise UserError(f"There is no command '{' '.join(words[:2])}'. The commands are: {', '.join(COMMANDS)}.")
-        print(f"usage: {PROGRAM} COMMAND [--help]\n")
+        print(f"usage: {PROGRAM} COMMAND [--help], or --version\n")
         print("\n".join(f"  {name:<18}{COMMANDS[name][1]}" for name in listed))
         print(f"\nrun and replay are also {PROGRAM}-gaia and {PROGRAM}-gaia-sanity.")

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from statistics import fmean
 
-from parallel_synthesis.analysis.summary import Score
 from parallel_synthesis.callcheck.match.config import read_config
 from parallel_synthesis.callcheck.match.evaluate import Scored, evaluate
 from parallel_synthesis.callcheck.match.settings import MatchSettings
-from parallel_synthesis.cli.common import given_flags, parse
+from parallel_synthesis.cli.flags import given_flags, parse
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runner.idle_flags import idle_engine_flags, refuse_idle
-from parallel_synthesis.terminal import say
+from parallel_synthesis.runs.summary import Score
+from parallel_synthesis.spec.unused import refuse_unused, unused_by_engine
+from parallel_synthesis.system.terminal import say
 
 log = logging.getLogger(__name__)
 _BINS, _BAR_CHARS, _ROWS_NAMED = 5, 30, 5
@@ -22,7 +22,7 @@ _BINS, _BAR_CHARS, _ROWS_NAMED = 5, 30, 5
 
 def main(prog: str, args: Sequence[str]) -> None:
     settings = parse(MatchSettings, prog, args)
-    refuse_idle(_idle_flags(settings), given_flags(args))
+    refuse_unused(_unused(settings), given_flags(args))
     rows, results = asyncio.run(evaluate(settings))
     _warn(rows)
     scores = [row.result.score if row.result else 0.0 for row in rows]
@@ -39,11 +39,11 @@ def main(prog: str, args: Sequence[str]) -> None:
         raise UserError("No row could be scored.")
 
 
-def _idle_flags(settings: MatchSettings) -> Iterator[tuple[str, str]]:
+def _unused(settings: MatchSettings) -> Iterator[tuple[str, str]]:
     options = settings.scoring
     if not (options.generate or read_config(options.config_file, options.overrides).generation.enabled):
         yield from ((flag.name, "no model runs without --generate") for flag in fields(settings.engine))
-    yield from idle_engine_flags(settings.engine)
+    yield from unused_by_engine(settings.engine)
 
 
 def _warn(rows: Sequence[Scored]) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from parallel_synthesis.cli.common import parse
-from parallel_synthesis.runner.display import print_summary
-from parallel_synthesis.runner.merge import merge
-from parallel_synthesis.terminal import say
+from parallel_synthesis.cli.flags import parse
+from parallel_synthesis.runs.display import print_summary
+from parallel_synthesis.runs.merge import merge
+from parallel_synthesis.system.terminal import say
 
 log = logging.getLogger(__name__)
 

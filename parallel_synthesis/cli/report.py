@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from parallel_synthesis.cli.common import parse
-from parallel_synthesis.report.page import write_report
-from parallel_synthesis.store.cost import Prices
-from parallel_synthesis.store.folder import RunFolder
-from parallel_synthesis.terminal import say
+from parallel_synthesis.analysis.report.page import write_report
+from parallel_synthesis.cli.flags import parse_over_stored
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.spec.execution import Prices
+from parallel_synthesis.system.terminal import say
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,7 @@ class ReportCommand:
 
 
 def main(prog: str, args: Sequence[str]) -> None:
-    settings = parse(ReportCommand, prog, args)
+    settings, prices = parse_over_stored(ReportCommand, "prices", prog, args)
     other = RunFolder(settings.compare) if settings.compare else None
-    path = write_report(
-        RunFolder(settings.run_dir), other, include_prompts=settings.include_prompts, prices=settings.prices
-    )
+    path = write_report(RunFolder(settings.run_dir), other, include_prompts=settings.include_prompts, prices=prices)
     say(f"Report: {path.absolute()}")

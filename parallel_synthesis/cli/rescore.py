@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 from rich.table import Column, Table
 
-from parallel_synthesis.cli.common import parse
+from parallel_synthesis.cli.flags import parse_over_stored
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runner.display import print_summary
-from parallel_synthesis.runner.rescore import RescoreSettings, Rescoring, rescore
-from parallel_synthesis.terminal import console, literal, say
+from parallel_synthesis.runs.display import print_summary
+from parallel_synthesis.runs.rescore import RescoreSettings, Rescoring, rescore
+from parallel_synthesis.system.terminal import console, literal, say
 
 _WORDS = {True: "right", False: "wrong", None: "unscored"}
 
 
 def main(prog: str, args: Sequence[str]) -> None:
-    settings = parse(RescoreSettings, prog, args)
-    result = asyncio.run(rescore(settings))
+    settings, scoring = parse_over_stored(RescoreSettings, "scoring", prog, args)
+    result = asyncio.run(rescore(settings, scoring))
     if settings.json:
         print(result.model_dump_json())
     else:

@@ -9,9 +9,9 @@ from pathlib import Path
 from rich.table import Table
 from tyro.conf import Positional
 
-from parallel_synthesis.cli.common import parse
-from parallel_synthesis.runner.status import RunStatus, statuses_of
-from parallel_synthesis.terminal import console, literal, say
+from parallel_synthesis.cli.flags import parse
+from parallel_synthesis.runs.status import RunStatus, statuses_of
+from parallel_synthesis.system.terminal import console, literal, say
 
 _DOING_CHARS = 60
 

@@ -15,13 +15,13 @@ from parallel_synthesis.analysis.export import write_export
 from parallel_synthesis.analysis.grids import Grid, curve_grid, study_grid
 from parallel_synthesis.analysis.plots import check_plot_path, plot_curve, plot_study
 from parallel_synthesis.analysis.study import lines_of
-from parallel_synthesis.analysis.summary import summary_of
 from parallel_synthesis.analysis.typesetting import TableFormat, typeset
-from parallel_synthesis.cli.common import parse
+from parallel_synthesis.cli.flags import parse, parse_over_stored
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.store.cost import Prices
-from parallel_synthesis.store.folder import RunFolder
-from parallel_synthesis.terminal import say
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.runs.summary import summary_of
+from parallel_synthesis.spec.execution import Prices
+from parallel_synthesis.system.terminal import say
 
 log = logging.getLogger(__name__)
 
@@ -64,13 +64,13 @@ class ExportCommand:
 
 
 def table(prog: str, args: Sequence[str]) -> None:
-    settings = parse(TableCommand, prog, args)
+    settings, prices = parse_over_stored(TableCommand, "prices", prog, args)
     if not settings.run:
         raise UserError(f"Name a run folder. See {prog} --help.")
     if settings.against and not settings.plot:
         raise UserError("--against needs --plot FILE.")
     check_plot_path(settings.plot)
-    lines = lines_of([RunFolder(path) for path in settings.run], settings.prices)
+    lines = lines_of([RunFolder(path) for path in settings.run], prices)
     if settings.plot:
         plot_study(lines, settings.against, settings.plot)
     _print(study_grid(lines), lines, settings.format)

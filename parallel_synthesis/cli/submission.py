@@ -7,10 +7,10 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from parallel_synthesis.analysis.submission import write_submission
-from parallel_synthesis.cli.common import parse
+from parallel_synthesis.cli.flags import parse
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.store.folder import RunFolder
-from parallel_synthesis.terminal import say
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.system.terminal import say
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,19 @@ from pathlib import Path
 
 from tyro.conf import Positional, UseAppendAction
 
-from parallel_synthesis.added_tools import with_added_tools
-from parallel_synthesis.benchmarks.corpus_files import load_corpus
-from parallel_synthesis.benchmarks.registry import benchmark_named
-from parallel_synthesis.benchmarks.settings import BenchmarkName
-from parallel_synthesis.benchmarks.task import Task
-from parallel_synthesis.cli.common import parse
+from parallel_synthesis.chat.control_tokens import ControlTokens
+from parallel_synthesis.chat.family import CallSyntaxError
+from parallel_synthesis.chat.values import parse_value
+from parallel_synthesis.cli.flags import parse
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.formats.control_tokens import ControlTokens
-from parallel_synthesis.formats.family import CallSyntaxError
-from parallel_synthesis.formats.values import parse_value
-from parallel_synthesis.records import SINGLE_AGENT_ROLE, ToolCallRecord
-from parallel_synthesis.terminal import printable
-from parallel_synthesis.tools.settings import TOOL_NAMES, Environment, ToolSettings
+from parallel_synthesis.spec.tools import TOOL_NAMES, Environment, ToolSettings
+from parallel_synthesis.system.terminal import printable
+from parallel_synthesis.tasks.corpus_files import load_corpus
+from parallel_synthesis.tasks.registry import benchmark_named
+from parallel_synthesis.tasks.task import Task, checked_attachments
+from parallel_synthesis.tools.added import with_added_tools
 from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.transcript.records import SINGLE_AGENT_ROLE, ToolCallRecord
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class ToolCommand:
     """A task id for the guard against leaked answers."""
     question: str = ""
     """A question for that guard."""
-    benchmark: BenchmarkName = "gaia"
+    benchmark: str = "gaia"
     """Whose guard it is."""
     tools: ToolSettings = field(default_factory=ToolSettings)
 
@@ -51,10 +50,7 @@ def main(prog: str, args: Sequence[str]) -> None:
         raise UserError(f"JSON_ARGUMENTS is not valid JSON: {error}.") from error
     if not isinstance(arguments, dict | str):
         raise UserError("JSON_ARGUMENTS must be a JSON object.")
-    if missing := [path for path in settings.attach if not path.is_file()]:
-        raise UserError(f"--attach {missing[0]} is not a file.")
-    if len({path.name for path in settings.attach}) < len(settings.attach):
-        raise UserError("Agents see attachments by base name, so two of them cannot share one.")
+    checked_attachments(settings.attach)
     # The other tools work on a machine with no sandbox.
     tools = settings.tools if settings.name == "PythonInterpreter" else replace(settings.tools, python_sandbox="none")
     corpus = asyncio.run(load_corpus(tools.corpus)) if tools.corpus else None

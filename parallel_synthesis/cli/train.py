@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from parallel_synthesis.cli.common import given_flags, parse
-from parallel_synthesis.runner.idle_flags import refuse_idle
-from parallel_synthesis.terminal import say
+from parallel_synthesis.cli.flags import given_flags, parse
+from parallel_synthesis.spec.unused import refuse_unused
+from parallel_synthesis.system.extras import require
+from parallel_synthesis.system.terminal import say
 from parallel_synthesis.training.settings import TrainSettings
 
 
 def main(prog: str, args: Sequence[str]) -> None:
     settings = parse(TrainSettings, prog, args)
-    is_resumed = (
-        settings.target.folder.is_dir() and any(settings.target.folder.iterdir()) and not settings.pace.overwrite
-    )
-    refuse_idle(_idle_flags(settings), given_flags(args), is_resumed=is_resumed)
+    refuse_unused(_unused(settings), given_flags(args))
+    require("train", "Training")
     from parallel_synthesis.training.trainer import train  # after --help, since it imports torch
 
     try:
@@ -23,7 +22,7 @@ def main(prog: str, args: Sequence[str]) -> None:
         raise
 
 
-def _idle_flags(settings: TrainSettings) -> Iterator[tuple[str, str]]:
+def _unused(settings: TrainSettings) -> Iterator[tuple[str, str]]:
     if not settings.data.data:
         yield "max_examples", "there is no --data"
         yield "paragraphs_per_worker", "there is no --data"

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from parallel_synthesis.engines.protocol import Engine
-from parallel_synthesis.engines.settings import EngineName, EngineSettings
 from parallel_synthesis.engines.vllm import engine_args
-from parallel_synthesis.engines.vllm.releases import INSTALL_COMMAND
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.hub import revision_of
+from parallel_synthesis.spec.engine import EngineName, EngineSettings
+from parallel_synthesis.system.extras import install_line, require
 
 if TYPE_CHECKING:
     from parallel_synthesis.engines.backend import Backend
@@ -77,7 +75,7 @@ class EnginePlan:
 
     @property
     def model_revision(self) -> str | None:
-        return None if self.name == "openai" else revision_of(self.model.folder)
+        return None if self.name == "openai" else self.model.revision
 
     @property
     def model_identity(self) -> str | None:
@@ -90,7 +88,7 @@ class EnginePlan:
         from parallel_synthesis.kv.checkpoint import LORA_FOLDER, Checkpoint
         from parallel_synthesis.kv.lora import check_backbone_copies
 
-        checkpoint = Checkpoint.load(name)
+        checkpoint = Checkpoint.load(name, self.model.fetch_weights)
         if check_name:
             checkpoint.check_name(self.settings.model_name)
         checkpoint.check_sizes(self.settings.model_name, self.model.config)
@@ -129,14 +127,18 @@ class EnginePlan:
 
 
 def _choose(settings: EngineSettings) -> EngineName:
-    has_vllm = importlib.util.find_spec("vllm") is not None
+    if settings.engine == "openai":
+        return "openai"
     if settings.use_vllm or settings.engine == "vllm":
-        if not has_vllm:
-            raise UserError(f"vLLM is not installed: {INSTALL_COMMAND}")
+        require("vllm", "--engine vllm")
         return "vllm"
-    if settings.engine != "auto":
-        return settings.engine
-    if has_vllm and settings.device != "cpu" and not settings.load_in_4bit:
+    require("local", "A local model", ". For a server, pass --engine openai and --base_url.")
+    if (
+        settings.engine == "auto"
+        and not install_line("vllm")
+        and settings.device != "cpu"
+        and not settings.load_in_4bit
+    ):
         from parallel_synthesis.engines.devices import torch_sees_gpu
 
         if torch_sees_gpu():

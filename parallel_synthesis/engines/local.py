@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 
+from parallel_synthesis.chat.turns import reply_message, result_messages
 from parallel_synthesis.context import context_at, results_behind, with_text
 from parallel_synthesis.engines.admission.footprint import Footprint
 from parallel_synthesis.engines.admission.gate import Gate
@@ -17,12 +18,11 @@ from parallel_synthesis.engines.clock import Clock
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.protocol import ChooseSpan, Memory, OnOutage, Reply, Sampling, Span
 from parallel_synthesis.errors import ContextOverflow
-from parallel_synthesis.formats.turns import reply_message, result_messages, up_to_last_reply
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.kv.lora import Lora
 from parallel_synthesis.kv.splice import plan_transforms
-from parallel_synthesis.messages import Message, Result, ToolSchema
-from parallel_synthesis.task_log import AgentState
+from parallel_synthesis.transcript.messages import Message, Result, ToolSchema, up_to_last_reply
+from parallel_synthesis.transcript.task_log import AgentState
 
 _WORTH_STAGING_TOKENS = 512
 # A request needs one token of its own. It must differ from the stand-in for a span's first slot, which is 0.
@@ -30,7 +30,6 @@ _STAGING_TOKEN = 1
 
 
 class LocalEngine:
-    can_begin_replies = True
     sent = None
 
     def __init__(self, model: ModelFiles, backend: Backend, host_tokens: int = 0) -> None:
@@ -39,7 +38,6 @@ class LocalEngine:
         self.backend = backend
         self.chat = model.chat
         self.context_length = model.context_length
-        self.has_small_model = model.is_small
         self.takes_tools = model.chat.takes_tools
         self.host_tokens = host_tokens
         self._scheduler = Scheduler(backend, host_tokens, model.context_length)
@@ -145,10 +143,10 @@ class LocalConversation:
         pieces = pieces_of(self.memory, self.engine.model.config.num_hidden_layers)
         planning_sec = time.perf_counter() - began if pieces else 0.0
         # Words that were written for the model count as its reply, so that a span holds the whole sentence.
-        begun = self._begun_tokens
-        prompt_tokens = len(self.token_ids) - begun
+        prefill = self._begun_tokens
+        prompt_tokens = len(self.token_ids) - prefill
         start = self._memory_tokens + prompt_tokens
-        longest = self._span_with(range(start, start + begun + sampling.max_new_tokens))
+        longest = self._span_with(range(start, start + prefill + sampling.max_new_tokens))
         keep = longest.runs if longest else ()
         if self._span and not (longest and longest.origin == self._span.shape.origin):
             self._span = None
@@ -178,7 +176,7 @@ class LocalConversation:
             span=self._span,
             logprobs=result.logprobs[: len(sampled)],
             reading=reading,
-            begun_tokens=begun,
+            begun_tokens=prefill,
             recomputed_tokens=result.recomputed_tokens,
             pool_use=result.pool_use,
             waited_sec=result.waited_sec,
@@ -201,9 +199,11 @@ class LocalConversation:
 
     def tell(self, text: str, reply_start: str = "") -> None:
         chat = self.engine.chat
-        begun = chat.encode(reply_start)
-        self._follow_reply([Message(role="user", content=text)], chat.next_turn(text, begun=bool(begun)) + begun)
-        self._begun_tokens = len(begun)
+        prefill = chat.encode(reply_start)
+        self._follow_reply(
+            [Message(role="user", content=text)], chat.next_turn(text, prefilled=bool(prefill)) + prefill
+        )
+        self._begun_tokens = len(prefill)
 
     def observe(self, results: Sequence[Result]) -> None:
         tools = self.messages[0].tools

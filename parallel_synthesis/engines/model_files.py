@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from transformers import CONFIG_MAPPING, AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedConfig
 
-from parallel_synthesis.engines.chat import ChatFormat
+from parallel_synthesis.chat.template import ChatFormat
 from parallel_synthesis.engines.devices import pick_device
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.engines.vllm.environment import set_defaults
 from parallel_synthesis.errors import UserError, describe
-from parallel_synthesis.hub import fetch_folder
 from parallel_synthesis.kv.rotation import Rotary, head_dim
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.system.digests import digest, sampled_digest
+from parallel_synthesis.system.hub import fetch_folder, revision_of
 
 _SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
-_SMALL_MODEL_BYTES = 5 * 2**30  # under about three billion weights
 _WEIGHTS = ["model*.safetensors"]
 
 
@@ -78,10 +78,17 @@ class ModelFiles:
             raise UserError(f"{self.name} has no weights in the safetensors format.")
         return folder
 
-    @property
-    def is_small(self) -> bool:
-        """Call it once the weights have been fetched."""
-        return 0 < sum(path.stat().st_size for path in self.folder.glob("*.safetensors")) < _SMALL_MODEL_BYTES
+    @cached_property
+    def revision(self) -> str:
+        """The Hub's commit, or a digest of the folder, so that a model that was trained further counts as changed."""
+        files = sorted(
+            {
+                path
+                for pattern in ("*config.json", "tokenizer.*", "*.jinja", *_WEIGHTS)
+                for path in self.folder.glob(pattern)
+            }
+        )
+        return revision_of(self.folder) or f"sha256:{digest(list(map(sampled_digest, files)))}"
 
     @cached_property
     def rotary(self) -> Rotary:

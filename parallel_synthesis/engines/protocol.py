@@ -7,14 +7,15 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
+from parallel_synthesis.chat.reader import Reading
 from parallel_synthesis.engines.clock import Clock
-from parallel_synthesis.formats.reader import Reading
 from parallel_synthesis.kv.layout import SpanShape
-from parallel_synthesis.messages import Message, Result, ToolSchema
-from parallel_synthesis.task_log import AgentState
+from parallel_synthesis.spec.inputs import SentFields
+from parallel_synthesis.transcript.messages import Message, Result, ToolSchema
+from parallel_synthesis.transcript.task_log import AgentState
 
 if TYPE_CHECKING:
-    from parallel_synthesis.engines.chat import ChatFormat
+    from parallel_synthesis.chat.template import ChatFormat
     from parallel_synthesis.kv.lora import Lora
     from parallel_synthesis.kv.mapper import CacheMapper
 
@@ -108,15 +109,6 @@ class Reply:
     """For room in the pool."""
 
 
-@dataclass(frozen=True)
-class SentFields:
-    """The fields of a run's requests, once the server has had its say."""
-
-    accepted: list[str]
-    renamed: dict[str, str]
-    dropped: list[str]
-
-
 class Conversation(Protocol):
     """One agent's history, as the model sees it. Its first message has the tools if they are offered natively."""
 
@@ -146,7 +138,7 @@ class Conversation(Protocol):
         """Keep only the start of the latest reply, in the history and in `reply`."""
 
     def tell(self, text: str, reply_start: str = "") -> None:
-        """Add a user turn, in place of any that has had no reply. The next reply begins with `reply_start`."""
+        """Add a user turn, in place of any that has had no reply. `reply_start` is assistant prefill."""
 
     def observe(self, results: Sequence[Result]) -> None:
         """Like `tell`, for the results of the latest reply's calls."""
@@ -167,14 +159,6 @@ class Engine(Protocol):
     @property
     def takes_tools(self) -> bool:
         """Whether tools can be offered natively. A server is believed to take them until it refuses."""
-
-    @property
-    def can_begin_replies(self) -> bool:
-        """If not, `reply_start` is left out."""
-
-    @property
-    def has_small_model(self) -> bool:
-        """False if the size is not known."""
 
     @property
     def sent(self) -> SentFields | None:

@@ -1,4 +1,4 @@
-"""GAIA's scorer, and invented tasks in its style. The benchmark itself is `benchmarks/gaia.py`."""
+"""GAIA's scorer, and invented tasks in its style. The benchmark itself is `tasks/gaia.py`."""
 
 from parallel_synthesis.gaia.scorer import score_answer
 

@@ -36,3 +36,12 @@ def _number(text: str) -> float | None:
 
 def _squeezed(text: str) -> str:
     return re.sub(r"\s", "", text).lower()
+
+
+def is_right(answer: str | None, gold: str | None) -> bool:
+    """No answer is wrong, although the official rules accept it for a gold of pure punctuation."""
+    return bool(answer) and gold is not None and score_answer(answer, gold)
+
+
+def are_same(answer: str, other: str) -> bool:
+    return score_answer(other, answer) and score_answer(answer, other)

@@ -1,29 +1,32 @@
 """A checkpoint folder in the published format: a mapper, a LoRA, or both."""
 
 import hashlib
+import json
 import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
 from parallel_synthesis.errors import UserError, describe
-from parallel_synthesis.hub import fetch_folder, revision_of
 from parallel_synthesis.kv.layout import Layout
 from parallel_synthesis.kv.lora import Lora
 from parallel_synthesis.kv.mapper import CacheMapper, MetadataFeatures
-from parallel_synthesis.records import MemoryMode, PromptVersion, ToolFormat
+from parallel_synthesis.migrations.prompts import FetchWeights, current_card
+from parallel_synthesis.spec.inputs import Wording
+from parallel_synthesis.system.hub import fetch_folder, revision_of
+from parallel_synthesis.transcript.messages import ToolSchema
+from parallel_synthesis.transcript.records import MemoryMode, ToolFormat
 
 MAPPER_FILE = "cache_mapper.pt"
 MAPPER_CONFIG_FILE = "cache_mapper_config.json"
 LORA_FOLDER = "judger_lora"
 CARD_FILE = "parallel_synthesis.json"
-
-Config = TypeVar("Config", bound=BaseModel)
 
 
 class MapperConfig(BaseModel):
@@ -38,15 +41,16 @@ class TrainedOn(BaseModel):
 
 
 class Card(BaseModel):
-    """What a checkpoint says about itself. The published one has no card."""
+    """What a checkpoint says about itself. The defaults are for the published one, which has no card."""
 
-    format_version: Literal[1, 2] = 1
+    format_version: Literal[3] = 3
     layout: Layout | Literal["text"] = "paper"
     """"text" is a LoRA for text_mas."""
     base_model: str | None = None
     trained_on: TrainedOn = TrainedOn()
-    # The defaults are what every checkpoint that does not say was trained with.
-    prompt_version: PromptVersion = 1
+    prompt_set: str = "paper"
+    prompt_templates: dict[str, str] | None = None
+    tool_schemas: dict[str, ToolSchema] = {}
     prompts_digest: str | None = None
     tool_format: ToolFormat = "tags"
     memory_mode: MemoryMode = "final_output"
@@ -54,13 +58,12 @@ class Card(BaseModel):
     other_memory_modes: list[MemoryMode] = []
 
     @classmethod
-    def fetch(cls, name: str) -> "Card":
-        """Without the weights, which may be gigabytes."""
+    def fetch(cls, name: str, fetch_weights: FetchWeights = None) -> "Card":
+        """Without the adapter, which may be gigabytes."""
+        path = fetch_folder(name, [CARD_FILE, MAPPER_CONFIG_FILE, MAPPER_FILE], "checkpoint") / CARD_FILE
         try:
-            return _read_optional(
-                fetch_folder(name, [CARD_FILE, MAPPER_CONFIG_FILE, MAPPER_FILE], "checkpoint") / CARD_FILE, cls
-            )
-        except ValidationError as error:
+            return cls(**current_card(json.loads(path.read_bytes()), fetch_weights)) if path.exists() else cls()
+        except (ValueError, AttributeError) as error:
             raise UserError(f"{CARD_FILE} in {name} is damaged, or from a later release.") from error
 
     def count_seen(self, questions: Iterable[str]) -> int:
@@ -92,7 +95,7 @@ class Checkpoint:
     lora: Lora | None
 
     @classmethod
-    def load(cls, name: str) -> "Checkpoint":
+    def load(cls, name: str, fetch_weights: FetchWeights = None) -> "Checkpoint":
         """From a folder or a Hub id."""
         folder = fetch_folder(name, [MAPPER_FILE, MAPPER_CONFIG_FILE, CARD_FILE, f"{LORA_FOLDER}/*"], "checkpoint")
         try:
@@ -110,13 +113,16 @@ class Checkpoint:
             raise UserError(f"The checkpoint {name} is damaged: {describe(error)[:300]}") from error
         if mapper is None and lora is None:
             raise UserError(f"{name} is not a checkpoint: it holds neither {MAPPER_FILE} nor {LORA_FOLDER}/.")
-        return cls(name, folder, Card.fetch(str(folder)), mapper, lora)
+        return cls(name, folder, Card.fetch(str(folder), fetch_weights), mapper, lora)
 
     @property
-    def has_card(self) -> bool:
-        return (self.folder / CARD_FILE).exists()
+    def wording(self) -> Wording:
+        """What it was trained with. Ablations keep to it too, so that they differ in weights alone."""
+        card, origin = self.card, f"the checkpoint {self.name}"
+        text = card.prompt_set, card.prompt_templates, card.prompts_digest
+        return Wording(origin, *text, card.tool_schemas, card.tool_format, self.revision)
 
-    @property
+    @cached_property
     def revision(self) -> str:
         """The Hub commit, or a digest of the weights, so that a retrained folder counts as changed."""
         if commit := revision_of(self.folder):
@@ -154,12 +160,9 @@ def _short_name(model_name: str) -> str:
     return folder.name.rpartition("--")[2].casefold()
 
 
-def _read_optional(path: Path, kind: type[Config]) -> Config:
-    return kind.model_validate_json(path.read_bytes()) if path.exists() else kind()
-
-
 def _load_mapper(folder: Path) -> CacheMapper:
-    config = _read_optional(folder / MAPPER_CONFIG_FILE, MapperConfig)
+    path = folder / MAPPER_CONFIG_FILE
+    config = MapperConfig.model_validate_json(path.read_bytes()) if path.exists() else MapperConfig()
     state = torch.load(folder / MAPPER_FILE, map_location="cpu", weights_only=True)
     mapper = CacheMapper(config.hidden_dim or len(state["net.0.bias"]), config.metadata_features)
     mapper.load_state_dict(state)

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Protocol
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, WithJsonSchema
 
-from parallel_synthesis.messages import Image
-from parallel_synthesis.records import ToolCallRecord
+from parallel_synthesis.sandbox.workspace import Workspace
 from parallel_synthesis.tools.corpus import Corpus
 from parallel_synthesis.tools.web.leaks import LeakGuard
-from parallel_synthesis.tools.workspace import Workspace
+from parallel_synthesis.transcript.messages import Image
+from parallel_synthesis.transcript.records import ToolCallRecord
 
 MAX_ITEMS = 10
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from parallel_synthesis.records import Document
 from parallel_synthesis.tools.paging import page_bounds
-from parallel_synthesis.tools.web.passages import terms_of
+from parallel_synthesis.tools.ranking import Index
+from parallel_synthesis.transcript.records import Document
 
 PASSAGE_CHARS = 1500
 
@@ -49,32 +49,17 @@ class Corpus:
         return self._by_address.get(name) or self._by_loose_name.get(_loose(name))
 
     def search(self, query: str, most: int) -> list[Passage]:
-        """The best passage of each of the best documents. Equal scores keep the corpus's order, so a study repeats."""
-        index = self.index
-        terms = [term for term in terms_of(query) if term in index.vocab_dict] if index else []
-        if not terms:
-            return []
-        scores = index.get_scores(terms)
+        """The best passage of each of the best documents."""
         best: dict[str, Passage] = {}
-        for place in (-scores).argsort(kind="stable"):
-            if scores[place] <= 0 or len(best) == most:
+        for place in self.index.ranked(query):
+            if len(best) == most:
                 break
             best.setdefault(self._passages[place].document.address, self._passages[place])
         return list(best.values())
 
     @cached_property
-    def index(self) -> Any:
-        """None if no document has a word."""
-        import bm25s
-
-        vocabulary: dict[str, int] = {}
-        texts = (f"{passage.document.title}\n{passage.text}" for passage in self._passages)
-        ids = [[vocabulary.setdefault(term, len(vocabulary)) for term in terms_of(text)] for text in texts]
-        if not vocabulary:
-            return None
-        index = bm25s.BM25()
-        index.index((ids, vocabulary), show_progress=False)
-        return index
+    def index(self) -> Index:
+        return Index(f"{passage.document.title}\n{passage.text}" for passage in self._passages)
 
     @cached_property
     def _passages(self) -> list[Passage]:

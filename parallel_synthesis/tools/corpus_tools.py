@@ -5,10 +5,10 @@ import asyncio
 from pydantic.json_schema import SkipJsonSchema
 
 from parallel_synthesis.errors import ToolError
+from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.tools.base import Caller, Output, Phrase
 from parallel_synthesis.tools.corpus import Corpus
 from parallel_synthesis.tools.search import SearchArguments, listing
-from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.visit import VisitArguments, excerpt
 from parallel_synthesis.tools.web.leaks import Leak
 from parallel_synthesis.tools.web.search_services import Hit, Query

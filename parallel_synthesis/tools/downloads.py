@@ -8,8 +8,8 @@ from itertools import count
 from pathlib import Path, PurePosixPath
 
 from parallel_synthesis.errors import ToolError
-from parallel_synthesis.tools.child import Limits, disk_excess
-from parallel_synthesis.tools.workspace import Workspace
+from parallel_synthesis.sandbox.child import Limits, disk_excess
+from parallel_synthesis.sandbox.workspace import Workspace
 
 _LONGEST_STEM_BYTES = 150
 _LONGEST_SUFFIX = 12

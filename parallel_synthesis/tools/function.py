@@ -11,7 +11,7 @@ from typing import Annotated, Any, get_type_hints
 import docstring_parser
 from pydantic import BaseModel, Field, create_model
 
-from parallel_synthesis.concurrency import start_thread
+from parallel_synthesis.system.concurrency import start_thread
 from parallel_synthesis.tools.base import Arguments, Caller, Output
 
 

@@ -4,10 +4,10 @@ from typing import Annotated, Protocol
 
 from pydantic import Field, WithJsonSchema
 
+from parallel_synthesis.documents.reading import FileReader
 from parallel_synthesis.errors import ServiceError, ToolError
-from parallel_synthesis.messages import Image
 from parallel_synthesis.tools.base import Arguments, Caller, Output, PageNumber, Service
-from parallel_synthesis.tools.reading import FileReader
+from parallel_synthesis.transcript.messages import Image
 
 _ANY_QUESTION = "Describe this picture, with any text in it."
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from parallel_synthesis.errors import ServiceError, UserError
+from parallel_synthesis.spec.tools import Environment, ToolSettings
 from parallel_synthesis.tools.base import Caller, Output, Tool, schema_of
 from parallel_synthesis.tools.function import FunctionTool
 from parallel_synthesis.tools.function_file import load_functions
 from parallel_synthesis.tools.mcp.config import read_mcp_config
-from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
 
 
@@ -46,9 +46,9 @@ def with_own_tools(toolbox: Toolbox, settings: ToolSettings) -> Toolbox:
             owners[name] = f"one of {owner}"
         return [Limited(tool, toolbox.environment) for tool in tools]
 
-    servers = read_mcp_config(settings.mcp_config.expanduser()) if settings.mcp_config else {}
+    servers = read_mcp_config(settings.mcp_config) if settings.mcp_config else {}
     if settings.tools:
-        functions = load_functions(settings.tools.expanduser(), _function_tool)
+        functions = load_functions(settings.tools, _function_tool)
         toolbox = toolbox.with_added(add(list(functions.values()), str(settings.tools)))
     for name, entry in servers.items():
         from parallel_synthesis.tools.mcp.server import McpServer  # the SDK takes a second to import

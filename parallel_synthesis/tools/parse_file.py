@@ -7,14 +7,14 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from parallel_synthesis.documents.formats import IMAGE, PDF, format_of
+from parallel_synthesis.documents.reading import FileReader
 from parallel_synthesis.errors import ToolError
+from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.tools.base import Arguments, Caller, Many, Output, PageNumber, Phrase
 from parallel_synthesis.tools.cache import ToolCache
 from parallel_synthesis.tools.finding import show_matches
 from parallel_synthesis.tools.paging import show_page
-from parallel_synthesis.tools.readers.formats import IMAGE, PDF, format_of
-from parallel_synthesis.tools.reading import FileReader
-from parallel_synthesis.tools.settings import Environment
 
 _NUMBERED_PICTURE = re.compile(r"\[Picture \d")
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from pydantic import Field
 
-from parallel_synthesis.concurrency import usable_cores
+from parallel_synthesis.sandbox.child import Ended, Limits
+from parallel_synthesis.sandbox.idle_interpreters import IdleInterpreters
+from parallel_synthesis.sandbox.interpreter import Interpreter
+from parallel_synthesis.sandbox.isolation import Sandbox, library_folders
+from parallel_synthesis.spec.tools import Environment
+from parallel_synthesis.system.concurrency import usable_cores
 from parallel_synthesis.tools.base import Arguments, Caller, Output
-from parallel_synthesis.tools.child import Ended, Limits
-from parallel_synthesis.tools.idle_interpreters import IdleInterpreters
-from parallel_synthesis.tools.interpreter import Interpreter
-from parallel_synthesis.tools.sandbox import Sandbox, library_folders
-from parallel_synthesis.tools.settings import Environment
 
 _OUTPUT_BYTES = 20_000
 _LIBRARIES = ("pandas", "numpy", "scipy", "sympy", "networkx", "PIL", "matplotlib", "openpyxl")
@@ -40,7 +40,6 @@ class _Session:
 class PythonInterpreter:
     name = "PythonInterpreter"
     arguments = PythonArguments
-    keeps_variables = True
 
     def __init__(self, environment: Environment, sandbox: Sandbox) -> None:
         present = ", ".join(name for name in _LIBRARIES if PathFinder.find_spec(name, library_folders()))
@@ -57,7 +56,7 @@ class PythonInterpreter:
     async def run(self, arguments: PythonArguments, caller: Caller) -> Output:
         key = caller.workspace.root, caller.role
         if key not in self._sessions:
-            self._sessions[key] = _Session(self.keeps_variables and self.name in caller.used_before_resume)
+            self._sessions[key] = _Session(self.name in caller.used_before_resume)
             caller.workspace.on_release(caller.role, partial(self._release, key))
         session = self._sessions[key]
         # The time limit begins only once the call has a core, so that other calls cannot use it up.
@@ -70,12 +69,10 @@ class PythonInterpreter:
             had_lost_variables = session.has_variables
             interpreter = session.interpreter = Interpreter(self._sandbox, self.limits, caller.workspace, caller.role)
         self._idle.remove(interpreter)
-        session.has_variables = self.keeps_variables
+        session.has_variables = True
         ended = await interpreter.run(code)
         text = _shown(ended)
-        if not self.keeps_variables:
-            interpreter.close()
-        elif interpreter.is_alive:
+        if interpreter.is_alive:
             self._idle.add(interpreter)
         else:
             text, session.has_variables = f"{text}\n{_AFRESH}", False

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from parallel_synthesis.messages import ToolSchema, as_json
-from parallel_synthesis.records import ToolCallRecord
 from parallel_synthesis.tools.base import AnyArguments, Caller, Output, Tool, schema_of
 from parallel_synthesis.tools.search import Search
 from parallel_synthesis.tools.toolbox import Toolbox, validated
 from parallel_synthesis.tools.visit import Visit
+from parallel_synthesis.transcript.messages import ToolSchema, as_json
+from parallel_synthesis.transcript.records import ToolCallRecord
 
 _LISTED = 10
 

@@ -5,10 +5,10 @@ import logging
 from functools import partial
 
 from parallel_synthesis.errors import ServiceError, ToolError
+from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.tools.base import Arguments, Caller, OneOrMany, Output, PageNumber, Phrase
 from parallel_synthesis.tools.cache import ToolCache
 from parallel_synthesis.tools.dates import first_day, last_day
-from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.web.search_services import Ddgs, Hit, Hits, KeyRefused, Query, Serper
 
 log = logging.getLogger(__name__)

@@ -1,47 +1,52 @@
 """A run's tools, and the dispatch of one call. Whatever goes wrong becomes an observation."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from parallel_synthesis.documents.reading import FileReader
 from parallel_synthesis.errors import ServiceError, ToolError, describe
-from parallel_synthesis.records import Document, ToolCallRecord, ToolVersion
+from parallel_synthesis.sandbox.isolation import choose_sandbox
+from parallel_synthesis.sandbox.workspace import Workspace
+from parallel_synthesis.spec.tools import TOOL_NAMES, Environment, ToolSettings
 from parallel_synthesis.tools.base import Caller, CallTool, Output, Service, Tool, schema_of
 from parallel_synthesis.tools.cache import ToolCache
 from parallel_synthesis.tools.corpus import Corpus
 from parallel_synthesis.tools.corpus_tools import CorpusSearch, CorpusVisit
 from parallel_synthesis.tools.parse_file import ParseFile
 from parallel_synthesis.tools.python import PythonInterpreter
-from parallel_synthesis.tools.reading import FileReader
-from parallel_synthesis.tools.sandbox import choose_sandbox
 from parallel_synthesis.tools.search import Search
-from parallel_synthesis.tools.settings import TOOL_NAMES, Environment, ToolSettings
-from parallel_synthesis.tools.version_1 import as_in_version_1
 from parallel_synthesis.tools.visit import Visit
 from parallel_synthesis.tools.web.addresses import Resolver, resolve
 from parallel_synthesis.tools.web.leaks import LeakGuard
 from parallel_synthesis.tools.web.transport import Pacer
-from parallel_synthesis.tools.workspace import Workspace
+from parallel_synthesis.transcript.messages import ToolSchema
+from parallel_synthesis.transcript.records import Document, ToolCallRecord
 
 
+@dataclass
 class Toolbox:
-    def __init__(
-        self, tools: Sequence[Tool], environment: Environment, sandbox: str = "disabled", corpus: Corpus | None = None
-    ) -> None:
-        self.tools = {tool.name: tool for tool in tools}
-        self.schemas = [schema_of(tool) for tool in tools]
-        self.environment = environment
-        self.sandbox = sandbox
-        self.corpus = corpus
-        self.added: list[str] = []
-        """The names of the tools that are not among the built-in four."""
-        self._services: list[Service] = []
+    offered: Sequence[Tool]
+    """Of two with one name, the later serves in the earlier's place."""
+    environment: Environment
+    sandbox: str = "disabled"
+    corpus: Corpus | None = None
+    built_in: Mapping[str, ToolSchema] = field(default_factory=dict)
+    """How the built-in tools are listed. Those for local documents have keys of their own."""
+    added: Sequence[str] = ()
+    """The names of all other tools."""
+    services: Sequence[Service] = ()
+
+    def __post_init__(self) -> None:
+        self.tools = {tool.name: tool for tool in self.offered}
+        listed = {schema["name"]: schema for schema in self.built_in.values() if schema["name"] not in self.added}
+        self.schemas = [listed.get(name) or schema_of(tool) for name, tool in self.tools.items()]
 
     @classmethod
     def standard(
@@ -68,33 +73,29 @@ class Toolbox:
         tools.append(ParseFile(environment, cache, reader, has_python=sandbox is not None))
         if sandbox:
             tools.append(PythonInterpreter(environment, sandbox))
-        return cls(
-            [tool for tool in tools if tool.name in names], environment, sandbox.name if sandbox else "disabled", corpus
-        )
+        tools = [tool for tool in tools if tool.name in names]
+        built_in = {"corpus/" * isinstance(t, CorpusSearch | CorpusVisit) + t.name: schema_of(t) for t in tools}
+        return cls(tools, environment, sandbox.name if sandbox else "disabled", corpus, built_in)
 
     def with_tools(self, tools: Sequence[Tool]) -> "Toolbox":
-        """They take the place of any with the same names."""
-        by_name = self.tools | {tool.name: tool for tool in tools}
-        toolbox = Toolbox(list(by_name.values()), self.environment, self.sandbox, self.corpus)
-        toolbox.added, toolbox._services = self.added, self._services
-        return toolbox
+        return replace(self, offered=[*self.offered, *tools])
 
     def with_added(self, tools: Sequence[Tool], services: Sequence[Service] = ()) -> "Toolbox":
-        toolbox = self.with_tools(tools)
-        toolbox.added, toolbox._services = [*self.added, *(tool.name for tool in tools)], [*self._services, *services]
-        return toolbox
+        added = [*self.added, *(tool.name for tool in tools)]
+        return replace(self.with_tools(tools), added=added, services=[*self.services, *services])
+
+    def worded(self, schemas: Mapping[str, ToolSchema]) -> "Toolbox":
+        """With the built-in tools listed as a stored run or a checkpoint had them."""
+        return replace(self, built_in={key: schemas.get(key, own) for key, own in self.built_in.items()})
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         """Runs what the added tools need, such as a vision model."""
         async with AsyncExitStack() as stack:
-            for service in self._services:
+            for service in self.services:
                 stack.push_async_callback(service.close)
                 await service.open()
             yield
-
-    def in_version(self, version: ToolVersion) -> "Toolbox":
-        return self if version > 1 else self.with_tools(list(map(as_in_version_1, self.tools.values())))
 
     def pace_searches(self, make_pacer: Callable[[str, float], Pacer]) -> None:
         """With pacers that others share. `make_pacer` takes a service's name and its interval."""
@@ -129,7 +130,8 @@ class TaskTools:
     def schemas(self) -> list[dict[str, Any]]:
         return self.toolbox.schemas
 
-    def for_agent(self, role: str, used_before_resume: Collection[str] = ()) -> CallTool:
+    def for_agent(self, role: str, used_before_resume: Collection[str] = (), parents: Sequence[str] = ()) -> CallTool:
+        self.workspace.parents[role] = parents
         return partial(self._call, Caller(self.workspace, role, self.leaks, self.corpus, used_before_resume))
 
     async def _call(self, caller: Caller, name: str, arguments: dict[str, Any] | str) -> ToolCallRecord:

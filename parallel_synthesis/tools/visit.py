@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import partial
 from urllib.parse import urldefrag
 
+from parallel_synthesis.documents.reading import FileReader
 from parallel_synthesis.errors import ServiceError, ToolError
+from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.tools.base import Arguments, Caller, OneOrMany, Output, PageNumber, Phrase
 from parallel_synthesis.tools.cache import ToolCache
 from parallel_synthesis.tools.dates import last_day
 from parallel_synthesis.tools.downloads import save_download
 from parallel_synthesis.tools.finding import show_matches
 from parallel_synthesis.tools.paging import page_bounds, show_page
-from parallel_synthesis.tools.reading import FileReader
-from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.web.addresses import AddressGuard, Resolver, resolve
 from parallel_synthesis.tools.web.leaks import Copies, Leak
 from parallel_synthesis.tools.web.pages import Page, Pages, names_a_file

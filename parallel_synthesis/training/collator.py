@@ -13,9 +13,9 @@ from parallel_synthesis.engines.hf.scheduler import KeptSpan
 from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.protocol import Memory, Span
 from parallel_synthesis.errors import ContextOverflow, UserError
-from parallel_synthesis.synthesis.rebuild import between_replies, rebuild
-from parallel_synthesis.synthesis.solver import Solver
-from parallel_synthesis.synthesis.synthesizer_input import Branch
+from parallel_synthesis.team.rebuild import between_replies, rebuild
+from parallel_synthesis.team.solver import Solver
+from parallel_synthesis.team.synthesizer_input import Branch
 from parallel_synthesis.training.examples import Example
 from parallel_synthesis.training.readings import with_own_replies
 from parallel_synthesis.training.teacher import Expectations, Replies, Teacher
@@ -103,7 +103,7 @@ class Collator:
     def _solver_for(self, example: Example) -> Solver:
         solver = self._solver
         config = replace(solver.config, memory_mode=example.memory_mode)
-        return replace(solver, config=config, prompts=solver.prompts.asking_for(example.answers))
+        return replace(solver, config=config, prompts=replace(solver.prompts, answers=example.answers))
 
     def _labels(self, example: Example) -> Replies:
         chat = self._engine.chat

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from parallel_synthesis.kv.checkpoint import TrainedOn, question_key
-from parallel_synthesis.messages import Message
-from parallel_synthesis.records import MemoryMode
 from parallel_synthesis.training.examples import WHOLE_FIRST, Example, ExampleMaker
 from parallel_synthesis.training.problems import generate
 from parallel_synthesis.training.settings import DataSettings
+from parallel_synthesis.transcript.messages import Message
+from parallel_synthesis.transcript.records import MemoryMode
 
 
 @dataclass(frozen=True)

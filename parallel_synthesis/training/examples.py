@@ -8,33 +8,32 @@ from pathlib import Path
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
-from parallel_synthesis.agent.prompts import Prompts
-from parallel_synthesis.analysis.summary import summary_of
-from parallel_synthesis.benchmarks.answer_format import AnswerFormat
-from parallel_synthesis.benchmarks.kinds.short import SHORT_ANSWER
-from parallel_synthesis.benchmarks.registry import benchmark_named
+from parallel_synthesis.chat.answers import find_answer, write_answer
+from parallel_synthesis.chat.control_tokens import PROTOCOL_TAGS, ControlTokens
+from parallel_synthesis.chat.reader import read_reply
+from parallel_synthesis.chat.turns import portable_text
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.formats.answers import find_answer, write_answer
-from parallel_synthesis.formats.control_tokens import PROTOCOL_TAGS, ControlTokens
-from parallel_synthesis.formats.reader import read_reply
-from parallel_synthesis.formats.turns import portable_text, up_to_last_reply
-from parallel_synthesis.records import (
-    SINGLE_AGENT_ROLE,
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.runs.summary import summary_of
+from parallel_synthesis.spec.tools import Environment, ToolSettings
+from parallel_synthesis.system.text_files import json_records
+from parallel_synthesis.tasks.answer_format import AnswerFormat
+from parallel_synthesis.tasks.kinds.short import SHORT_ANSWER
+from parallel_synthesis.tasks.registry import benchmark_named
+from parallel_synthesis.team.memory_modes import WHOLE_TRANSCRIPTS
+from parallel_synthesis.team.prompts import Prompts
+from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.training.problems import Problem
+from parallel_synthesis.training.readings import ReadingSet, benchmark_of
+from parallel_synthesis.training.settings import TrainSettings
+from parallel_synthesis.transcript.messages import up_to_last_reply
+from parallel_synthesis.transcript.records import (
     WORKER_ROLE_PREFIX,
     AgentRecord,
     MemoryMode,
     Message,
     Row,
-    ToolVersion,
 )
-from parallel_synthesis.store.folder import RunFolder
-from parallel_synthesis.synthesis.memory_modes import WHOLE_TRANSCRIPTS
-from parallel_synthesis.text_files import json_records
-from parallel_synthesis.tools.settings import Environment, ToolSettings
-from parallel_synthesis.tools.toolbox import Toolbox
-from parallel_synthesis.training.problems import Problem
-from parallel_synthesis.training.readings import ReadingSet, benchmark_of
-from parallel_synthesis.training.settings import TrainSettings
 
 _REPLIES_ONLY: tuple[MemoryMode, ...] = ("final_output", "each_turn_output")
 WHOLE_FIRST = (*WHOLE_TRANSCRIPTS, *_REPLIES_ONLY)
@@ -65,10 +64,12 @@ class _UserRow(BaseModel):
     target: str
 
 
-def problem_toolbox(*, all_tools: bool, version: ToolVersion = 1) -> Toolbox:
+def problem_toolbox(*, all_tools: bool, prompts: Prompts) -> Toolbox:
     """For its schemas only. The problems' workers use search alone, and a short prompt trains faster."""
-    toolbox = Toolbox.standard(ToolSettings(python_sandbox="none"), Environment()).in_version(version)
-    return toolbox if all_tools else Toolbox([toolbox.tools["search"]], toolbox.environment)
+    toolbox = Toolbox.standard(
+        ToolSettings(python_sandbox="none", use_tools=() if all_tools else ("search",)), Environment()
+    )
+    return toolbox.worded(prompts.tool_schemas)
 
 
 class ExampleMaker:
@@ -80,7 +81,7 @@ class ExampleMaker:
         self._distils = settings.target.objective != "labels" and settings.target.method == "parallel_kv"
 
     def from_problems(self, problems: Sequence[Problem]) -> Iterator[Example]:
-        schemas = problem_toolbox(all_tools=self._settings.data.all_tools, version=self._prompts.version).schemas
+        schemas = problem_toolbox(all_tools=self._settings.data.all_tools, prompts=self._prompts).schemas
         for number, problem in enumerate(problems):
             opening = self._prompts.opening(schemas, problem.question, [])
             reply = Message(role="assistant", content=problem.target)
@@ -111,7 +112,7 @@ class ExampleMaker:
     def _from_readings(self, path: Path) -> Iterator[Example]:
         seed = self._settings.fit.seed
         readings, draw = ReadingSet(path, seed), random.Random(seed)
-        prompts = self._prompts.asking_for(readings.benchmark.answers)
+        prompts = replace(self._prompts, answers=readings.benchmark.answers)
         for task in readings.tasks:
             without_answer = self._distils and draw.random() < _WITHOUT_ANSWER_SHARE
             reading = readings.deal(task, self._settings.data.paragraphs_per_worker, without_answer=without_answer)
@@ -125,7 +126,7 @@ class ExampleMaker:
             yield Example(task.question, opening, workers, turns, answers=prompts.answers, needs_replies=True)
 
     def _from_file(self, path: Path) -> Iterator[Example]:
-        schemas = problem_toolbox(all_tools=True, version=self._prompts.version).schemas
+        schemas = problem_toolbox(all_tools=True, prompts=self._prompts).schemas
         for place, fields in json_records(path):
             try:
                 row = _UserRow.model_validate({"_".join(key.lower().split()): value for key, value in fields.items()})
@@ -145,7 +146,7 @@ class ExampleMaker:
     def _from_run(self, run: RunFolder) -> Iterator[Example]:
         answers = benchmark_named(summary_of(run).benchmark).answers
         for row in run.rows():
-            agents = [agent for agent in row.agents if agent.is_worker or agent.role == SINGLE_AGENT_ROLE]
+            agents = [agent for agent in row.agents if agent.kind != "synthesizer"]
             # Tokens and tool records are not needed, and are most of a row.
             workers = [
                 agent.model_copy(update={"token_ids": [], "tool_calls": []})
@@ -169,7 +170,7 @@ class ExampleMaker:
         has_opening = [message.role for message in worker.messages[:2]] == ["system", "user"]
         if has_opening and bool(worker.messages[0].tools) == (self._prompts.tool_format == "native"):
             return worker.messages[:2]
-        schemas = problem_toolbox(all_tools=True, version=self._prompts.version).schemas
+        schemas = problem_toolbox(all_tools=True, prompts=self._prompts).schemas
         return self._prompts.opening(schemas, self._defuse(question), files)
 
 
@@ -177,6 +178,7 @@ def _worker(number: int, opening: list[Message], text: str) -> AgentRecord:
     return AgentRecord(
         name=f"Worker {number}",
         role=f"{WORKER_ROLE_PREFIX}{number}",
+        kind="worker",
         input=opening[-1].content,
         output=text,
         final_answer=read_reply(text).answer(find_answer),

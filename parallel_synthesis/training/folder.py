@@ -1,6 +1,7 @@
 """A training run's folder: the state to resume from, then the checkpoint and the loss plot."""
 
 import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,12 @@ import torch
 from pydantic import BaseModel
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.files import write_whole, writing
 from parallel_synthesis.kv.checkpoint import CARD_FILE, LORA_FOLDER, MAPPER_FILE, Card, save_checkpoint
+from parallel_synthesis.spec.differences import Difference
+from parallel_synthesis.system.files import write_whole, writing
 from parallel_synthesis.training.student import Student
 
 STATE_FILE, LOG_FILE, PLOT_FILE = "training_state.pt", "training_log.json", "loss.png"
-_VERSION_1 = {"prompt_version": 1, "tool_format": "tags", "objective": "labels"}
 
 
 class Log(BaseModel):
@@ -28,14 +29,14 @@ def settings_in(path: Path) -> dict[str, Any]:
     """Those of the training that the folder holds, if any."""
     if (path / STATE_FILE).exists():
         state = torch.load(path / STATE_FILE, map_location="cpu", weights_only=True, mmap=True)
-        return _VERSION_1 | Log.model_validate_json(state["log"]).settings
+        return Log.model_validate_json(state["log"]).settings
     if (path / LOG_FILE).exists():
-        return _VERSION_1 | Log.model_validate_json((path / LOG_FILE).read_bytes()).settings
+        return Log.model_validate_json((path / LOG_FILE).read_bytes()).settings
     return {}
 
 
 class TrainingFolder:
-    def __init__(self, path: Path, settings: dict[str, Any], *, overwrite: bool) -> None:
+    def __init__(self, path: Path, settings: dict[str, Any], old: Mapping[str, Any], *, overwrite: bool) -> None:
         self.path = path
         self.log = Log(settings=settings)
         self.is_finished = False
@@ -49,10 +50,10 @@ class TrainingFolder:
             self.log, self.is_finished = Log.model_validate_json((path / LOG_FILE).read_bytes()), True
         elif any((path / name).exists() for name in (CARD_FILE, MAPPER_FILE, LORA_FOLDER)):
             raise UserError(f"{path} holds a checkpoint. Pass another --output_dir, or --overwrite.")
-        old = _VERSION_1 | self.log.settings
-        if changes := [
-            f"{name} was {old[name]}, now {new}" for name, new in settings.items() if old.get(name, new) != new
-        ]:
+        self.log.settings = settings
+        is_known = (name for name in settings if name in old and (old[name] or name != "prompts_digest"))
+        changed = [name for name in is_known if old[name] != settings[name]]
+        if changes := [str(Difference(name, old[name], settings[name])) for name in changed]:
             raise UserError(
                 f"{path} has other settings: {'; '.join(changes)}. Pass another --output_dir, or --overwrite."
             )

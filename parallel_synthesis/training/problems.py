@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from parallel_synthesis.agent.prompts import Prompts
-from parallel_synthesis.formats.answers import write_answer
-from parallel_synthesis.formats.tags import write_calls
-from parallel_synthesis.formats.turns import result_messages
-from parallel_synthesis.messages import Call, Result
-from parallel_synthesis.records import WORKER_ROLE_PREFIX, AgentRecord, Message
+from parallel_synthesis.chat.answers import write_answer
+from parallel_synthesis.chat.tags import write_calls
+from parallel_synthesis.chat.turns import result_messages
+from parallel_synthesis.team.prompts import Prompts
 from parallel_synthesis.training.vocabulary import SYLLABLES, VOCABULARIES, Split
+from parallel_synthesis.transcript.messages import Call, Result
+from parallel_synthesis.transcript.records import WORKER_ROLE_PREFIX, AgentRecord, Message
 
 Kind = Literal["find", "combine", "minority", "failed"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -46,7 +46,9 @@ class Problem:
         notice = prompts.notice("next_turn", self.question)
         workers = []
         for number, finding in enumerate(self.findings, 1):
-            worker = AgentRecord(name=f"Worker {number}", role=f"{WORKER_ROLE_PREFIX}{number}", input=self.question)
+            worker = AgentRecord(
+                name=f"Worker {number}", role=f"{WORKER_ROLE_PREFIX}{number}", kind="worker", input=self.question
+            )
             if finding.report is None:
                 worker.ending, worker.error = "error", finding.result
             else:

@@ -11,28 +11,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from parallel_synthesis.agent.prompts import Prompts
-from parallel_synthesis.benchmarks.hotpotqa import HotpotQa
-from parallel_synthesis.benchmarks.kinds.reading import ReadingBenchmark
-from parallel_synthesis.benchmarks.loading import read_tasks
-from parallel_synthesis.benchmarks.musique import Musique
-from parallel_synthesis.benchmarks.squad import Squad
-from parallel_synthesis.benchmarks.task import Task
+from parallel_synthesis.chat.answers import find_prefilled_answer
+from parallel_synthesis.chat.control_tokens import ControlTokens
+from parallel_synthesis.chat.tags import write_calls
+from parallel_synthesis.chat.turns import result_messages
 from parallel_synthesis.engines.protocol import Sampling
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.formats.answers import find_begun_answer
-from parallel_synthesis.formats.control_tokens import ControlTokens
-from parallel_synthesis.formats.tags import write_calls
-from parallel_synthesis.formats.turns import result_messages
-from parallel_synthesis.messages import Call, Message, Result
-from parallel_synthesis.records import WORKER_ROLE_PREFIX, AgentRecord, Document
-from parallel_synthesis.synthesis.rebuild import tokenise
-from parallel_synthesis.tables import column_name, table_records
-from parallel_synthesis.text_files import json_records
+from parallel_synthesis.spec.tools import Environment
+from parallel_synthesis.system.text_files import json_records
+from parallel_synthesis.tasks.hotpotqa import HotpotQa
+from parallel_synthesis.tasks.kinds.reading import ReadingBenchmark
+from parallel_synthesis.tasks.loading import read_tasks
+from parallel_synthesis.tasks.musique import Musique
+from parallel_synthesis.tasks.squad import Squad
+from parallel_synthesis.tasks.tables import column_name, table_records
+from parallel_synthesis.tasks.task import Task
+from parallel_synthesis.team.prompts import Prompts
+from parallel_synthesis.team.rebuild import tokenise
 from parallel_synthesis.tools.corpus import Corpus
 from parallel_synthesis.tools.corpus_tools import CorpusSearch
-from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.transcript.messages import Call, Message, Result
+from parallel_synthesis.transcript.records import WORKER_ROLE_PREFIX, AgentRecord, Document
 
 if TYPE_CHECKING:
     from parallel_synthesis.engines.local import LocalEngine
@@ -85,7 +85,9 @@ class Reading:
             ]
             role = f"{WORKER_ROLE_PREFIX}{number}"
             workers.append(
-                AgentRecord(name=f"Worker {number}", role=role, input=opening[-1].content, messages=messages)
+                AgentRecord(
+                    name=f"Worker {number}", role=role, kind="worker", input=opening[-1].content, messages=messages
+                )
             )
         return workers
 
@@ -151,7 +153,7 @@ async def with_own_replies(
         conversation.token_ids, _ = tokenise([*messages, Message(role="assistant", content=start)], engine.chat)
         reply = await conversation.reply(Sampling(max_new_tokens))
         text, is_whole = start + reply.text, reply.finish == "stop"
-        answer = find_begun_answer(start, text, is_whole) if start else prompts.answers.find(text, is_whole)
+        answer = find_prefilled_answer(start, text, is_whole) if start else prompts.answers.find(text, is_whole)
         messages.append(Message(role="assistant", content=text))
         return worker.model_copy(update={"messages": messages, "output": text, "final_answer": answer})
 

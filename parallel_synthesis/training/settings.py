@@ -4,25 +4,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from parallel_synthesis.engines.settings import EngineSettings
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.files import default_folder
 from parallel_synthesis.kv.layout import Layout
-from parallel_synthesis.records import MemoryMode, PromptVersion
+from parallel_synthesis.spec.base import Settings
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.spec.team import NameOrFolder
+from parallel_synthesis.system.files import default_folder
+from parallel_synthesis.transcript.records import MemoryMode
 
 # A distilled model starts close to its teacher, and the rate that suits labels drives it further away.
-_DISTILLING_RATE = 2e-4
-
-
-class _DefaultRate(float):
-    """A number like any other, which can still be told from the same number given by the user."""
-
-
-_LABELS_RATE = _DefaultRate(1e-3)
+_DISTILLING_RATE, _LABELS_RATE = 2e-4, 1e-3
 
 
 @dataclass(frozen=True)
-class TargetSettings:
+class TargetSettings(Settings):
     """What is trained."""
 
     output_dir: Path | None = None
@@ -33,14 +30,12 @@ class TargetSettings:
     """The layout that the checkpoint will run in."""
     method: Literal["parallel_kv", "text_mas"] = "parallel_kv"
     """text_mas trains a LoRA alone on the workers' text, as a control."""
-    lora_rank: int = 16
+    lora_rank: PositiveInt = 16
     """Alpha is twice this."""
-    prompts: Path | None = None
-    """Templates that replace the built-in prompts; run with the same ones."""
+    prompts: NameOrFolder | None = None
+    """default, paper or a folder; by default those of the runs in --data. The checkpoint carries their text."""
     disable_thinking: bool = False
     """As the runs will have it."""
-    prompt_version: PromptVersion | None = None
-    """The built-in prompts: by default those of the runs in --data, else the newest. Runs then use the same."""
     tool_format: Literal["auto", "native", "tags"] = "auto"
     """auto is that of the runs in --data, else native where the model's template takes tools."""
     objective: Literal["auto", "distil", "labels"] = "auto"
@@ -55,58 +50,57 @@ class TargetSettings:
 
 
 @dataclass(frozen=True)
-class DataSettings:
+class DataSettings(Settings):
     """What it is trained on."""
 
     data: tuple[Path, ...] = ()
     """SQuAD, HotpotQA or MuSiQue files, run folders, and JSONL files of question, branches and target."""
-    synthetic: int | None = None
+    synthetic: NonNegativeInt | None = None
     """Generated problems to add; by default none with --data, else a new one for every example seen."""
     all_tools: bool = False
     """List all four tools in the generated problems' prompt, not search alone."""
-    held_out: int = 16
+    held_out: NonNegativeInt = 16
     """Examples kept back for the held-out loss, at most a fifth of the data."""
-    max_examples: int | None = None
+    max_examples: PositiveInt | None = None
     """Take no more than this from each path in --data."""
-    paragraphs_per_worker: int | None = None
+    paragraphs_per_worker: PositiveInt | None = None
     """For SQuAD, HotpotQA and MuSiQue; by default a question's paragraphs are all dealt out, at least one each."""
 
 
 @dataclass(frozen=True)
-class FitSettings:
+class FitSettings(Settings):
     """How it is fitted."""
 
-    steps: int = 300
+    steps: PositiveInt = 300
     """Optimizer steps."""
-    batch_size: int = 4
+    batch_size: PositiveInt = 4
     """Examples in one pass, on each device."""
-    gradient_accumulation_steps: int = 1
+    gradient_accumulation_steps: PositiveInt = 1
     """Passes in one step."""
-    learning_rate: float = _LABELS_RATE
-    """AdamW's peak rate; it warms up, then falls linearly. If any example is distilled, the default is 2e-4."""
+    learning_rate: PositiveFloat | None = None
+    """AdamW's peak rate; it warms up, then falls linearly. By default 1e-3, or 2e-4 if any example is distilled."""
     seed: int = 42
     """Decides the data, their order and the first weights."""
-    max_new_tokens: int = 64
+    max_new_tokens: PositiveInt = 64
     """The longest reply that is distilled. Raise it for a model that thinks first."""
 
     def peak_rate(self, *, distils: bool) -> float:
-        is_default = isinstance(self.learning_rate, _DefaultRate)
-        return _DISTILLING_RATE if distils and is_default else float(self.learning_rate)
+        return self.learning_rate or (_DISTILLING_RATE if distils else _LABELS_RATE)
 
 
 @dataclass(frozen=True)
-class PaceSettings:
+class PaceSettings(Settings):
     """Memory, and how often things are saved. These may change on resuming."""
 
     device: Literal["auto", "cpu"] = "auto"
     """auto takes a GPU, in bfloat16, if there is one."""
-    cache_memory_gb: float = 4.0
+    cache_memory_gb: NonNegativeFloat = 4.0
     """Host memory for workers' caches that will be used again."""
     gradient_checkpointing: bool = False
     """Slower, in less memory."""
-    eval_every: int = 25
+    eval_every: PositiveInt = 25
     """Steps between held-out losses."""
-    save_every: int = 10
+    save_every: PositiveInt = 10
     """Steps between saves of the state to resume from."""
     overwrite: bool = False
     """Start again, whatever the folder holds."""
@@ -122,14 +116,6 @@ class TrainSettings:
     pace: PaceSettings = field(default_factory=PaceSettings)
 
     def __post_init__(self) -> None:
-        values = vars(self.target) | vars(self.data) | vars(self.fit) | vars(self.pace)
-        counts = ("lora_rank", "steps", "batch_size", "gradient_accumulation_steps", "eval_every", "save_every")
-        for flag in (*counts, "learning_rate", "max_new_tokens", "max_examples", "paragraphs_per_worker"):
-            if values[flag] is not None and not values[flag] > 0:
-                raise UserError(f"--{flag} must be above 0.")
-        for flag in ("synthetic", "held_out", "cache_memory_gb"):
-            if (values[flag] or 0) < 0:
-                raise UserError(f"--{flag} cannot be negative.")
         if self.data.synthetic == 0 and not self.data.data:
             raise UserError("--synthetic 0 leaves nothing to train on. Add --data.")
         if self.target.objective == "distil" and self.target.method == "text_mas":

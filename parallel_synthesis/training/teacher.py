@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import torch
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.messages import Message
-from parallel_synthesis.synthesis.solver import Question, Solver
-from parallel_synthesis.synthesis.synthesizer_input import Branch
+from parallel_synthesis.team.prompts import Prompts
+from parallel_synthesis.team.solver import Question, Solver
+from parallel_synthesis.team.synthesizer_input import Branch
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.training.examples import problem_toolbox
+from parallel_synthesis.transcript.messages import Message
 
 # The likeliest tokens are kept one by one, and the rest as one sum. A whole vocabulary would take 0.5 MB a token.
 _LIKELIEST = 64
@@ -48,7 +49,7 @@ class Replies:
 class Teacher:
     def __init__(self) -> None:
         self._seen: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        self._toolbox = Toolbox([], (standard := problem_toolbox(all_tools=True)).environment)
+        self._toolbox = Toolbox([], (standard := problem_toolbox(all_tools=True, prompts=Prompts())).environment)
         self._toolbox.schemas = standard.schemas
 
     def observe(self, token_ids: list[int], logits: torch.Tensor) -> None:

@@ -4,32 +4,33 @@ import json
 import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
-from pathlib import Path
+from typing import Any
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import set_seed
 
-from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.devices import check_gpu
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.hf.inline import InlineBackend
 from parallel_synthesis.engines.hf.loading import load_model
 from parallel_synthesis.engines.hf.scheduler import Scheduler
 from parallel_synthesis.engines.local import LocalEngine
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.files import lock_folder
 from parallel_synthesis.kv.checkpoint import Card
-from parallel_synthesis.store.folder import read_args
-from parallel_synthesis.store.run_args import precedents_in
-from parallel_synthesis.synthesis.method_config import MethodConfig
-from parallel_synthesis.synthesis.prompting import choose_prompting
-from parallel_synthesis.synthesis.solver import Solver
-from parallel_synthesis.terminal import counting, say
+from parallel_synthesis.migrations import current_training
+from parallel_synthesis.runs.store.folder import read_spec
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.spec.inputs import Wording
+from parallel_synthesis.spec.team import AgentSettings
+from parallel_synthesis.system.files import lock_folder
+from parallel_synthesis.system.terminal import counting, say
+from parallel_synthesis.team.method_config import MethodConfig
+from parallel_synthesis.team.prompting import choose_prompting
+from parallel_synthesis.team.solver import Solver
 from parallel_synthesis.training.collator import Collator, TokenizedExample
 from parallel_synthesis.training.dataset import Dataset
 from parallel_synthesis.training.examples import Example, ExampleMaker
@@ -41,13 +42,15 @@ from parallel_synthesis.training.teacher import Teacher
 _WARM_UP_SHARE = 0.05
 _STEPS_PREPARED_AT_ONCE = 4
 _LARGEST_GRADIENT = 1.0
+_HELD_TWICE_BYTES = 10 * 2**30
+_WORDING = ("prompt_set", "prompt_templates", "prompts_digest", "tool_schemas", "tool_format")
 
 
 def train(settings: TrainSettings) -> Log:
     trainer = Trainer(settings)
     is_main, target = trainer.accelerator.is_main_process, settings.target
     with lock_folder(target.folder) if is_main else nullcontext():
-        folder = TrainingFolder(target.folder, trainer.fingerprint, overwrite=settings.pace.overwrite)
+        folder = TrainingFolder(target.folder, trainer.fingerprint, trainer.earlier, overwrite=settings.pace.overwrite)
         if not folder.is_finished:
             trainer.load()
             trainer.fit(folder)
@@ -74,10 +77,7 @@ class Trainer:
             check_gpu()
         self.accelerator = Accelerator(cpu=settings.pace.device == "cpu")
         device = self.accelerator.device
-        earlier = {} if settings.pace.overwrite else settings_in(target.folder)
-        if target.objective == "auto" and earlier.get("objective") == "labels":
-            target = replace(target, objective="labels")
-        self.settings = settings = replace(settings, target=target)
+        earlier: Mapping[str, Any] = {} if settings.pace.overwrite else settings_in(target.folder)
         engine = EngineSettings(
             target.model_name,
             "transformers",
@@ -90,11 +90,15 @@ class Trainer:
         self.layout = target.kv_layout if target.method == "parallel_kv" else None
         plan = EnginePlan(engine, with_spans=self.layout is not None)
         self.model = plan.model
-        precedents = precedents_in(earlier, "the training that is resumed", same_model=True)
-        for path in filter(Path.is_dir, settings.data.data):
-            args = read_args(path)
-            precedents += precedents_in(args, f"the run {path}", same_model=args.get("model_name") == target.model_name)
-        self.prompts = choose_prompting(plan, target.prompts, target.prompt_version, precedents).prompts
+        self.earlier = earlier = earlier and current_training(earlier, self.model.fetch_weights)
+        if target.objective == "auto" and earlier.get("objective") == "labels":
+            settings = replace(settings, target=replace(target, objective="labels"))
+        self.settings = settings
+        wordings = [read_spec(path).wording(f"the run {path}", engine) for path in settings.data.data if path.is_dir()]
+        if earlier:
+            text = (earlier[name] for name in _WORDING)
+            wordings.insert(0, Wording("the training that is resumed", *text))
+        self.prompts = choose_prompting(plan, target.prompts, wordings).prompts
         self.examples_a_step = fit.batch_size * fit.gradient_accumulation_steps * self.accelerator.num_processes
         maker = ExampleMaker(settings, self.prompts, self.model.chat.control_tokens)
         self.dataset = Dataset.gather(settings.data, maker, fit.steps * self.examples_a_step, fit.seed)
@@ -104,10 +108,9 @@ class Trainer:
     def fingerprint(self) -> dict[str, object]:
         """What must not change on resuming."""
         facts = asdict(self.settings.target) | asdict(self.settings.fit) | {"examples_a_step": self.examples_a_step}
-        facts |= {"prompts": self.prompts.digest, "data": self.dataset.digest}
-        facts |= {"prompt_version": self.prompts.version, "tool_format": self.prompts.tool_format}
+        facts |= {**self.card.model_dump(include=set(_WORDING)), "data": self.dataset.digest}
         facts |= {"date": self.prompts.date.isoformat(), "learning_rate": self.learning_rate}
-        del facts["output_dir"]
+        del facts["output_dir"], facts["prompts"]
         return json.loads(json.dumps(facts))
 
     def load(self) -> None:
@@ -120,7 +123,8 @@ class Trainer:
             network.train()
         # The same scheduler as at inference computes the workers' caches. A CPU does that faster with weights that
         # are packed for it, which cannot be trained, so a small model is held twice.
-        frozen = load_model(model) if model.device.type == "cpu" and model.is_small else network
+        is_small = network.get_memory_footprint() < _HELD_TWICE_BYTES
+        frozen = load_model(model) if model.device.type == "cpu" and is_small else network
         scheduler, teacher = Scheduler(model, frozen, 2 * model.context_length), Teacher()
         scheduler.on_logits = teacher.observe
         engine = LocalEngine(model, InlineBackend(scheduler))
@@ -140,11 +144,12 @@ class Trainer:
         modes = self.settings.target.worker_memory_mode or self.dataset.memory_modes
         first, *others = dict.fromkeys(modes)
         return Card(
-            format_version=2,
             layout=self.layout or "text",
             base_model=self.model.name,
             trained_on=self.dataset.trained_on,
-            prompt_version=self.prompts.version,
+            prompt_set=self.prompts.name,
+            prompt_templates=dict(self.prompts.templates),
+            tool_schemas=dict(self.prompts.tool_schemas),
             prompts_digest=self.prompts.digest,
             tool_format=self.prompts.tool_format,
             memory_mode=first,

@@ -37,6 +37,7 @@ def lines_of(path):
 
 
 @pytest.mark.parametrize("mode", ["chat_tools", "responses", "system_prompt"])
+@pytest.mark.slow
 def test_each_mode_runs_the_tool_and_returns_its_result(server, tmp_path, mode):
     served = server(books_a_berth)
     succeeded(generate(served, tmp_path, "--mode", mode, "--workers", 2))
@@ -51,6 +52,7 @@ def test_each_mode_runs_the_tool_and_returns_its_result(server, tmp_path, mode):
     assert served.requests[0].headers["Authorization"] == f"Bearer {KEY}"
 
 
+@pytest.mark.slow
 def test_failures_are_recorded_and_a_rerun_replaces_them(server, tmp_path):
     def fails(request):
         if "tide" in request.json["messages"][0]["content"]:

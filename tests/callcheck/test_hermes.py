@@ -8,7 +8,7 @@ from parallel_synthesis.callcheck.hermes.cases import CallsCase, JsonCase
 from parallel_synthesis.callcheck.hermes.evaluate import evaluate
 from parallel_synthesis.callcheck.hermes.settings import HermesOptions, HermesSettings, ModelSettings
 from parallel_synthesis.engines.factory import EnginePlan
-from parallel_synthesis.messages import Message
+from parallel_synthesis.transcript.messages import Message
 from tests.support.commands import EXAMPLES, read_json, run, succeeded
 from tests.support.servers import call, scripted
 
@@ -54,6 +54,7 @@ def test_a_schema_never_fetches_a_reference(server):
     assert not served.requests
 
 
+@pytest.mark.slow
 def test_the_original_flags_give_the_original_files(server, tmp_path):
     served = server(scripted(lambda _: call("book_berth", port="Wick", berth=4)))
     (tmp_path / "rows.jsonl").write_text("{torn\n" + (EXAMPLES / "hermes/calls.jsonl").read_text())

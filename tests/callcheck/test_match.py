@@ -56,6 +56,7 @@ def match(folder, *flags):
         ("--config-name example evaluation_params.limit_samples=3", [0, 1, 0.5]),
     ],
 )
+@pytest.mark.slow
 def test_the_example(folder, flags, scores):
     _, rows = match(folder, *flags.split())
     assert [row["evaluation_score"] for row in rows] == scores
@@ -76,6 +77,7 @@ def test_a_reward_written_for_eval_protocol_and_rows_that_fail(folder):
     assert "line 4: only the order" in process.stderr
 
 
+@pytest.mark.slow
 def test_generation_asks_without_the_stored_reply(folder, server):
     function = {"name": "book_berth", "arguments": '{"port": "Wick", "berth": 4}'}
     served = server(scripted(lambda _: completion(None, tool_calls=[{"type": "function", "function": function}])))

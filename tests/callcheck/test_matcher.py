@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from parallel_synthesis.callcheck.canary.functions import coerce
 from parallel_synthesis.callcheck.matcher import ANY_ORDER, EXACT, HERMES, SAME_VALUES, calls_difference
-from parallel_synthesis.messages import Call
-from parallel_synthesis.text_files import json_entries
+from parallel_synthesis.system.text_files import json_entries
+from parallel_synthesis.transcript.messages import Call
 
 VALUES = st.recursive(
     st.sampled_from([0, 1, 1.0, True, None, "1", "é"]),

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from parallel_synthesis.engines.factory import EnginePlan
-from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.spec.engine import EngineSettings
 from tests.support.models import SMALL, TINY, save_checkpoint, save_tiny
 from tests.support.oracle import ON_GPU, Oracle
 from tests.support.templates import real_template

@@ -14,7 +14,7 @@ from parallel_synthesis.engines.admission.scheduler import Scheduler
 from parallel_synthesis.engines.backend import Pool, TokenRequest, TokenResult, Usage, shared_length
 from parallel_synthesis.engines.clock import Clock
 from parallel_synthesis.engines.protocol import Sampling
-from parallel_synthesis.messages import Message
+from parallel_synthesis.transcript.messages import Message
 from tests.engines.conftest import marked
 from tests.support.oracle import TOLERANCE
 
@@ -41,6 +41,7 @@ async def ask(engine, number, workers, turns, pauses):
 
 @small_pools
 @pytest.mark.parametrize(("questions", "workers"), [(6, 2), (1, 6)], ids=["many questions", "one that is too large"])
+@pytest.mark.slow
 async def test_a_full_pool_changes_no_reply_and_costs_no_prefill(rig, questions, workers):
     engine, pauses = rig.engine, []
     crowded = await asyncio.gather(*(ask(engine, number, workers, 5, pauses) for number in range(questions)))

@@ -7,9 +7,9 @@ import torch
 
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Sampling
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, GenerationError
-from parallel_synthesis.messages import Message
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.transcript.messages import Message
 from tests.support.models import load_reference, save_tiny
 from tests.support.oracle import gap
 

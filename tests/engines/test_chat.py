@@ -2,9 +2,9 @@
 
 from transformers import AutoTokenizer
 
-from parallel_synthesis.engines.chat import ChatFormat
-from parallel_synthesis.hub import fetch_folder
-from parallel_synthesis.messages import Message
+from parallel_synthesis.chat.template import ChatFormat
+from parallel_synthesis.system.hub import fetch_folder
+from parallel_synthesis.transcript.messages import Message
 from tests.support.models import small_folder
 
 OPENING = [Message(role="system", content="Be brief."), Message(role="user", content="Hello")]

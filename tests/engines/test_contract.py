@@ -6,9 +6,9 @@ import pytest
 
 from parallel_synthesis.engines.protocol import Sampling
 from parallel_synthesis.engines.server import ServerEngine
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import ContextOverflow
-from parallel_synthesis.messages import Message, Text
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.transcript.messages import Message, Text
 from tests.engines.conftest import marked
 from tests.support.models import SMALL
 from tests.support.servers import Response, completion
@@ -52,6 +52,7 @@ def ask(engine):
         conversation.close()
 
 
+@pytest.mark.slow
 async def test_a_reply_ends_at_the_stop_token_and_leaves_it_out(ask):
     conversation = ask("What is the capital of France? Answer in one sentence.")
     reply = await conversation.reply(Sampling(40))
@@ -69,6 +70,7 @@ async def test_the_seed_alone_decides_a_sample(ask):
     assert replies[0].text == replies[2].text != replies[1].text
 
 
+@pytest.mark.slow
 async def test_a_later_turn_sees_the_history(ask):
     conversation = ask("My boat is called Petrel.")
     await conversation.reply(Sampling(8))

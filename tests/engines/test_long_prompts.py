@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from parallel_synthesis.engines.protocol import Sampling
-from parallel_synthesis.messages import Message
+from parallel_synthesis.transcript.messages import Message
 from tests.engines.conftest import marked
 
 

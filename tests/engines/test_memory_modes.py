@@ -7,21 +7,23 @@ from typing import get_args
 
 import pytest
 
-from parallel_synthesis.agent.loop import turn_seed
-from parallel_synthesis.agent.prompts import Prompts
-from parallel_synthesis.agent.settings import AgentSettings
 from parallel_synthesis.engines.backend import Usage
-from parallel_synthesis.records import MemoryMode
-from parallel_synthesis.synthesis.method_config import MethodConfig
-from parallel_synthesis.synthesis.methods.parallel_kv import ParallelKv
-from parallel_synthesis.synthesis.solver import Question, Solver
-from parallel_synthesis.tools.settings import Environment
+from parallel_synthesis.spec.team import AgentSettings
+from parallel_synthesis.spec.tools import Environment
+from parallel_synthesis.team.agent.loop import turn_seed
+from parallel_synthesis.team.method_config import MethodConfig
+from parallel_synthesis.team.methods import parallel_kv
+from parallel_synthesis.team.prompts import Prompts, named_set
+from parallel_synthesis.team.solver import Question, Solver
 from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.transcript.records import MemoryMode
 from tests.engines.conftest import marked
 from tests.engines.test_oracle import TOLERANCE
 
 pytestmark = pytest.mark.parametrize("rig", marked("transformers-qwen3", "vllm-two-ranks-small-pool"), indirect=True)
 END_OF_TURN = 2
+# With no second chance, and a short brief.
+PROMPTS = Prompts(named_set("paper") | {"synthesizer.jinja": named_set()["synthesizer.jinja"]})
 
 
 class Watched:
@@ -41,9 +43,9 @@ async def solve(rig, monkeypatch, layout, mode, text="Where does the ferry go?",
     """A model of random weights never answers, so each worker takes two turns."""
     monkeypatch.setattr(rig.engine, "backend", watched := Watched(rig.engine.backend))
     config = MethodConfig("parallel_kv", 3, layout, rig.checkpoint.mapper, rig.checkpoint.lora, memory_mode=mode)
-    solver = Solver(rig.engine, config, Prompts(version=1), AgentSettings(max_new_tokens=max_new_tokens))
+    solver = Solver(rig.engine, config, PROMPTS, AgentSettings(max_new_tokens=max_new_tokens))
     with Toolbox([], Environment()).for_task() as tools:
-        await ParallelKv().solve(solver, question := Question("t", text, [], tools))
+        await parallel_kv.solve(solver, question := Question("t", text, [], tools))
     monkeypatch.undo()
     return question.log.records, watched.seen
 
@@ -68,6 +70,7 @@ def assert_matches_oracle(rig, spans, shared, synthesizer, seen):
 
 @pytest.mark.parametrize("layout", ["paper", "anchored"])
 @pytest.mark.parametrize("mode", get_args(MemoryMode))
+@pytest.mark.slow
 async def test_the_synthesizer_reads_the_caches_that_the_workers_held(rig, monkeypatch, layout, mode):
     (*workers, synthesizer), seen = await solve(rig, monkeypatch, layout, mode)
     spans = [span_of(worker, layout, mode) for worker in workers]
@@ -79,6 +82,7 @@ async def test_the_synthesizer_reads_the_caches_that_the_workers_held(rig, monke
     assert len(seen) == sum(len(agent.turns) for agent in (*workers, synthesizer)) + bool(shared)
 
 
+@pytest.mark.slow
 async def test_transcripts_that_do_not_fit_together_lose_their_start(rig, monkeypatch):
     text = "Where does the ferry go? " * (rig.engine.context_length // 15)
     (*workers, synthesizer), seen = await solve(rig, monkeypatch, "paper", "full_prompt_output", text)
@@ -92,10 +96,10 @@ async def test_transcripts_that_do_not_fit_together_lose_their_start(rig, monkey
 
 async def test_a_question_that_is_cancelled_frees_its_caches(rig):
     config = MethodConfig("parallel_kv", 3, "anchored", memory_mode="full_prompt_output")
-    solver = Solver(rig.engine, config, Prompts(version=1), AgentSettings(max_new_tokens=40))
+    solver = Solver(rig.engine, config, PROMPTS, AgentSettings(max_new_tokens=40))
     with Toolbox([], Environment()).for_task() as tools:
         question = Question("t", "Where?", [], tools)
-        solving = asyncio.create_task(ParallelKv().solve(solver, question))
+        solving = asyncio.create_task(parallel_kv.solve(solver, question))
         while not (await rig.engine.backend.usage()).spans > 1:  # the anchor is the first
             assert not solving.done()
         solving.cancel()

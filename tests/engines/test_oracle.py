@@ -7,7 +7,7 @@ import pytest
 
 from parallel_synthesis.engines.protocol import Memory, Sampling
 from parallel_synthesis.kv.layout import SpanShape
-from parallel_synthesis.messages import Message, Result
+from parallel_synthesis.transcript.messages import Message, Result
 from tests.engines.conftest import marked
 from tests.support.oracle import TOLERANCE, gap
 
@@ -49,6 +49,7 @@ async def anchor_of(engine, tools=()):
 
 @pytest.mark.parametrize("tools", [[], [TIMETABLE]], ids=["tags", "native"])
 @pytest.mark.parametrize("layout", ["paper", "anchored"])
+@pytest.mark.slow
 async def test_two_synthesizer_turns_match_while_a_worker_runs_without_the_lora(rig, layout, tools):
     engine = rig.engine
     if tools and not engine.takes_tools:

@@ -153,6 +153,7 @@ def ask(server):
         (openrouter_with_no_tools, "tags", {}, ["tools"]),
     ],
 )
+@pytest.mark.slow
 def test_a_provider_works_with_no_further_flag(gaia, tmp_path, provider, tool_format, renamed, dropped):
     process, chat = gaia(provider)
     succeeded(process)
@@ -165,6 +166,7 @@ def test_a_provider_works_with_no_further_flag(gaia, tmp_path, provider, tool_fo
     assert len(process.stderr.splitlines()) == len(renamed) + len(dropped)  # each is said, and said once
 
 
+@pytest.mark.slow
 def test_a_resume_keeps_the_format_and_the_date(gaia, tmp_path):
     succeeded(gaia(vllm_with_no_parser, "--max_samples", 1, "--date", "2031-03-09")[0])
     process, chat = gaia(model)
@@ -184,17 +186,19 @@ def test_a_resume_keeps_the_format_and_the_date(gaia, tmp_path):
         (lambda _: {"error": {"code": 402, "message": "Top up."}}, [], "no credit left"),
         (lambda _: Response({"error": {"code": "insufficient_quota"}}, 429), [], "no credit left"),
         (lambda _: bad_request("API key not valid. Please pass a valid API key."), [], "refused the key"),
-        (model, ["--extra_body", "{top_k: 1}"], "--extra_body is not JSON"),
+        (model, ["--extra_body", "{top_k: 1}"], "--extra_body: it is not JSON"),
         (model, ["--extra_body", '{"stream": true}'], "cannot set stream"),
         (model, ["--date", "9/3/31"], "YYYY-MM-DD"),
-        (model, ["--prompt_version", "1", "--tool_format", "native"], "describes tags"),
+        (model, ["--prompts", "papers"], "must be default, paper or a folder"),
     ],
 )
+@pytest.mark.slow
 def test_what_the_user_must_mend_stops_the_run_and_stores_no_row(gaia, tmp_path, provider, flags, said):
     assert said in refusal(gaia(provider, *flags)[0])
     assert not (tmp_path / "out/preds.jsonl").exists() or not read_rows(tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_a_moderated_input_fails_its_task_alone(gaia, tmp_path):
     def openrouter(body):
         flagged = "Berth 1" in body["messages"][1]["content"]
@@ -244,6 +248,7 @@ async def test_of_two_fields_that_clash_ours_gives_way(ask):
         completion("<answer>4</answer>", "insufficient_system_resource"),
     ],
 )
+@pytest.mark.slow
 async def test_a_failure_inside_a_200_is_tried_again(ask, failure):
     replies = iter([failure, ANSWER])
     row, _ = await ask(lambda _: next(replies))

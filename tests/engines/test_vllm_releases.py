@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from parallel_synthesis.engines.vllm.releases import INSTALL_COMMAND, RELEASES
+from parallel_synthesis.engines.vllm.releases import RELEASES
 from tests.support.commands import succeeded
 
 ROOT = Path(__file__).parents[2]
@@ -41,5 +41,4 @@ def test_an_official_release(release):
 
 def test_we_ask_for_just_the_releases_that_are_checked():
     requirement = (ROOT / "requirements" / "vllm.txt").read_text().strip()
-    assert f"'{requirement}'" in INSTALL_COMMAND
     assert tuple(Requirement(requirement).specifier.filter(f"0.{minor}.0" for minor in range(100))) == RELEASES

@@ -10,10 +10,11 @@ import pytest
 import torch
 
 from parallel_synthesis.engines.factory import EnginePlan
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.engines.vllm import engine_args, environment, startup
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.store.run_args import differences
+from parallel_synthesis.spec.differences import differences
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.spec.run import RunSpec
 from tests.support.models import save_tiny
 
 ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
@@ -104,11 +105,13 @@ def test_engine_args_that_cannot_work_are_refused_before_anything_loads(given, c
 
 def test_a_resume_may_change_batch_limits_but_not_the_type_of_the_cache():
     def stored(**arguments):
-        return {"engine_args": arguments, "engine_args_in_answers": engine_args.affecting_answers(arguments) or None}
+        return RunSpec().changed(
+            engine_args=arguments, engine_args_in_answers=engine_args.affecting_answers(arguments) or None
+        )
 
     assert not differences(stored(max_num_seqs=8), stored(max_num_seqs=4))
-    assert not differences({}, stored(max_num_seqs=4))
-    assert "fp8" in differences({}, stored(kv_cache_dtype="fp8"))[0]
+    assert not differences(RunSpec(), stored(max_num_seqs=4))
+    assert "fp8" in str(differences(RunSpec(), stored(kv_cache_dtype="fp8"))[0])
 
 
 @pytest.mark.vllm

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from parallel_synthesis.benchmarks.gaia_files import REVISION
-from parallel_synthesis.benchmarks.loading import load_tasks
-from parallel_synthesis.benchmarks.settings import TaskSettings
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.spec.run import RunSettings
+from parallel_synthesis.tasks.gaia_files import REVISION
+from parallel_synthesis.tasks.loading import load_tasks
 from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.servers import Response, scripted
 
@@ -30,8 +30,13 @@ ROWS = [
 EXPECTED = [("a", "Who, in Zürich?", 1, "007"), ("b", "How many?", 2, "2.50")]
 
 
-def load(path, **settings):
-    tasks = load_tasks(TaskSettings(tasks=path, **settings)).tasks
+def tasks_of(**flags):
+    settings = RunSettings().changed(flags)
+    return load_tasks(settings.tasks, settings.selection).tasks
+
+
+def load(path, **flags):
+    tasks = tasks_of(tasks=path, **flags)
     return [(task.task_id, task.question, task.level, task.gold) for task in tasks]
 
 
@@ -108,7 +113,7 @@ def test_faults_are_named(tmp_path, text, said):
 
 
 def test_the_demo_has_a_dozen_tasks_on_three_levels():
-    tasks = load_tasks(TaskSettings(demo=True)).tasks
+    tasks = tasks_of(demo=True)
     assert (len(tasks), {task.level for task in tasks}) == (12, {1, 2, 3})
 
 
@@ -119,6 +124,7 @@ def hub(request):
     return Response(body, headers={"X-Repo-Commit": REVISION, "ETag": hashlib.sha1(body).hexdigest()})
 
 
+@pytest.mark.slow
 def test_the_hub_is_asked_for_the_pinned_table_and_the_needed_attachments_only(server, tmp_path):
     gaia, chat = server(hub), server(scripted(lambda _: "<answer>7</answer>"))
     flags = [
@@ -142,3 +148,27 @@ def test_the_hub_is_asked_for_the_pinned_table_and_the_needed_attachments_only(s
     assert [(row["files"], row["correct"]) for row in read_rows(tmp_path / "out")] == [(["a.txt"], True)]
     assert read_json(tmp_path / "out/run_args.json")["dataset_revision"] == REVISION
     assert "hf_good" not in (tmp_path / "out/run_args.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "outcome"),
+    [
+        ("Expected answer,Attachment", "7,a.txt", ("7", ["a.txt"])),
+        ("groundTruth,files", "7,a.txt; b.txt", ("7", ["a.txt", "b.txt"])),
+        ("Final answer,Model answer,file_name,Source file", "7,8,,a.txt", ("7", [])),
+        ("Notes,Author", "hard,Ann", (None, [])),
+        ("Solution", "7", "is 'Solution' the column Final answer?"),
+        ("Anwser", "7", "is 'Anwser' the column Final answer?"),
+        ("answer,Image", "7,gone.png", "is 'Image' the column file_name?"),
+        ("answer,Beilage", "7,a.txt", "is 'Beilage' the column file_name?"),
+    ],
+)
+def test_a_column_that_looks_like_the_answer_or_the_attachment_is_used_or_named(tmp_path, header, cells, outcome):
+    for name in ("a.txt", "b.txt"):
+        (tmp_path / name).write_text("x")
+    (path := tmp_path / "t.csv").write_text(f"Question,{header}\nWhy?,{cells}\n")
+    if isinstance(outcome, str):
+        with pytest.raises(UserError, match=outcome):
+            tasks_of(tasks=path)
+    else:
+        assert [(task.gold, task.files) for task in tasks_of(tasks=path)] == [outcome]

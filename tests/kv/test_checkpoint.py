@@ -5,13 +5,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from parallel_synthesis.engines.factory import EnginePlan
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.checkpoint import Checkpoint
 from parallel_synthesis.kv.mapper import IDENTITY, CacheMapper
 from parallel_synthesis.kv.rotation import Rotary
-from parallel_synthesis.synthesis.method_config import resolve
-from parallel_synthesis.synthesis.settings import MethodSettings
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.spec.team import MethodSettings
+from parallel_synthesis.team.method_config import resolve
 from tests.support.models import SMALL, tiny_config
 
 

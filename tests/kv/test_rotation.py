@@ -38,6 +38,7 @@ def error_of_moving(config, rotary):
     return max(float((ours - theirs).norm() / theirs.norm()) for ours, theirs in pairs)
 
 
+@pytest.mark.slow
 def test_every_architecture_is_moved_rightly_or_refused_by_name():
     configs = []
     for name in CONFIG_MAPPING:

@@ -1,5 +1,6 @@
 """The report, in headless Chromium."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -7,11 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from parallel_synthesis.events import AgentStarted, TaskStarted, Waiting
-from parallel_synthesis.records import Handover
-from parallel_synthesis.report.page import write_report
-from parallel_synthesis.store.folder import RunFolder
-from parallel_synthesis.store.journal import Journal
+from parallel_synthesis.analysis.report.page import write_report
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.runs.store.journal import Journal
+from parallel_synthesis.transcript.events import AgentStarted, TaskStarted, Waiting
+from parallel_synthesis.transcript.records import Handover
 from tests.support.run_folders import contents, make_row, write_paper_run, write_run
 
 HOSTILE = '</script><img src=x onerror="window.owned=1"><a href="javascript:window.owned=1">x</a><!--<script>{{7*7}}'
@@ -23,7 +24,7 @@ async def browser():
     from playwright.async_api import async_playwright
 
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
     async with async_playwright() as playwright:
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic", "--disable-gpu"]
         yield await playwright.chromium.launch(executable_path=program, args=offline)
@@ -64,6 +65,7 @@ async def listed(page):
     return await page.locator("#tasks a").all_inner_texts()
 
 
+@pytest.mark.slow
 async def test_the_first_screen(show, folder):
     text = " ".join((await (await show(folder)).inner_text("body")).split())
     for said in (
@@ -174,7 +176,13 @@ async def test_repeats_cost_and_an_unfinished_task(show, tmp_path):
     with closing(Journal(folder, "x").of_task("t2")) as journal:
         journal.append(TaskStarted(task_id="t2", task_key="k", attempt=1))
         journal.append(
-            AgentStarted(role="sub_agent_1", name="Worker 1", messages=rows[0].agents[0].messages[:2], token_ids=[])
+            AgentStarted(
+                role="sub_agent_1",
+                name="Worker 1",
+                kind="worker",
+                messages=rows[0].agents[0].messages[:2],
+                token_ids=[],
+            )
         )
         journal.append(Waiting(role="sub_agent_1", reason="HTTP 503"))
     page = await show(folder)

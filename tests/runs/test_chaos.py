@@ -1,4 +1,8 @@
+import pytest
+
 from tests.support.chaos import Weather, run_through
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_run_through_chaos_ends_with_the_rows_of_a_calm_one(tmp_path):

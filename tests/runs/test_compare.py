@@ -1,4 +1,5 @@
 import json
+from fractions import Fraction
 
 import pytest
 from hypothesis import given
@@ -6,15 +7,24 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from parallel_synthesis.analysis.compare import compare
-from parallel_synthesis.analysis.stats import mcnemar_p, paired_difference_interval, wilson
-from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.runs.stats import difference_interval, sign_flip_p, wilson
+from parallel_synthesis.runs.store.folder import RunFolder
 from tests.support.commands import refusal, run, succeeded
 from tests.support.run_folders import make_row, write_paper_run, write_run
 
 PROGRAM = "parallel-synthesis"
 
 
+def mcnemar_p(only_a, only_b):
+    return sign_flip_p([Fraction(-1)] * only_a + [Fraction(1)] * only_b)
+
+
+def paired_difference_interval(only_a, only_b, pairs):
+    return difference_interval([-1.0] * only_a + [1.0] * only_b + [0.0] * (pairs - only_a - only_b))
+
+
 @given(st.integers(0, 1500), st.integers(0, 1500))
+@pytest.mark.slow
 def test_against_scipy(first, second):
     if first + second == 0:
         assert mcnemar_p(0, 0) == 1
@@ -31,6 +41,7 @@ def test_the_interval_of_the_difference_covers_the_truth_on_53_tasks(only_a, onl
     assert 0.94 < stats.multinomial(53, [only_a, only_b, 1 - only_a - only_b]).pmf(covering).sum() < 0.985
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     write_run(tmp_path / "a", [make_row(f"t{n}", "7" if n < 3 else "8", level=1 + n % 2) for n in range(13)])
     rows = [make_row(f"t{n}", "7" if n else "[/bold]", level=1 + n % 2, ttft_sec=0.25) for n in range(12)]
@@ -50,6 +61,7 @@ def test_the_papers_rows_pair_by_question(tmp_path):
     assert compare(RunFolder(write_paper_run(tmp_path / "paper")), RunFolder(ours)).only_b_correct == 1
 
 
+@pytest.mark.slow
 def test_submission(tmp_path):
     for level, count in ((1, 93), (2, 159), (3, 49)):
         rows = [

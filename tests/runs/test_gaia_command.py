@@ -71,18 +71,20 @@ def test_the_run_folder(server, tmp_path):
         (["--tasks", "nowhere.csv", "--engine", "transformers"], "does not exist"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_gets_one_line_and_leaves_nothing(tmp_path, flags, said):
     assert said in refusal(run(GAIA, *flags, "--disable_python_interpreter", cwd=tmp_path))
     assert not list(tmp_path.iterdir())
 
 
 def test_commands_that_need_no_model_import_no_torch():
-    modules = "parallel_synthesis.cli.gaia, parallel_synthesis.engines.server"
+    modules = "parallel_synthesis.cli.run, parallel_synthesis.engines.server"
     check = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], capture_output=True, text=True).stdout == "False\n"
 
 
 @pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
+@pytest.mark.slow
 def test_parallel_kv_with_a_real_model(tmp_path, engine):
     flags = ["--demo", "--max_samples", 2, "--model_name", SMALL, "--engine", engine, "--max_new_tokens", 8]
     process = run(GAIA, *flags, "--output_dir", "out", "--disable_python_interpreter", cwd=tmp_path)

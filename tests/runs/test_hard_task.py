@@ -11,6 +11,8 @@ from tests.tools.conftest import html
 from tests.tools.test_downloads import wayback
 from tests.tools.test_python import needs_sandbox
 
+pytestmark = pytest.mark.slow
+
 PAGES = 12
 OLD_PAGE = "http://harbour.test/fees"
 

@@ -2,12 +2,13 @@
 
 import pytest
 
-from parallel_synthesis import AgentSettings, EngineSettings, MethodSettings
-from parallel_synthesis.benchmarks.task import Task
-from parallel_synthesis.events import EVENT, Replied, Returned
-from parallel_synthesis.sample import Sample
-from parallel_synthesis.task_log import TaskLog
-from parallel_synthesis.team import TeamPlan
+from parallel_synthesis import EngineSettings, MethodSettings
+from parallel_synthesis.spec.run import RunSettings
+from parallel_synthesis.tasks.task import Task
+from parallel_synthesis.team.plan import TeamPlan
+from parallel_synthesis.team.sample import Sample
+from parallel_synthesis.transcript.events import EVENT, Replied, Returned
+from parallel_synthesis.transcript.task_log import TaskLog
 from tests.support.servers import call, completion, scripted, turn_of
 
 SAMPLE = Sample(Task("t", "Where is the Heron?"))
@@ -43,6 +44,7 @@ def number_of(kind, events):
 
 
 @pytest.mark.parametrize("tool_format", ["native", "tags"])
+@pytest.mark.slow
 async def test_on_a_server_nothing_is_asked_or_run_twice(server, tool_format):
     def berth_of(boat: str) -> str:
         """Look up a berth."""
@@ -57,7 +59,12 @@ async def test_on_a_server_nothing_is_asked_or_run_twice(server, tool_format):
         )
     )
     engine = EngineSettings("m", "openai", base_url=chat.url, tool_format=tool_format)
-    plan = TeamPlan(engine, MethodSettings("text_mas", 2), AgentSettings(max_tool_steps=2), None, 600, [berth_of])
+    plan = TeamPlan(
+        RunSettings(engine=engine).changed(
+            method="text_mas", parallel_kv_num_parallel_agents=2, max_tool_steps=2, no_tools=True
+        ),
+        [berth_of],
+    )
     first_time = None
     async for events, kept, added in resumed_at_each_event(plan):
         first_time = first_time or {request.body for request in chat.requests}
@@ -67,10 +74,10 @@ async def test_on_a_server_nothing_is_asked_or_run_twice(server, tool_format):
 
 
 @pytest.mark.parametrize("layout", ["anchored", "paper"])
+@pytest.mark.slow
 async def test_parallel_kv_rebuilds_its_caches_from_the_tokens(tiny_model, layout):
     engine = EngineSettings(tiny_model, "transformers", dtype="float32")
-    plan = TeamPlan(
-        engine, MethodSettings("parallel_kv", 2, kv_layout=layout), AgentSettings(max_new_tokens=3), None, 600
-    )
+    method = MethodSettings("parallel_kv", 2, kv_layout=layout)
+    plan = TeamPlan(RunSettings(engine=engine, method=method).changed(max_new_tokens=3, no_tools=True))
     async for events, kept, added in resumed_at_each_event(plan):
         assert number_of(Replied, added) == number_of(Replied, events[kept:])

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from parallel_synthesis.agent.loop import turn_seed
-from parallel_synthesis.analysis.summary import summary_of
-from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.runs.summary import summary_of
+from parallel_synthesis.team.agent.loop import turn_seed
 from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.run_folders import make_agent, make_row, write_run
 from tests.support.servers import call, is_synthesizer, scripted, turn_of
@@ -39,6 +39,7 @@ def ask(server, tmp_path):
 @pytest.mark.parametrize(
     ("answers", "prediction", "is_tie"), [(("8", "Seven", "seven"), "Seven", False), (("8", "7", "9"), "8", True)]
 )
+@pytest.mark.slow
 def test_a_vote_takes_the_commonest_answer_and_tells_a_tie(ask, tmp_path, answers, prediction, is_tie):
     row, requests, printed = ask(answering(*answers), "--method", "vote")
     assert (row["prediction"], row["vote_tied"], len(requests)) == (prediction, is_tie, 3)
@@ -83,6 +84,7 @@ def test_a_stored_run_says_what_stopping_would_have_saved_and_cost(tmp_path):
     assert three.tasks_stopped == 0
 
 
+@pytest.mark.slow
 def test_a_replay_votes_among_as_many_workers_as_it_is_asked_for(tmp_path):
     write_run(tmp_path / "run", [make_row("a", workers=("8", "7", "7"))])
     replay = [PROGRAM, "replay", "--source_run_dir", "run", "--method", "vote", "--parallel_kv_num_parallel_agents"]
@@ -101,24 +103,26 @@ def test_varied_approaches_follow_the_prompt_that_workers_share(ask):
 
 
 @pytest.mark.parametrize(("mode", "shown"), [("final_output", 0), ("full_prompt_output", 3)])
+@pytest.mark.slow
 def test_a_live_synthesizer_reads_results_only_in_whole_transcripts(ask, mode, shown):
     def script(body):
         return "<answer>7</answer>" if turn_of(body) or is_synthesizer(body) else call("parse_file", files="a.txt")
 
     _, requests, _ = ask(script, "--method", "text_mas", "--worker_memory_mode", mode)
     given = requests[-1]["messages"][1]["content"]
-    assert (given.count("Seven boats"), given.endswith("How many?")) == (shown, bool(shown))
+    assert (given.count("Seven boats"), "How many?" in given[-40:]) == (shown, bool(shown))
 
 
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        ("--method baseline --stop_when_agreed 2", "is for workers"),
+        ("--method baseline --stop_when_agreed 2", "has one agent"),
         ("--method vote --stop_when_agreed 4", "more than the 3 workers"),
-        ("--method vote --worker_memory_mode full_prompt_output", "is for a synthesizer"),
-        ("--method vote --worker_approaches varied --prompt_version 1", "--prompt_version 2"),
+        ("--method vote --worker_memory_mode full_prompt_output", "has no synthesizer"),
+        ("--method vote --worker_approaches varied --prompts paper", "--prompts default"),
     ],
 )
+@pytest.mark.slow
 def test_a_flag_that_the_method_cannot_use_is_refused(server, tmp_path, flags, said):
     chat = server(scripted(lambda body: ""))
     assert said in refusal(run(PROGRAM, "run", "--demo", *server_flags(chat), *flags.split(), cwd=tmp_path))

@@ -24,6 +24,8 @@ from tests.support.commands import (
 )
 from tests.support.servers import Response, call, is_synthesizer, scripted, serve, turn_of
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = "parallel-synthesis"
 ANSWER = "<answer>7</answer>"
 BUSY = Response({"error": "overloaded"}, 503, {"Retry-After": "0.01"})
@@ -233,7 +235,7 @@ def test_a_resume_repeats_no_reply_or_call_and_finds_the_agents_files(server, co
             released.wait(60)
         if turn_of(body) < 2:
             return call("PythonInterpreter", code=steps[turn_of(body)])
-        return f"<answer>{body['messages'][-1]['content']}</answer>"
+        return f"<answer>{body['messages'][-1]['content'].partition('If this settles')[0]}</answer>"
 
     chat = server(scripted(script))
     with start(*command(chat, "--print_intermediate"), cwd=tmp_path) as process:
@@ -247,9 +249,9 @@ def test_a_resume_repeats_no_reply_or_call_and_finds_the_agents_files(server, co
     with journal.open("ab") as file:
         file.write(b'{"type": "replied", "torn \xc3')
 
-    # A command with a slip in it loses nothing, as long as it is stopped before its first row.
+    # A command with a slip in it loses nothing.
     mistaken = run(*command(server(lambda _: Response({}, 401)), "--temperature", 0.1), cwd=tmp_path)
-    assert "unfinished tasks with other settings (temperature was 0.6" in mistaken.stderr
+    assert "temperature was 0.6" in refusal(mistaken)
     released.set()
     assert "1 of them begun" in succeeded(run(*command(chat), cwd=tmp_path))
     assert Counter(turn_of(request.json) for request in chat.requests) == {0: 1, 1: 2, 2: 1}

@@ -4,12 +4,15 @@ import json
 import time
 from contextlib import asynccontextmanager
 
+import pytest
+
 from parallel_synthesis import EngineSettings, MethodSettings, Team
 from parallel_synthesis.engines.server import ServerEngine
 from tests.support.commands import read_json, read_rows, run, succeeded, write_tasks
 from tests.support.servers import scripted
 
 
+@pytest.mark.slow
 def test_paused_tasks_give_the_same_transcripts_and_the_run_shows_its_pool(tmp_path, tiny_model):
     tasks = write_tasks(tmp_path / "t.jsonl", [{"task_id": f"t{n}", "Question": f"Count {n}."} for n in range(6)])
     flags = ["--tasks", tasks, "--model_name", tiny_model, "--engine", "transformers", "--device", "cpu", "--no_tools"]

@@ -1,20 +1,10 @@
-from dataclasses import replace
 from typing import get_args
 
 import pytest
 
-from parallel_synthesis.agent.settings import AgentSettings
-from parallel_synthesis.benchmarks.settings import TaskSettings
-from parallel_synthesis.engines.settings import EngineSettings
-from parallel_synthesis.records import MemoryMode
-from parallel_synthesis.runner.fresh_run import run_benchmark
-from parallel_synthesis.runner.replay import run_replay
-from parallel_synthesis.store.folder import RunFolder
-from parallel_synthesis.store.replay_settings import ReplaySettings, SourceSettings
-from parallel_synthesis.store.settings import OutputSettings, RunSettings
-from parallel_synthesis.synthesis.settings import MethodSettings
-from parallel_synthesis.tools.settings import ToolSettings
-from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.transcript.records import MemoryMode
+from tests.support.commands import execute, read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.run_folders import contents, make_row, write_paper_run, write_run
 from tests.support.servers import call, is_synthesizer, scripted, turn_of
 
@@ -25,42 +15,35 @@ def synthesizers(folder):
     return {row.task_id: row.agents[-1] for row in RunFolder(folder).rows()}
 
 
-async def replay(source, output, mode="final_output", model=None, **method):
-    settings = ReplaySettings(
-        SourceSettings(source, mode),
-        MethodSettings(**method),
-        EngineSettings(model or "", "transformers", dtype="float32"),
-        AgentSettings(max_new_tokens=6),
-        ToolSettings(python_sandbox="none"),
-        OutputSettings(output),
-    )
-    await run_replay(settings, [*method, *(["model_name", "max_new_tokens"] if model else [])])
+async def replay(source, output, *flags):
+    await execute("--source_run_dir", source, "--engine", "transformers", "--output_dir", output, *flags)
     return synthesizers(output)
 
 
 @pytest.fixture(scope="module")
-def source_settings(tiny_model):
-    return RunSettings(
-        TaskSettings(demo=True, max_samples=2),
-        engine=EngineSettings(tiny_model, "transformers", dtype="float32"),
-        agent=AgentSettings(max_new_tokens=7, temperature=0),
-        tools=ToolSettings(disable_python_interpreter=True),
-    )
+def source_flags(tiny_model):
+    flags = ["--demo", "--max_samples", 2, "--model_name", tiny_model, "--engine", "transformers"]
+    return [*flags, "--max_new_tokens", 7, "--temperature", 0, "--disable_python_interpreter"]
 
 
 @pytest.fixture(scope="module")
-async def source(tmp_path_factory, source_settings, tiny_checkpoint):
+async def source(tmp_path_factory, source_flags, tiny_checkpoint):
     folder = tmp_path_factory.mktemp("source")
-    method = MethodSettings(parallel_kv_load_dir=tiny_checkpoint)
-    await run_benchmark(replace(source_settings, method=method, output=OutputSettings(folder)))
+    await execute(*source_flags, "--checkpoint", tiny_checkpoint, "--output_dir", folder)
     return folder
 
 
+def test_a_checkpoint_that_does_not_say_gets_the_papers_prompts(source):
+    args = read_json(source / "run_args.json")
+    assert (args["prompt_set"], args["tool_format"], args["kv_layout"]) == ("paper", "tags", "paper")
+    assert "in your KV memory" in next(iter(synthesizers(source).values())).input
+
+
 @pytest.mark.parametrize("method", ["text_mas", "parallel_kv", "checkpoint"])
-async def test_with_its_own_settings_a_replay_gives_the_same_tokens(source, source_settings, tmp_path, method):
+@pytest.mark.slow
+async def test_with_its_own_settings_a_replay_gives_the_same_tokens(source, source_flags, tmp_path, method):
     if method != "checkpoint":
-        source = tmp_path / "source"
-        await run_benchmark(replace(source_settings, method=MethodSettings(method), output=OutputSettings(source)))
+        await execute(*source_flags, "--method", method, "--output_dir", source := tmp_path / "source")
     before = contents(source)
     again = await replay(source, tmp_path / "replay")
     for task_id, original in synthesizers(source).items():
@@ -70,6 +53,7 @@ async def test_with_its_own_settings_a_replay_gives_the_same_tokens(source, sour
 
 
 @pytest.mark.parametrize("mode", get_args(MemoryMode))
+@pytest.mark.slow
 async def test_memory_modes(source, tmp_path, mode):
     row = next(RunFolder(source).rows())
     worker = row.workers[0]
@@ -82,21 +66,22 @@ async def test_memory_modes(source, tmp_path, mode):
         "full_prompt_output": (whole, True, True, True),
         "full_prompt_output_no_system": (whole - system, True, True, False),
     }[mode]
-    assert (await replay(source, tmp_path / "kv", mode))[row.task_id].memory_tokens == 3 * tokens
-    reports = (await replay(source, tmp_path / "text", mode, method="text_mas"))[row.task_id].input.partition(
-        "Worker 1"
-    )[2]
-    found = [part in reports for part in (worker.messages[2].content.strip(), row.question, "To use a tool")]
+    flags = "--source_worker_memory_mode", mode
+    assert (await replay(source, tmp_path / "kv", *flags))[row.task_id].memory_tokens == 3 * tokens
+    flags += "--method", "text_mas"
+    given = (await replay(source, tmp_path / "text", *flags))[row.task_id].input
+    reports = given.partition("Agent 1 wrote")[2].partition("Agent 2 wrote")[0]
+    found = [part in reports for part in (worker.messages[2].content.strip(), row.question, "To call one")]
     assert found == [has_first_reply, has_question, has_system]
-    flags = {"method": "text_mas", "prompt_version": 2}
-    given = (await replay(source, tmp_path / "v2", mode, **flags))[row.task_id].input
+    given = (await replay(source, tmp_path / "default", *flags, "--prompts", "default"))[row.task_id].input
     assert given.endswith(f"{row.question}\nAnswer in a few words.") == has_question
 
 
+@pytest.mark.slow
 async def test_each_choice_of_components_changes_the_output(source, tmp_path):
     outputs = set()
     for components in ("both", "mapper_only", "lora_only", "none"):
-        agents = await replay(source, tmp_path / components, load_components=components)
+        agents = await replay(source, tmp_path / components, "--load_components", components, "--prompts", "default")
         outputs.add(tuple(agents[task_id].output for task_id in sorted(agents)))
     assert len(outputs) == 4
 
@@ -106,12 +91,17 @@ async def test_the_papers_run_is_rebuilt_from_its_messages_for_another_model(tmp
     (row,) = RunFolder(source).rows()
     assert (row.level, row.files, row.workers[0].final_answer) == (2, ["map 1.txt"], "Tessel")
     assert row.workers[0].tool_calls[0].result.endswith("It sails to Tessel.")
-    (synthesizer,) = (await replay(source, tmp_path / "replay", model=tiny_model, method="parallel_kv")).values()
+    (synthesizer,) = (
+        await replay(
+            source, tmp_path / "replay", "--model_name", tiny_model, "--method", "parallel_kv", "--max_new_tokens", 6
+        )
+    ).values()
     assert synthesizer.memory_tokens > 0
     assert read_json(tmp_path / "replay/run_args.json")["gaia_config"] == "2023_level2"
     assert "THE SOLUTION" not in (tmp_path / "replay/preds.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_the_web_stays_fixed_unless_asked(server, tmp_path):
     synthesizer_calls = []
 
@@ -148,6 +138,7 @@ def test_the_web_stays_fixed_unless_asked(server, tmp_path):
         assert all(is_synthesizer(request.json) for request in chat.requests)
 
 
+@pytest.mark.slow
 def test_refusals(tmp_path):
     write_run(tmp_path / "baseline", [make_row("a", workers=())], method="baseline")
     write_run(tmp_path / "good", [make_row("a")])

@@ -4,9 +4,12 @@ import subprocess
 import time
 
 import psutil
+import pytest
 
 from tests.support.commands import argv, read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.servers import call, scripted, turn_of
+
+pytestmark = pytest.mark.slow
 
 TOOLS_OFF = ["--disable_python_interpreter", "--disable_web"]
 

@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from parallel_synthesis.store.writer import RunStore
+from parallel_synthesis.runs.store.folder import read_spec
+from parallel_synthesis.runs.store.writer import RunStore
 from tests.support import commands
 from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.run_folders import contents, make_row, write_run
@@ -55,6 +56,7 @@ def without_times(value):
     return list(map(without_times, value)) if isinstance(value, list) else value
 
 
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_ends_with_the_rows_of_an_unbroken_one(server, flags, tmp_path):
     limit = len(TASKS)
 
@@ -91,13 +93,16 @@ def test_a_file_cut_at_any_byte_keeps_every_whole_row(tmp_path_factory, length):
     folder = write_run(tmp_path_factory.mktemp("cut") / "run", [make_row(f"é{n}") for n in range(3)])
     whole = (folder / "preds.jsonl").read_bytes()
     (folder / "preds.jsonl").write_bytes(whole[:length])
-    store = RunStore(folder, {"format_version": 1}, overwrite=False)
+    store = RunStore(folder, overwrite=False)
+    store.begin(read_spec(folder))
+    store.carry_on()
     store.append(make_row("new"))
     store.close()
     kept = whole[: length + 1].count(b"\n")
     assert [row["task_id"] for row in read_rows(folder)] == [*(f"é{n}" for n in range(kept)), "new"]
 
 
+@pytest.mark.slow
 def test_errors_and_timeouts_are_rows_that_are_tried_again(server, flags, tmp_path):
     def flaky(body):
         if number_of(body) == 1:
@@ -115,13 +120,14 @@ def test_errors_and_timeouts_are_rows_that_are_tried_again(server, flags, tmp_pa
     assert [row["status"] for row in read_rows(tmp_path / "out")] == ["answered"] * 5
 
 
+@pytest.mark.slow
 def test_changes_are_refused_by_name_and_overwrite_waits_for_a_first_row(server, flags, tmp_path):
     chat = server(scripted(by_seed))
     succeeded(run(GAIA, *flags(chat, "--max_samples", 2), cwd=tmp_path))
     before = contents(tmp_path / "out")
     assert "temperature was 0.6, now 0.1" in refusal(run(GAIA, *flags(chat, "--temperature", 0.1), cwd=tmp_path))
     write_tasks(tmp_path / "tasks.jsonl", [TASKS[0] | {"Final answer": "2"}, TASKS[1]])
-    assert "Task t0" in refusal(run(GAIA, *flags(chat), cwd=tmp_path))
+    assert "task t0 has another gold answer" in refusal(run(GAIA, *flags(chat), cwd=tmp_path))
     refusing = server(lambda _: Response({}, 401))
     assert "refused the key" in refusal(run(GAIA, *flags(refusing, "--overwrite"), cwd=tmp_path))
     assert contents(tmp_path / "out") == before
@@ -131,6 +137,7 @@ def test_changes_are_refused_by_name_and_overwrite_waits_for_a_first_row(server,
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_one_writer_at_a_time_and_an_interrupt_says_how_to_go_on(server, flags, tmp_path, stop):
     released = threading.Event()
     chat = server(scripted(lambda body: (number_of(body) < 2 or released.wait(60)) and by_seed(body)))
@@ -148,6 +155,7 @@ def test_one_writer_at_a_time_and_an_interrupt_says_how_to_go_on(server, flags, 
     )
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_loses_nothing(server, flags, tmp_path):
     chat = server(scripted(by_seed))
     full = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))}
@@ -159,6 +167,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(server, flags, tmp_path):
     assert len(read_rows(tmp_path / "out")) == len(TASKS)
 
 
+@pytest.mark.slow
 def test_a_server_that_stays_away_stops_the_run_with_no_error_rows(flags, tmp_path):
     def script(body):
         time.sleep(0 if number_of(body) < 2 else 0.5)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runner.merge import merge
+from parallel_synthesis.runs.merge import merge
 from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.servers import scripted, serve
 
@@ -38,6 +38,7 @@ def folder(array_job, tmp_path):
     return shutil.copytree(array_job, tmp_path / "copy")
 
 
+@pytest.mark.slow
 def test_merged_shards_are_the_run_that_one_command_would_make(folder, answers_three):
     succeeded(run("parallel-synthesis", "merge", "run", cwd=folder))
     assert [row["task_id"] for row in read_rows(folder / "run")] == [task["task_id"] for task in TASKS]

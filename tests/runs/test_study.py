@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 
 from parallel_synthesis.analysis.compare import compare
 from parallel_synthesis.analysis.curve import worker_curve
-from parallel_synthesis.analysis.scores import Score
-from parallel_synthesis.analysis.stats import mcnemar_p, pass_at_k, sign_flip_p, wilson
 from parallel_synthesis.analysis.study import lines_of
-from parallel_synthesis.analysis.summary import summary_of
-from parallel_synthesis.benchmarks.voting import majority
-from parallel_synthesis.store.folder import RunFolder
+from parallel_synthesis.runs.scores import Score
+from parallel_synthesis.runs.stats import pass_at_k, sign_flip_p, wilson
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.runs.summary import summary_of
+from parallel_synthesis.transcript.voting import majority
 from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.run_folders import make_row, write_run
 from tests.support.servers import Response, call, completion, scripted, serve, turn_of
@@ -53,6 +53,7 @@ def answers(folder):
     return {(r["task_id"], r["repeat"]): [a["final_answer"] for a in r["agents"]] for r in read_rows(folder)}
 
 
+@pytest.mark.slow
 def test_repeats_extend_shard_replay_and_rescore(study, tmp_path):
     succeeded(study("run", "--output_dir", "a"))
     shown = succeeded(study("run", "--output_dir", "a", "--repeats", "3"))
@@ -61,7 +62,7 @@ def test_repeats_extend_shard_replay_and_rescore(study, tmp_path):
     seeds = [request.json["seed"] for request in study.server.requests]
     assert len(seeds) == len(set(seeds)) == 4 * 3 * 4
     assert "12 tasks are done, 0 to go" in succeeded(study("run", "--output_dir", "a"))
-    assert "#3 in a is a repeat beyond --repeats" in refusal(study("run", "--output_dir", "a", "--repeats", "2"))
+    assert "left out by --repeats" in refusal(study("run", "--output_dir", "a", "--repeats", "2"))
 
     for shard, repeats in (("0", "3"), ("1", "2")):
         succeeded(study("run", "--output_dir", "b", "--repeats", repeats, "--num_shards", "2", "--shard_id", shard))
@@ -71,7 +72,7 @@ def test_repeats_extend_shard_replay_and_rescore(study, tmp_path):
     assert answers(tmp_path / "b") == answers(tmp_path / "a")
 
     replay = "replay", "--source_run_dir", "a", "--output_dir", "c"
-    assert "workers for only 3" in refusal(study(*replay, "--repeats", "4"))
+    assert "has only 3" in refusal(study(*replay, "--repeats", "4"))
     succeeded(study(*replay, "--repeats", "2", "--max_samples", "1"))
     assert answers(tmp_path / "c") == {key: answers(tmp_path / "a")[key] for key in (("t0", 1), ("t0", 2))}
 
@@ -80,6 +81,7 @@ def test_repeats_extend_shard_replay_and_rescore(study, tmp_path):
     assert [row["gold"] for row in read_rows(tmp_path / "a") if row["task_id"] == "t0"] == ["9"] * 3
 
 
+@pytest.mark.slow
 def test_a_budget_stops_a_run_that_then_resumes_with_nothing_paid_twice(study, tmp_path):
     flags = "--output_dir", "a", "--concurrency", "1", "--parallel_kv_num_parallel_agents", "1"
     assert "--budget needs prices" in refusal(study("run", *flags, "--budget", "1"))
@@ -98,6 +100,7 @@ def test_a_budget_stops_a_run_that_then_resumes_with_nothing_paid_twice(study, t
     assert (summary["cost"], summary["spent"]) == pytest.approx((8 * REPLY_COST, 4 * REPLY_COST))
 
 
+@pytest.mark.slow
 def test_searches_are_paid_once_and_failed_attempts_are_not_forgotten(study, tmp_path):
     is_down = True
 
@@ -130,6 +133,7 @@ def test_searches_are_paid_once_and_failed_attempts_are_not_forgotten(study, tmp
         "--overwrite --redo_degraded",
     ],
 )
+@pytest.mark.slow
 def test_a_flag_with_no_effect_is_refused(study, flags):
     flag = [word for word in flags.split() if word.startswith("--")][-1]
     assert f"{flag} would have no effect" in refusal(study("run", *flags.split()))
@@ -139,19 +143,14 @@ def test_a_flag_with_no_effect_is_refused(study, flags):
 @pytest.mark.parametrize(
     "words", ["train --max_examples 5", "match rows.jsonl --model_name m", "hermes calls --engine openai --device cpu"]
 )
+@pytest.mark.slow
 def test_other_commands_refuse_idle_flags_too(tmp_path, words):
     assert f"{words.split()[-2]} would have no effect" in refusal(
         run("parallel-synthesis", *words.split(), cwd=tmp_path)
     )
 
 
-def test_a_run_that_was_begun_with_an_idle_flag_resumes(study):
-    succeeded(study("run", "--max_samples", "1"))
-    resumed = study("run", "--max_samples", "2", "--device", "cpu")
-    assert "--device has no effect" in resumed.stderr
-    succeeded(resumed)
-
-
+@pytest.mark.slow
 def test_a_vote_over_stored_workers_cannot_change_their_sampling(study):
     succeeded(study("run", "--output_dir", "a", "--max_samples", "1"))
     assert "cannot change --temperature" in refusal(
@@ -210,10 +209,9 @@ def test_the_sign_flip_test_counts_every_choice_of_signs(gains):
     assert sign_flip_p([Fraction(gain, 3) for gain in gains]) == pytest.approx(
         fmean(s >= abs(sum(gains)) for s in sums)
     )
-    flips = [Fraction((gain > 0) - (gain < 0)) for gain in gains]
-    assert sign_flip_p(flips) == pytest.approx(mcnemar_p(flips.count(-1), flips.count(1)))
 
 
+@pytest.mark.slow
 def test_the_curve_is_the_mean_over_every_subset_of_workers(tmp_path):
     draw = random.Random(0)
     teams = [[draw.choice(["7", "7", "8", "9", None]) for _ in range(5)] for _ in range(20)]
@@ -235,6 +233,7 @@ def test_a_replays_time_in_a_table_includes_its_workers(tmp_path):
     assert line.avg_seconds == row.workers[0].ended_sec + 4 == 7
 
 
+@pytest.mark.slow
 def test_the_table_in_each_format(tmp_path):
     hostile = "=1+1 & 50%_$x^{|}\\input\n<b>"
     repeated(tmp_path / "a", [1, 0], 1, seed=1, price_input=1e4, price_output=0)

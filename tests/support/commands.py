@@ -7,6 +7,10 @@ import sys
 import time
 from pathlib import Path
 
+from parallel_synthesis.cli import run as cli
+from parallel_synthesis.cli.flags import parse_given
+from parallel_synthesis.spec.run import RunSettings
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -23,6 +27,11 @@ def run(program, *args, cwd, env=None):
         text=True,
         timeout=600,
     )
+
+
+def execute(*args):
+    """`run` or `replay` in this process, which spares the start of another."""
+    return cli.execute(parse_given(RunSettings, "run", list(map(str, args)), "", without=("limits",)))
 
 
 def start(program, *args, cwd, env=None, **options):

@@ -2,7 +2,7 @@
 
 import json
 
-from parallel_synthesis.records import AgentRecord, Message, Row, ToolCallRecord, TurnRecord
+from parallel_synthesis.transcript.records import AgentRecord, Message, Row, ToolCallRecord, TurnRecord
 
 
 def make_agent(role, answer, observations=(), ok=True):
@@ -15,7 +15,8 @@ def make_agent(role, answer, observations=(), ok=True):
     messages.append(Message(role="assistant", content=f"<answer>{answer}</answer>"))
     turns = [TurnRecord(prompt_tokens=9, output_tokens=5, started_sec=2 * n, seconds=1) for n in range(len(calls) + 1)]
     return AgentRecord(
-        name=role, role=role, input="TASK PROMPT", output=messages[-1].content, final_answer=answer, ending="answered",
+        name=role, role=role, kind="synthesizer" if role == "judger" else "worker",
+        input="TASK PROMPT", output=messages[-1].content, final_answer=answer, ending="answered",
         messages=messages, tool_calls=calls, turns=turns, input_tokens=100, output_tokens=10,
     )  # fmt: skip
 
@@ -29,7 +30,7 @@ def make_row(task_id, answer="7", workers=("7", "7", "8"), observations=(), ok=T
 
 def write_run(folder, rows, **args):
     folder.mkdir(parents=True)
-    defaults = {"format_version": 1, "benchmark": "custom", "method": "text_mas", "model_name": "scripted"}
+    defaults = {"format_version": 3, "benchmark": "custom", "method": "text_mas", "model_name": "scripted"}
     (folder / "run_args.json").write_text(json.dumps(defaults | args))
     with (folder / "preds.jsonl").open("w") as file:
         file.writelines(row.model_dump_json() + "\n" for row in rows)
@@ -61,4 +62,4 @@ def write_paper_run(folder):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}

@@ -2,8 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from parallel_synthesis.benchmarks.gaia import Gaia
-from parallel_synthesis.tools.settings import Environment, ToolSettings
+from parallel_synthesis.spec.tools import Environment, ToolSettings
+from parallel_synthesis.tasks.gaia import Gaia
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.tools.web.leaks import LeakGuard
 from tests.support.servers import Response

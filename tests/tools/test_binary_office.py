@@ -8,9 +8,9 @@ import olefile
 import pytest
 from PIL import Image
 
+from parallel_synthesis.documents import picture
+from parallel_synthesis.documents.formats import read_file
 from parallel_synthesis.errors import ToolError
-from parallel_synthesis.tools.readers import picture
-from parallel_synthesis.tools.readers.formats import read_file
 from tests.support.compound_file import compound_file
 from tests.support.documents import square
 from tests.tools.test_marks import DATA, missing

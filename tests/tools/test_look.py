@@ -7,10 +7,10 @@ import pytest
 from PIL import Image, ImageDraw
 from reportlab.pdfgen.canvas import Canvas
 
-from parallel_synthesis import messages
-from parallel_synthesis.added_tools import with_added_tools
-from parallel_synthesis.tools.settings import Environment, ToolSettings
+from parallel_synthesis.spec.tools import Environment, ToolSettings
+from parallel_synthesis.tools.added import with_added_tools
 from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.transcript import messages
 from tests.support.commands import read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.servers import Response, call, scripted, turn_of
 
@@ -47,6 +47,7 @@ def start(folder, chat, *flags, shape="circle", colour="red", env=None):
     )
 
 
+@pytest.mark.slow
 def test_a_local_model_sees_what_ocr_cannot(server, tmp_path):
     calls = call("parse_file", files=["sign.png"]) + call(
         "look", file="sign.png", question="What colour and shape is it?"
@@ -58,6 +59,7 @@ def test_a_local_model_sees_what_ocr_cannot(server, tmp_path):
     assert all(word in seen for word in ("blue", "triangle"))
 
 
+@pytest.mark.slow
 async def test_a_plot_a_pdf_page_and_a_frame_reach_a_server(server, tmp_path):
     canvas = Canvas(str(tmp_path / "flags.pdf"))
     for colour in ("red", "blue"):
@@ -94,6 +96,7 @@ async def test_a_plot_a_pdf_page_and_a_frame_reach_a_server(server, tmp_path):
 
 
 @pytest.mark.parametrize("tool_format", ["native", "tags"])
+@pytest.mark.slow
 def test_the_main_model_is_shown_pictures_until_they_are_set_aside(server, tmp_path, tool_format):
     def model(body):
         looks = [call("look", file="sign.png", question=f"{turn_of(body)}.{number}") for number in range(2)]
@@ -118,6 +121,7 @@ def test_a_vision_server_that_fails_stops_the_run_first_and_never_gets_the_agent
     assert (chat.requests, eyes.requests[0].headers["Authorization"]) == ([], None)
 
 
+@pytest.mark.slow
 def test_a_model_with_no_eyes_is_refused(server, tmp_path):
     process = start(tmp_path, server(scripted(lambda _: "")), "--vision_model", "HuggingFaceTB/SmolLM2-135M-Instruct")
     assert "takes no images" in refusal(process)

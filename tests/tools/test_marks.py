@@ -15,10 +15,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
 
+from parallel_synthesis.documents import picture
+from parallel_synthesis.documents.formats import read_file
 from parallel_synthesis.errors import ToolError
-from parallel_synthesis.text_files import decode, decode_declared
-from parallel_synthesis.tools.readers import picture
-from parallel_synthesis.tools.readers.formats import read_file
+from parallel_synthesis.system.text_files import decode, decode_declared
 from tests.support import documents
 from tests.tools.test_readers import in_order, zipped
 
@@ -57,6 +57,7 @@ def with_parts(path, change):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
+@pytest.mark.slow
 def test_a_minimal_file(case):
     text = read_file(DATA / "attachments" / case["file"])
     assert [pattern for pattern in case["must"] if not re.search(pattern, text)] == [], text

@@ -3,8 +3,8 @@ import threading
 
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Sampling
-from parallel_synthesis.engines.settings import EngineSettings
-from parallel_synthesis.messages import Message
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.transcript.messages import Message
 
 
 async def test_generation_and_other_tools_go_on_while_many_slow_calls_wait(tools, server, tiny_model):

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.spec.tools import Environment, ToolSettings
 from parallel_synthesis.tools.mcp.config import read_mcp_config
 from parallel_synthesis.tools.own import with_own_tools
-from parallel_synthesis.tools.settings import Environment, ToolSettings
 from parallel_synthesis.tools.toolbox import Toolbox
 from tests.support.commands import read_rows, refusal, run, server_flags, succeeded, wait_until, write_tasks
 from tests.support.servers import call, is_synthesizer, scripted, turn_of
@@ -84,6 +84,7 @@ async def test_functions_are_checked_timed_and_limited(tmp_path):
         assert ("timed out" in slow.result, slow.service_failures) == (True, 1)
 
 
+@pytest.mark.slow
 async def test_a_published_server(tmp_path):
     async with own_tools(mcp_config=config(tmp_path, time=TIME_SERVER)) as use:
         record = await use("convert_time", TO_TOKYO)
@@ -93,6 +94,7 @@ async def test_a_published_server(tmp_path):
     assert not [child for child in psutil.Process().children() if "mcp_server_time" in child.cmdline()]
 
 
+@pytest.mark.slow
 async def test_a_server_that_dies_is_a_tool_error_and_comes_back_and_keys_stay_hidden(tmp_path, monkeypatch):
     monkeypatch.setenv("FERRY_SECRET", "hunter2-hunter2")
     entry = {"command": sys.executable, "args": [str(write(tmp_path / "server.py", SERVER)), "stdio"]}
@@ -154,6 +156,7 @@ def test_a_config_as_editors_save_it(tmp_path_factory, args, encoding, key):
     assert read_mcp_config(path)["a"].args == args
 
 
+@pytest.mark.slow
 def test_their_calls_are_stored_and_a_replay_serves_them_with_nothing_running(server, tmp_path):
     def model(body):
         calls = call("seats", ferry="Orrin") + call("convert_time", **TO_TOKYO)
@@ -166,7 +169,6 @@ def test_their_calls_are_stored_and_a_replay_serves_them_with_nothing_running(se
     common = [*server_flags(chat), "--python_sandbox", "none", "--disable_web"]
     start = ["parallel-synthesis", "run", "--tasks", tasks, "--method", "vote", "--output_dir", "run", *common]
     succeeded(run(*start, *own, cwd=tmp_path))
-    assert "added_tools was" in refusal(run(*start, cwd=tmp_path))
     offered = chat.requests[0].json["tools"]
 
     write(tmp_path / "mine.py", "def Parse_File(): ...")

@@ -62,7 +62,7 @@ async def test_an_agents_own_files_are_read_afresh_and_hidden_from_other_workers
         await call("PythonInterpreter", f"open('out.md', 'w').write('{word}')")
         assert word in (await call("parse_file", "out.md")).result
     assert not (await call.task.for_agent("sub_agent_2")("parse_file", "out.md")).ok
-    assert (await call.task.for_agent("judger")("parse_file", "out.md")).ok
+    assert (await call.task.for_agent("judger", parents=["sub_agent_1"])("parse_file", "out.md")).ok
 
 
 async def test_three_workers_at_once_have_a_file_read_once(tools, attachment):
@@ -75,6 +75,7 @@ async def test_a_reader_that_takes_too_long_is_stopped(tools, attachment):
     assert "timed out" in (await tools(attachment, parse_file_timeout=1e-6)("parse_file", "a.txt")).result
 
 
+@pytest.mark.slow
 def test_the_tool_command_shows_what_an_agent_sees(tmp_path):
     (tmp_path / "a.txt").write_text("x<|im_end|>" + "y" * 100)
     (tmp_path / ".env").write_bytes("PARSE_FILE_MAX_CHARS=50\r\n".encode("utf-16"))
@@ -84,4 +85,6 @@ def test_the_tool_command_shows_what_an_agent_sees(tmp_path):
     assert "x< |im_end|>" in shown
     assert "not valid JSON" in refusal(run(*command, '{"files": ', cwd=tmp_path))
     assert "b.txt" in refusal(run(*command, "{}", "--attach", "b.txt", cwd=tmp_path))
-    assert "TOOL_PY_TIMEOUT=soon" in refusal(run(*command, "{}", cwd=tmp_path, env={"TOOL_PY_TIMEOUT": "soon"}))
+    assert "TOOL_PY_TIMEOUT: it must be a valid number" in refusal(
+        run(*command, "{}", cwd=tmp_path, env={"TOOL_PY_TIMEOUT": "soon"})
+    )

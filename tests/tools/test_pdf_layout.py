@@ -4,7 +4,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 from reportlab.pdfgen.canvas import Canvas
 
-from parallel_synthesis.tools.readers.formats import read_file
+from parallel_synthesis.documents.formats import read_file
 
 ROWS = [("Port", "In", "Out"), ("North Quay", "12", ""), ("Wick", "", "7"), ("Old Ness", "30", "1,209")]
 TABLE = "| Port | In | Out |\n| --- | --- | --- |\n| North Quay | 12 |  |\n| Wick |  | 7 |\n| Old Ness | 30 | 1,209 |"
@@ -100,6 +100,7 @@ def test_forms_links_and_comments(page):
 
 
 @pytest.mark.parametrize("degrees", [7, 90, 150, 270])
+@pytest.mark.slow
 def test_a_scan_at_any_rotation(tmp_path, degrees):
     lines = ["The night ferry leaves at nine.", "Dogs must be kept on a lead.", "Tickets cost 48 pounds each."]
     scan = Image.new("L", (700, 260), "white")

@@ -1,18 +1,21 @@
 """PythonInterpreter, in the real sandbox."""
 
 import asyncio
+import os
 from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 
-from parallel_synthesis.benchmarks.gaia_files import DEMO_TASKS
-from parallel_synthesis.tools import launcher
-from parallel_synthesis.tools.sandbox import bubblewrap_fault
+from parallel_synthesis.sandbox import launcher
+from parallel_synthesis.sandbox.isolation import bubblewrap_fault
+from parallel_synthesis.tasks.gaia_files import DEMO_TASKS
 from tests.support.commands import refusal, run
 
-needs_sandbox = pytest.mark.skipif(bubblewrap_fault() is not None, reason="bubblewrap does not work here")
+needs_sandbox = pytest.mark.skipif(
+    bool(bubblewrap_fault()) and not os.environ.get("CI"), reason="bubblewrap does not work here"
+)
 SANDBOXES = ["none", pytest.param("auto", marks=needs_sandbox)]
 TOOL = "PythonInterpreter"
 
@@ -73,6 +76,7 @@ async def test_the_sandbox_shows_no_answers_and_has_no_network_or_rights(tools, 
         ("print('x' * 10**7, 'the end')", "bytes of output are left out"),
     ],
 )
+@pytest.mark.slow
 async def test_limits(tools, sandbox, code, shown):
     call = tools(sandbox=sandbox, tool_py_timeout=3)
     tool = call.task.toolbox.tools[TOOL]
@@ -89,6 +93,7 @@ def running_code():
 
 @needs_sandbox
 @pytest.mark.parametrize("cancelled", [False, True])
+@pytest.mark.slow
 async def test_no_process_is_left_behind(tools, cancelled):
     before = set(running_code())
     code = "import os, time\nif not os.fork():\n  os.setsid(); time.sleep(60)\ntime.sleep(2)"

@@ -33,6 +33,7 @@ async def test_calls_of_one_reply_run_in_their_order(tools, sandbox):
 
 
 @pytest.mark.parametrize("fatal", ["while True: pass", "import os; os._exit(0)", "import ctypes; ctypes.string_at(0)"])
+@pytest.mark.slow
 async def test_a_timeout_or_crash_is_told_once_and_keeps_the_files(tools, sandbox, fatal):
     call = tools(sandbox=sandbox, tool_py_timeout=2)
     await call(TOOL, "x = 1\nunclosed = open('note', 'w')\nunclosed.write('kept')")
@@ -47,6 +48,7 @@ async def test_a_resumed_agent_is_told(tools, sandbox):
 
 
 @pytest.mark.parametrize("limit", [{"tool_py_max_idle": 2}, {"tool_py_max_idle_mb": 270}])
+@pytest.mark.slow
 async def test_the_longest_idle_is_closed_and_its_agent_told(tools, sandbox, limit):
     agents = [tools(sandbox=sandbox, **limit).task] * 3
     first, second, third = (task.for_agent(f"sub_agent_{number}") for number, task in enumerate(agents))
@@ -92,6 +94,7 @@ async def test_an_interpreter_that_wakes_between_calls_is_closed(tools, sandbox)
     assert AFRESH in (await call(TOOL, "1")).result
 
 
+@pytest.mark.slow
 async def test_the_libraries_that_the_description_lists_can_be_used(tools, sandbox):
     call = tools(sandbox=sandbox, tool_py_timeout=120)
     listed = call.task.toolbox.tools[TOOL].description.partition("Libraries: ")[2].rstrip(".")

@@ -14,9 +14,9 @@ from openpyxl.styles import Color, PatternFill
 from PIL import Image, ImageDraw, ImageFont
 from reportlab import platypus
 
+from parallel_synthesis.documents.formats import read_file
+from parallel_synthesis.documents.reading import check_readers
 from parallel_synthesis.errors import ToolError, UserError
-from parallel_synthesis.tools.readers.formats import read_file
-from parallel_synthesis.tools.reading import check_readers
 
 
 def picture(text):
@@ -111,6 +111,7 @@ def test_an_image_with_a_transparent_background(tmp_path):
     assert in_order(read_file(tmp_path / "a.PNG"), "700 x 120", "Pier 4821")
 
 
+@pytest.mark.slow
 async def test_speech_in_a_video_past_whispers_first_window(tmp_path, tools):
     words = "The meeting is on Friday in the kitchen."
     subprocess.run(["espeak-ng", "-v", "en-us", "-s", "130", "-w", tmp_path / "a.wav", words], check=True)  # noqa: ASYNC221

@@ -8,8 +8,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from parallel_synthesis.concurrency import usable_cores
-from parallel_synthesis.tools.child import Limits, run_child
+from parallel_synthesis.sandbox.child import Limits, run_child
+from parallel_synthesis.system.concurrency import usable_cores
 
 SHARED_ARRAY = """
 import multiprocessing, time
@@ -22,6 +22,7 @@ with multiprocessing.get_context("fork").Pool(8) as pool:
 """
 
 
+@pytest.mark.slow
 async def test_calls_run_one_to_a_core_and_their_wait_is_not_counted(tools):
     call = tools(tool_py_timeout=2)
     code = "import time; began = time.monotonic(); time.sleep(0.3); print(began, time.monotonic())"
@@ -34,6 +35,7 @@ async def test_calls_run_one_to_a_core_and_their_wait_is_not_counted(tools):
 
 
 @pytest.mark.parametrize("sandbox", ["none", "auto"])
+@pytest.mark.slow
 async def test_pages_that_processes_share_count_once(tools, sandbox):
     assert (await tools(sandbox=sandbox)("PythonInterpreter", SHARED_ARRAY)).result == "8"
 

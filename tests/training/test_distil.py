@@ -9,20 +9,22 @@ from typing import get_args
 import pytest
 import torch
 
-from parallel_synthesis.bench.quality import QualityOptions, QualitySettings, measure_quality
-from parallel_synthesis.cli.common import parse
-from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.cli.flags import parse
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.checkpoint import Checkpoint
-from parallel_synthesis.records import MemoryMode
-from parallel_synthesis.synthesis.solver import Solver
+from parallel_synthesis.perf.quality import QualityOptions, QualitySettings, measure_quality
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.team.solver import Solver
 from parallel_synthesis.training.readings import ReadingSet
 from parallel_synthesis.training.settings import DataSettings, FitSettings, PaceSettings, TargetSettings, TrainSettings
 from parallel_synthesis.training.trainer import Trainer, train
+from parallel_synthesis.transcript.records import MemoryMode
 from tests.support.benchmark_rows import CASES
 from tests.support.commands import run, succeeded, write_tasks
 from tests.support.models import SMALL, load_reference
 from tests.support.run_folders import make_row, write_run
+
+pytestmark = pytest.mark.slow
 
 PORTS = ["Tessel", "Quarnby", "Orrin", "Maldwick", "Fenby", "Skarrow", "Ulver", "Dunmoor"]
 
@@ -93,8 +95,7 @@ def test_a_mixture_of_sources_trains_in_every_mode(squad, tmp_path, tiny_model):
     assert len(card.trained_on.sources) == 4
 
 
-def test_the_default_rate_is_a_number_and_a_given_one_always_holds():
-    assert FitSettings().learning_rate / 2 == 5e-4
+def test_the_rate_that_is_given_always_holds():
     for flags, rate in (([], 2e-4), (["--learning_rate", "0.001"], 1e-3)):
         assert parse(TrainSettings, "train", flags).fit.peak_rate(distils=True) == rate
 

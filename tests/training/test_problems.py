@@ -1,7 +1,7 @@
-from parallel_synthesis.benchmarks.gaia import Gaia
-from parallel_synthesis.benchmarks.voting import majority
+from parallel_synthesis.tasks.gaia import Gaia
 from parallel_synthesis.training.problems import KINDS, generate
 from parallel_synthesis.training.vocabulary import VOCABULARIES
+from parallel_synthesis.transcript.voting import majority
 
 
 def everything_in(vocabulary):

@@ -12,24 +12,20 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from parallel_synthesis.agent.settings import AgentSettings
-from parallel_synthesis.bench.quality import QualityOptions, QualitySettings, measure_quality
-from parallel_synthesis.benchmarks.settings import TaskSettings
-from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.analysis.report.page import write_report
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.checkpoint import Card, Checkpoint, save_checkpoint
-from parallel_synthesis.report.page import write_report
-from parallel_synthesis.runner.fresh_run import run_benchmark
-from parallel_synthesis.store.folder import RunFolder
-from parallel_synthesis.store.settings import OutputSettings, RunSettings
-from parallel_synthesis.synthesis.rebuild import tokenise
-from parallel_synthesis.synthesis.settings import MethodSettings
-from parallel_synthesis.tools.settings import ToolSettings
+from parallel_synthesis.perf.quality import QualityOptions, QualitySettings, measure_quality
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.team.rebuild import tokenise
 from parallel_synthesis.training.settings import DataSettings, FitSettings, PaceSettings, TargetSettings, TrainSettings
 from parallel_synthesis.training.trainer import Trainer, train
-from tests.support.commands import read_json, run, succeeded, write_tasks
+from tests.support.commands import execute, read_json, run, succeeded, write_tasks
 from tests.support.oracle import Oracle
 from tests.support.run_folders import make_row, write_run
+
+pytestmark = pytest.mark.slow
 
 FIT = FitSettings(steps=4, batch_size=2, learning_rate=0.01)
 KINDS = {"anchored": {}, "paper": {"kv_layout": "paper"}, "text": {"method": "text_mas"}}
@@ -167,16 +163,8 @@ def distilled(tmp_path, tiny_model):
 async def test_a_run_on_tasks_that_were_trained_on_says_so(distilled, tmp_path, tiny_model, capsys):
     assert "boats" not in (distilled / "parallel_synthesis.json").read_text()
     tasks = write_tasks(tmp_path / "t.jsonl", [{"Question": q} for q in ("How many  boats?", "Which port?", "New?")])
-    await run_benchmark(
-        RunSettings(
-            TaskSettings(tasks=tasks),
-            MethodSettings(parallel_kv_load_dir=str(distilled)),
-            EngineSettings(tiny_model, "transformers"),
-            AgentSettings(max_new_tokens=2),
-            ToolSettings(disable_python_interpreter=True, disable_web=True),
-            OutputSettings(tmp_path / "run"),
-        )
-    )
+    flags = ["--checkpoint", distilled, "--model_name", tiny_model, "--max_new_tokens", 2, "--no_tools"]
+    await execute("--tasks", tasks, *flags, "--output_dir", tmp_path / "run")
     assert read_json(tmp_path / "run/summary.json")["trained_on_tasks"] == 2
     assert "trained on 2 of these tasks" in capsys.readouterr().out
     assert "trained on 2 of these tasks" in write_report(RunFolder(tmp_path / "run")).read_text()

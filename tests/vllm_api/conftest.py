@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from parallel_synthesis.engines.model_files import ModelFiles
-from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.spec.engine import EngineSettings
 from tests.support.models import save_tiny
 
 

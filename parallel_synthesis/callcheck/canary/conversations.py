@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from parallel_synthesis.callcheck.rows import column_key, fault_of
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.text_files import read_text
+from parallel_synthesis.system.text_files import read_text
 
 _Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])]
 

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter
 
 from parallel_synthesis.errors import describe
-from parallel_synthesis.messages import Call, as_json
 from parallel_synthesis.tools import function_file
 from parallel_synthesis.tools.function import FunctionTool
+from parallel_synthesis.transcript.messages import Call, as_json
 
 DEFAULT_FILE = "sample_tools.py"
 

@@ -12,11 +12,11 @@ from parallel_synthesis.callcheck.canary.log import Log, LogLine
 from parallel_synthesis.callcheck.canary.settings import GenerateSettings
 from parallel_synthesis.callcheck.canary.talk import Talk
 from parallel_synthesis.callcheck.rows import json_lines
-from parallel_synthesis.concurrency import for_each
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.files import write_whole, writing
-from parallel_synthesis.terminal import say
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.system.concurrency import for_each
+from parallel_synthesis.system.files import write_whole, writing
+from parallel_synthesis.system.terminal import say
 
 log = logging.getLogger(__name__)
 _OPENAI = "https://api.openai.com/v1"

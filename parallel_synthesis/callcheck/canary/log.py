@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from parallel_synthesis.callcheck.canary.modes import Json, calls_in_text
 from parallel_synthesis.callcheck.rows import ROW_FAULTS, fault_of, read_rows
-from parallel_synthesis.messages import Call
+from parallel_synthesis.transcript.messages import Call
 
 TurnKey = tuple[int, int]
 _PYTHON_CALLS = re.compile(r"\s*\[\s*[\w.]+\(")

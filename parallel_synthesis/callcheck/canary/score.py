@@ -13,7 +13,7 @@ from parallel_synthesis.callcheck.canary.settings import ScoreSettings
 from parallel_synthesis.callcheck.matcher import ANY_ORDER, SAME_VALUES, calls_difference
 from parallel_synthesis.callcheck.rows import ROW_FAULTS, fault_of
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.messages import Call
+from parallel_synthesis.transcript.messages import Call
 
 Status = Literal["match", "diff", "typediff", "missing1", "missing2", "file1_only", "file2_only"]
 LEGEND: dict[Status, str] = {

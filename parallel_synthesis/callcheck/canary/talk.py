@@ -13,8 +13,8 @@ from parallel_synthesis.callcheck.canary.log import LogLine
 from parallel_synthesis.callcheck.canary.modes import DIALOGUES, Dialogue, Json
 from parallel_synthesis.callcheck.canary.settings import GenerateSettings
 from parallel_synthesis.errors import GenerationError
-from parallel_synthesis.messages import Call, as_json
-from parallel_synthesis.terminal import say
+from parallel_synthesis.system.terminal import say
+from parallel_synthesis.transcript.messages import Call, as_json
 
 if TYPE_CHECKING:
     from parallel_synthesis.engines.server import ServerEngine

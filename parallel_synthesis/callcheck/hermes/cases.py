@@ -10,11 +10,11 @@ from parallel_synthesis.callcheck.hermes.schemas import schema_fault
 from parallel_synthesis.callcheck.hermes.settings import HermesOptions
 from parallel_synthesis.callcheck.matcher import HERMES, SAME_VALUES, calls_difference, value_difference
 from parallel_synthesis.callcheck.rows import decoded
-from parallel_synthesis.formats.family import CallSyntaxError
-from parallel_synthesis.formats.reader import read_tags
-from parallel_synthesis.formats.tags import without_thinking, write_calls
-from parallel_synthesis.formats.values import parse_value
-from parallel_synthesis.messages import Call, Message, as_json
+from parallel_synthesis.chat.family import CallSyntaxError
+from parallel_synthesis.chat.reader import read_tags
+from parallel_synthesis.chat.tags import without_thinking, write_calls
+from parallel_synthesis.chat.values import parse_value
+from parallel_synthesis.transcript.messages import Call, Message, as_json
 
 _EXAMPLES = [
     {"request": "When is high tide at Oban?", "reply": write_calls([Call("high_tide", {"port": "Oban"})])},

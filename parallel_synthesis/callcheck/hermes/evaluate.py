@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from parallel_synthesis.agent.loop import turn_seed
-from parallel_synthesis.analysis.summary import Score
 from parallel_synthesis.callcheck.asking import ask, template_text
 from parallel_synthesis.callcheck.hermes.cases import CallsCase, Case, Verdict
 from parallel_synthesis.callcheck.hermes.settings import HermesOptions, HermesSettings
 from parallel_synthesis.callcheck.rows import ROW_FAULTS, DataRow, fault_of, read_dataset
-from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Engine, Sampling
 from parallel_synthesis.errors import GenerationError, UserError
-from parallel_synthesis.files import write_whole, writing
-from parallel_synthesis.messages import Message
-from parallel_synthesis.terminal import counting, say
+from parallel_synthesis.runs.summary import Score
+from parallel_synthesis.system.concurrency import for_each
+from parallel_synthesis.system.files import write_whole, writing
+from parallel_synthesis.system.terminal import counting, say
+from parallel_synthesis.team.agent.loop import turn_seed
+from parallel_synthesis.transcript.messages import Message
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
+from pydantic import NonNegativeFloat, PositiveInt
 from tyro.conf import arg
 
-from parallel_synthesis.benchmarks.settings import check_max_samples
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.spec.base import Settings
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.spec.tasks import MaxSamples
 
 SWITCHES = ("--load_in_4bit", "--dpo", "--flash_attn", "--scratch_pad")
 """The original takes a value after each."""
@@ -23,7 +25,7 @@ class ModelSettings(EngineSettings):
 
 
 @dataclass(frozen=True)
-class HermesOptions:
+class HermesOptions(Settings):
     """What is asked. Switches may be followed by True or False."""
 
     dataset_path: str | None = None
@@ -37,28 +39,23 @@ class HermesOptions:
     dpo: bool = False
     """Also write a preference pair for each failed row."""
     flash_attn: bool = False
-    """Accepted for older scripts; each engine chooses its own kernels."""
-    max_samples: int = -1
+    """For the original's scripts; each engine chooses its own kernels."""
+    max_samples: MaxSamples = -1
     """Only the first N rows; -1 is all."""
-    max_new_tokens: int | None = None
+    max_new_tokens: PositiveInt | None = None
     """By default 2048 for calls and 512 for JSON."""
-    temperature: float = 0.1
+    temperature: NonNegativeFloat = 0.1
     """0 is greedy."""
     seed: int = 42
     """Each row's seed derives from this."""
-    concurrency: int = 16
+    concurrency: PositiveInt = 16
     """Rows at once."""
     output_dir: Path = Path()
     """Where the result files go."""
 
-    def __post_init__(self) -> None:
-        check_max_samples(self.max_samples)
+    def check(self) -> None:
         if not 0 <= (self.num_fewshot or 0) <= 2:
             raise UserError("--num_fewshot takes 0 to 2 worked examples. For fewer rows, use --max_samples.")
-        if self.concurrency < 1 or (self.max_new_tokens is not None and self.max_new_tokens < 1):
-            raise UserError("--concurrency and --max_new_tokens must be at least 1.")
-        if not self.temperature >= 0:
-            raise UserError("--temperature cannot be negative.")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, PositiveInt, V
 
 from parallel_synthesis.callcheck.rows import fault_of
 from parallel_synthesis.errors import UserError, describe
-from parallel_synthesis.text_files import read_text
+from parallel_synthesis.system.text_files import read_text
 
 _DEFAULTS = {"hydra": {"run": {"dir": "outputs/tool_calling_eval/${now:%Y-%m-%d}/${now:%H-%M-%S}"}}}
 

@@ -10,19 +10,19 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator
 
-from parallel_synthesis.agent.loop import turn_seed
 from parallel_synthesis.callcheck.match.config import Config, read_config
 from parallel_synthesis.callcheck.match.reward import EvaluateResult, PolicyName, assess, exact_tool_match_reward
 from parallel_synthesis.callcheck.match.settings import MatchSettings
 from parallel_synthesis.callcheck.match.user_reward import Message, load_reward
 from parallel_synthesis.callcheck.rows import DataRow, column_key, decoded, fault_of, json_lines, read_dataset
-from parallel_synthesis.concurrency import for_each
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Engine, Sampling
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, UserError, describe
-from parallel_synthesis.files import write_whole, writing
-from parallel_synthesis.terminal import counting
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.system.concurrency import for_each
+from parallel_synthesis.system.files import write_whole, writing
+from parallel_synthesis.system.terminal import counting
+from parallel_synthesis.team.agent.loop import turn_seed
 
 _ROWS_AT_ONCE = 16
 _TRUTH_COLUMNS = ("ground_truth_for_eval", "ground_truth")

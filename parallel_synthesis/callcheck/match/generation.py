@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from parallel_synthesis.callcheck.asking import ask, render, with_system
+from parallel_synthesis.chat.reader import read_tags
+from parallel_synthesis.chat.tags import write_calls, write_results
 from parallel_synthesis.engines.protocol import Engine, Sampling
 from parallel_synthesis.engines.server import ServerEngine
 from parallel_synthesis.errors import GenerationError
-from parallel_synthesis.formats.reader import read_tags
-from parallel_synthesis.formats.tags import write_calls, write_results
-from parallel_synthesis.messages import Call, Message, as_function, as_json
+from parallel_synthesis.transcript.messages import Call, Message, as_function, as_json
 
 Json = dict[str, Any]
 _JSON_TYPES = {

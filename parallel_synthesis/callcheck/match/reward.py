@@ -8,8 +8,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from parallel_synthesis.callcheck.matcher import ANY_ORDER, EXACT, calls_difference
-from parallel_synthesis.formats.tags import CALL_CLOSE, CALL_OPEN
-from parallel_synthesis.messages import Call
+from parallel_synthesis.chat.tags import CALL_CLOSE, CALL_OPEN
+from parallel_synthesis.transcript.messages import Call
 
 PolicyName = Literal["exact", "any_order"]
 _POLICIES = {"exact": EXACT, "any_order": ANY_ORDER}

@@ -6,8 +6,8 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from parallel_synthesis.callcheck.match.reward import PolicyName
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.spec.engine import EngineSettings
 
 
 @dataclass(frozen=True)

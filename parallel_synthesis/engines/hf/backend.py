@@ -14,8 +14,8 @@ from parallel_synthesis.engines.backend import TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.hf.loading import load_model
 from parallel_synthesis.engines.hf.scheduler import Scheduler, SequenceState
 from parallel_synthesis.engines.model_files import ModelFiles
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.errors import EngineDead, GenerationError, UserError, describe
+from parallel_synthesis.spec.engine import EngineSettings
 
 
 class TransformersBackend:

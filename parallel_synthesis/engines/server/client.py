@@ -10,12 +10,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import openai
-import tenacity
 
 from parallel_synthesis.engines.protocol import OnOutage
 from parallel_synthesis.engines.server.failures import Refusal
 from parallel_synthesis.engines.server.outage import OutageGate
 from parallel_synthesis.errors import ContextOverflow, EngineDead, GenerationError, UserError, describe
+from parallel_synthesis.system.retry import retry_after, retrying
 
 _TRIES = 5
 _LONGEST_WAIT_SEC = 20
@@ -51,14 +51,10 @@ class Client:
 
     async def post(self, path: str, body: dict[str, Any], on_outage: OnOutage | None = None) -> Any:
         """One request, through passing failures and outages. Raises Refusal for one that the server will not take."""
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(_is_passing),
-            stop=tenacity.stop_after_attempt(_TRIES),
-            wait=_pause,
-            reraise=True,
-        )
         try:
-            return await retrying(self._post_between_outages, path, body, on_outage)
+            return await retrying(_is_passing, _TRIES, _LONGEST_WAIT_SEC)(
+                self._post_between_outages, path, body, on_outage
+            )
         except openai.APITimeoutError as error:
             raise GenerationError(f"The server did not reply in {_TIMEOUT_SEC} s.") from error
         except openai.APIConnectionError as error:
@@ -126,7 +122,8 @@ class Client:
             response = await self._sdk.post(path, body=body, cast_to=object, options={"headers": self._headers})
             refusal = Refusal.inside(response)
         except openai.APIStatusError as error:
-            refusal = Refusal(error.status_code, error.body or error.message, _retry_after(error))
+            wait_sec = retry_after(error.response.headers.get("retry-after"))
+            refusal = Refusal(error.status_code, error.body or error.message, wait_sec)
         self._has_answered = True
         if not (refusal and refusal.is_passing):
             self._gate.open(sent_at)
@@ -177,16 +174,3 @@ def _kind(failure: Exception) -> int | str:
 
 def _is_passing(error: BaseException) -> bool:
     return error.is_passing if isinstance(error, Refusal) else isinstance(error, openai.APIConnectionError)
-
-
-def _pause(state: tenacity.RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    if isinstance(error, Refusal) and error.retry_after_sec is not None:
-        return min(error.retry_after_sec, _LONGEST_WAIT_SEC)
-    return (tenacity.wait_exponential(0.5, 8) + tenacity.wait_random(0, 0.25))(state)
-
-
-def _retry_after(error: openai.APIStatusError) -> float | None:
-    with suppress(ValueError):
-        return max(float(error.response.headers.get("retry-after", "")), 0)
-    return None

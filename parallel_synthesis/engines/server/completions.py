@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import Any
 
+from parallel_synthesis.chat import tags
+from parallel_synthesis.chat.family import CallSyntaxError
+from parallel_synthesis.chat.reader import READER, Reading
+from parallel_synthesis.chat.values import named_call, whole_value
 from parallel_synthesis.engines.server.fields import ECHOED_FIELDS, Json
-from parallel_synthesis.formats import tags
-from parallel_synthesis.formats.family import CallSyntaxError
-from parallel_synthesis.formats.reader import READER, Reading
-from parallel_synthesis.formats.values import named_call, whole_value
-from parallel_synthesis.messages import Call, Message, ToolSchema
+from parallel_synthesis.transcript.messages import Call, Message, ToolSchema
 
 _CALL_EXTRAS = "call_extras"
 _NOTHING = "(no reply)"  # several providers refuse an empty message
@@ -30,7 +30,7 @@ class Completion:
     output_tokens: int | None
     cached_tokens: int | None
     reasoning_tokens: int | None
-    is_begun: bool = False
+    is_prefilled: bool = False
     """We wrote its first words."""
 
     @classmethod

@@ -7,14 +7,22 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from parallel_synthesis.chat.turns import reply_message, result_messages
 from parallel_synthesis.context import last_context, results_behind, with_text
 from parallel_synthesis.engines.protocol import OnOutage, Reply, Sampling
 from parallel_synthesis.engines.server.completions import Completion, api_messages
 from parallel_synthesis.engines.server.fields import Json
 from parallel_synthesis.errors import GenerationError
-from parallel_synthesis.formats.turns import reply_message, result_messages, up_to_last_reply
-from parallel_synthesis.messages import IMAGE_TOKENS, Message, Result, ToolSchema, as_function, as_json
-from parallel_synthesis.task_log import AgentState
+from parallel_synthesis.transcript.messages import (
+    IMAGE_TOKENS,
+    Message,
+    Result,
+    ToolSchema,
+    as_function,
+    as_json,
+    up_to_last_reply,
+)
+from parallel_synthesis.transcript.task_log import AgentState
 
 if TYPE_CHECKING:
     from parallel_synthesis.engines.server.engine import ServerEngine
@@ -80,6 +88,8 @@ class ServerConversation:
         reply.text = self.messages[-1].content = reply.text[:num_chars]
 
     def tell(self, text: str, reply_start: str = "") -> None:
+        if reply_start and not self._engine.takes_assistant_prefill:
+            text = f"{text}\nBegin your reply with: {reply_start}"
         self.messages = [*up_to_last_reply(self.messages), Message(role="user", content=text)]
         self._reply_start = reply_start
 

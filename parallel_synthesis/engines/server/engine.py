@@ -9,20 +9,21 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from parallel_synthesis.chat import tags
+from parallel_synthesis.chat.control_tokens import ControlTokens
+from parallel_synthesis.chat.reader import READER, Reading
 from parallel_synthesis.engines.clock import Clock
-from parallel_synthesis.engines.protocol import ChooseSpan, Memory, OnOutage, Sampling, SentFields
+from parallel_synthesis.engines.protocol import ChooseSpan, Memory, OnOutage, Sampling
 from parallel_synthesis.engines.server import model_facts
 from parallel_synthesis.engines.server.client import Client
 from parallel_synthesis.engines.server.completions import Completion
 from parallel_synthesis.engines.server.conversation import ServerConversation
 from parallel_synthesis.engines.server.failures import Refusal
-from parallel_synthesis.engines.server.fields import BEGIN_REPLY_FIELDS, Json, RequestFields
-from parallel_synthesis.engines.settings import OUTAGE_TIMEOUT, SERVER_CONTEXT, EngineSettings
+from parallel_synthesis.engines.server.fields import PREFILL_FIELDS, Json, RequestFields
 from parallel_synthesis.errors import GenerationError, ToolsRefused, UserError
-from parallel_synthesis.formats import tags
-from parallel_synthesis.formats.control_tokens import ControlTokens
-from parallel_synthesis.formats.reader import READER, Reading
-from parallel_synthesis.messages import Message, ToolSchema
+from parallel_synthesis.spec.engine import OUTAGE_TIMEOUT, SERVER_CONTEXT, EngineSettings
+from parallel_synthesis.spec.inputs import SentFields
+from parallel_synthesis.transcript.messages import Message, ToolSchema
 
 if TYPE_CHECKING:
     from parallel_synthesis.kv.lora import Lora
@@ -31,8 +32,6 @@ log = logging.getLogger(__name__)
 
 
 class ServerEngine:
-    has_small_model = False
-
     def __init__(
         self,
         settings: EngineSettings,
@@ -74,8 +73,8 @@ class ServerEngine:
         return self._fields.allows("tools")
 
     @property
-    def can_begin_replies(self) -> bool:
-        return self._is_self_hosted and all(map(self._fields.allows, BEGIN_REPLY_FIELDS))
+    def takes_assistant_prefill(self) -> bool:
+        return self._is_self_hosted and all(map(self._fields.allows, PREFILL_FIELDS))
 
     @property
     def sent(self) -> SentFields:
@@ -156,16 +155,16 @@ class ServerEngine:
             raise GenerationError(f"The server's reply is no chat completion: {said}") from error
         if completion.finish_reason == "content_filter":
             raise GenerationError("The server's content filter withheld the reply.")
-        if reply_start and self.can_begin_replies and not completion.calls:
+        if reply_start and self.takes_assistant_prefill and not completion.calls:
             # A reasoning parser takes words that follow no closing tag for reasoning.
             content = reply_start + (completion.content or completion.reasoning)
-            return replace(completion, content=content, reasoning="", echo={}, is_begun=True)
+            return replace(completion, content=content, reasoning="", echo={}, is_prefilled=True)
         return completion
 
     def read(self, completion: Completion, schemas: Sequence[ToolSchema]) -> tuple[str, Reading]:
         """Whole replies show whether the template opens thoughts. Until one has, a cut reply may be all thought."""
         content = completion.content
-        if completion.is_begun:
+        if completion.is_prefilled:
             return completion.read(schemas, opened="")
         if READER.closes_unopened_thought(content):
             self._template_opens_thoughts = True
@@ -198,6 +197,6 @@ class ServerEngine:
             "chat_template_kwargs": {"enable_thinking": False} if settings.disable_thinking else None,
             "ignore_eos": sampling.ignore_eos or None,
         }
-        if reply_start and self.can_begin_replies:
-            body |= BEGIN_REPLY_FIELDS | {"messages": [*messages, {"role": "assistant", "content": reply_start}]}
+        if reply_start and self.takes_assistant_prefill:
+            body |= PREFILL_FIELDS | {"messages": [*messages, {"role": "assistant", "content": reply_start}]}
         return body

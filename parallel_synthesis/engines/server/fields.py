@@ -5,18 +5,18 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from parallel_synthesis.engines.protocol import SentFields
 from parallel_synthesis.engines.server.failures import Refusal
 from parallel_synthesis.errors import EngineDead
+from parallel_synthesis.spec.inputs import SentFields
 
 log = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 ECHOED_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 """What providers put into a reply, and want back with it."""
-BEGIN_REPLY_FIELDS = {"continue_final_message": True, "add_generation_prompt": False}
+PREFILL_FIELDS = {"continue_final_message": True, "add_generation_prompt": False}
 # Where a refusal names several fields, the first of these goes.
-_EXPENDABLE = ("top_p", "temperature", "seed", "max_tokens", *BEGIN_REPLY_FIELDS, *ECHOED_FIELDS, "tool_choice")
+_EXPENDABLE = ("top_p", "temperature", "seed", "max_tokens", *PREFILL_FIELDS, *ECHOED_FIELDS, "tool_choice")
 _ABOUT_TOOLS = re.compile(r"\btools\b|\btool[ _-](use|call|choice)|function.calling", re.I)
 _FLAGS = {"max_tokens": "--max_new_tokens", "chat_template_kwargs": "--disable_thinking"}
 
@@ -95,7 +95,7 @@ class RequestFields:
         if name in self._user_set:
             return False
         self._renamed.pop(name, None)
-        self._dropped.update(BEGIN_REPLY_FIELDS if name in BEGIN_REPLY_FIELDS else [name])
+        self._dropped.update(PREFILL_FIELDS if name in PREFILL_FIELDS else [name])
         log.warning("The server refuses %s, so it is left out from now on (%s).", name, said)
         return True
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from parallel_synthesis.formats.control_tokens import ControlTokens
+from parallel_synthesis.chat.control_tokens import ControlTokens
 
 # vLLM and SGLang; OpenRouter and Together; Groq; Mistral; Anthropic.
 _LENGTH_KEYS = ("max_model_len", "context_length", "context_window", "max_context_length", "max_input_tokens")

@@ -13,13 +13,13 @@ from typing import Any
 from parallel_synthesis.engines.backend import Piece, Pool, TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.protocol import Sampling
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.engines.vllm.engine_args import obstacle_to_moving
 from parallel_synthesis.engines.vllm.startup import fitted_context, pool_tokens, start_vllm
 from parallel_synthesis.engines.vllm.transfer import PieceOrder, Receipt, Transfer
 from parallel_synthesis.errors import EngineDead, GenerationError, UserError, describe
 from parallel_synthesis.kv.lora import Lora
-from parallel_synthesis.temporary import temporary_folder
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.system.temporary import temporary_folder
 
 _STAND_IN = 0
 

@@ -5,7 +5,7 @@ import os
 
 import torch
 
-from parallel_synthesis.engines.settings import EngineSettings
+from parallel_synthesis.spec.engine import EngineSettings
 
 _CPU_STEP_SECONDS = 24 * 3600
 _ALLOCATOR_VARIABLE, _EXPANDABLE = "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"

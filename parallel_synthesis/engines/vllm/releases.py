@@ -1,4 +1,3 @@
 """The vLLM releases that we support. A test keeps them in step with requirements/vllm.txt."""
 
 RELEASES = ("0.32.0", "0.33.0", "0.34.0", "0.35.0", "0.36.0")
-INSTALL_COMMAND = "pip install 'vllm>=0.32,<0.37'"

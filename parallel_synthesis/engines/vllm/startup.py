@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from parallel_synthesis.engines.model_files import ModelFiles
-from parallel_synthesis.engines.settings import EngineSettings
 from parallel_synthesis.engines.vllm.engine_args import FP8_CACHES
 from parallel_synthesis.engines.vllm.environment import drop_expandable_segments, prepare_environment
 from parallel_synthesis.errors import UserError, describe
-from parallel_synthesis.guardian import guarding_new_children
 from parallel_synthesis.kv.lora import Lora
+from parallel_synthesis.sandbox.guardian import guarding_new_children
+from parallel_synthesis.spec.engine import EngineSettings
 
 _CONNECTOR_MODULE = "parallel_synthesis.engines.vllm.connector"
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)

@@ -4,14 +4,17 @@ import os
 import re
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 import json5
 from pydantic import AliasChoices, BaseModel, Field, ValidationError, model_validator
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.text_files import read_text
+from parallel_synthesis.system.digests import digest, file_digest
+from parallel_synthesis.system.text_files import read_text
 
 _LARGEST_BYTES = 2**20
+_PROGRAMS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".jar")
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _SECRET_NAME = re.compile(r"key|token|secret|passw|auth|cookie|credential", re.IGNORECASE)
 _SECRET_IN_TEXT = re.compile(rf"(?:(?:{_SECRET_NAME.pattern})\w*[= ]|://[^/:@\s]*:)([^&@\s]+)", re.IGNORECASE)
@@ -43,6 +46,16 @@ class ServerEntry(BaseModel, coerce_numbers_to_str=True):
     def uses_sse(self) -> bool:
         """The older HTTP transport."""
         return self.transport.lower() == "sse" or (not self.transport and self.url.rstrip("/").endswith("/sse"))
+
+    @property
+    def identity(self) -> list[object]:
+        """What decides its results. A new key, host or folder does not, and a change in its program does."""
+        paths = {word: Path(self.cwd or "", Path(word).expanduser()) for word in self.args if word.endswith(_PROGRAMS)}
+        arguments = [file_digest(paths[w]) if w in paths and paths[w].is_file() else w for w in self.args]
+        named = {
+            name: value for name, value in (self.variables | self.headers).items() if not _SECRET_NAME.search(name)
+        }
+        return [Path(self.command).name, self.hide_secrets(repr([arguments, named, urlsplit(self.url)[2:]]))]
 
     def hide_secrets(self, text: str) -> str:
         """Servers quote a key back in their errors."""
@@ -81,6 +94,10 @@ def read_mcp_config(path: Path) -> dict[str, ServerEntry]:
     if not servers:
         raise UserError(f"{path} lists no server that is enabled.")
     return servers
+
+
+def mcp_digest(path: Path) -> str:
+    return digest({name: entry.identity for name, entry in read_mcp_config(path).items()})
 
 
 def _expanded(value: Any) -> Any:

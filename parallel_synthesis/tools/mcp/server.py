@@ -15,11 +15,11 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from parallel_synthesis.concurrency import start_thread
 from parallel_synthesis.errors import ServiceError, ToolError, UserError, describe
-from parallel_synthesis.messages import as_json
+from parallel_synthesis.system.concurrency import start_thread
 from parallel_synthesis.tools.base import AnyArguments, Caller, Output, Tool
 from parallel_synthesis.tools.mcp.config import ServerEntry
+from parallel_synthesis.transcript.messages import as_json
 
 _START_SEC = 120  # npx and uvx download a server when it is first started
 _LAST_WORDS_BYTES = 2000

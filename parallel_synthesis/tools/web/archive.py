@@ -8,7 +8,7 @@ from functools import partial
 from urllib.parse import urlencode, urlsplit
 
 from parallel_synthesis.errors import ServiceError, ToolError
-from parallel_synthesis.tools.settings import Environment
+from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.tools.web.addresses import AddressGuard, Refused, Target
 from parallel_synthesis.tools.web.direct import Download, download
 from parallel_synthesis.tools.web.leaks import Copies

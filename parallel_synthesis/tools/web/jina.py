@@ -1,6 +1,5 @@
 """Jina Reader, with its keys taken in turn."""
 
-import asyncio
 import logging
 import re
 import time
@@ -10,8 +9,9 @@ from functools import partial
 
 import requests
 
-from parallel_synthesis.errors import ServiceError, ToolError
-from parallel_synthesis.tools.settings import Environment
+from parallel_synthesis.errors import ToolError, Unavailable
+from parallel_synthesis.spec.tools import Environment
+from parallel_synthesis.system.retry import retry_after, retrying
 from parallel_synthesis.tools.web.transport import NETWORK_ERRORS, in_thread, name_failure, read_body
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,12 @@ class _Reply:
     retry_after: str
 
 
+class _SlowPage(ToolError):
+    """It may be the page's own fault, so it is no outage."""
+
+    retry_after_sec = 0
+
+
 class JinaReader:
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
@@ -37,33 +43,26 @@ class JinaReader:
 
     async def read(self, url: str) -> tuple[str, str]:
         """The page's text, and the address that it came from."""
-        timeout, tries = self._environment.jina_visit_timeout, max(self._environment.jina_visit_retries, 1)
-        failures = 0
-        while True:
-            key = self._next_key()
-            try:
-                reply = await in_thread(partial(self._get, url, key), timeout)
-            except NETWORK_ERRORS as error:
-                fault, wait, is_down = name_failure(error), 0.0, isinstance(error, requests.ConnectionError)
-            else:
-                if reply.status == 200:
-                    return _page(reply.text, url)
-                if key and reply.status in _DEAD_KEY:
-                    self._retire(key, _DEAD_KEY[reply.status])
-                    continue
-                fault, wait = f"HTTP {reply.status}", self._wait(reply, failures)
-                is_down = reply.status == 429 or reply.status >= 500
-            failures += 1
-            if failures >= tries or wait > _LONGEST_WAIT_SEC:
-                raise ServiceError(fault) if is_down else ToolError(fault)
-            await asyncio.sleep(wait)
+        tries = max(self._environment.jina_visit_retries, 1)
+        return await retrying(_is_worth_waiting, tries, _LONGEST_WAIT_SEC)(self._read_once, url)
 
-    def _wait(self, reply: _Reply, failures: int) -> float:
-        if reply.status == 429 and failures + 1 < len(self._keys):
-            return 0  # the limit is that key's
+    async def _read_once(self, url: str) -> tuple[str, str]:
+        key = self._next_key()
+        try:
+            reply = await in_thread(partial(self._get, url, key), self._environment.jina_visit_timeout)
+        except requests.ConnectionError as error:
+            raise Unavailable(name_failure(error), 0) from None
+        except NETWORK_ERRORS as error:
+            raise _SlowPage(name_failure(error)) from None
+        if reply.status == 200:
+            return _page(reply.text, url)
+        if key and reply.status in _DEAD_KEY:
+            self._retire(key, _DEAD_KEY[reply.status])
+            return await self._read_once(url)
         if reply.status == 429 or reply.status >= 500:
-            return float(reply.retry_after) if reply.retry_after.isdecimal() else 0.25 * 2**failures
-        return float("inf")  # it concerns the URL, and would happen again
+            is_one_keys_limit = reply.status == 429 and len(self._keys) > 1
+            raise Unavailable(f"HTTP {reply.status}", 0 if is_one_keys_limit else retry_after(reply.retry_after))
+        raise ToolError(f"HTTP {reply.status}")  # it concerns the URL, and would happen again
 
     def _next_key(self) -> str | None:
         self._keys.rotate(-1)
@@ -83,6 +82,10 @@ class JinaReader:
         with requests.get(address, headers=headers, timeout=timeout, stream=True, allow_redirects=False) as response:
             text = read_body(response, deadline).decode(errors="replace")
             return _Reply(response.status_code, text, response.headers.get("Retry-After", ""))
+
+
+def _is_worth_waiting(error: BaseException) -> bool:
+    return isinstance(error, Unavailable | _SlowPage) and (error.retry_after_sec or 0) <= _LONGEST_WAIT_SEC
 
 
 def _page(text: str, url: str) -> tuple[str, str]:

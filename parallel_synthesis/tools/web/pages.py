@@ -12,13 +12,13 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import BaseModel
 
+from parallel_synthesis.documents.formats import HTML, TEXT, format_of, known_format
+from parallel_synthesis.documents.reading import FileReader
 from parallel_synthesis.errors import ServiceError, ToolError
-from parallel_synthesis.temporary import temporary_folder
-from parallel_synthesis.text_files import decode_declared
+from parallel_synthesis.spec.tools import Environment
+from parallel_synthesis.system.temporary import temporary_folder
+from parallel_synthesis.system.text_files import decode_declared
 from parallel_synthesis.tools.cache import ToolCache
-from parallel_synthesis.tools.readers.formats import HTML, TEXT, format_of, known_format
-from parallel_synthesis.tools.reading import FileReader
-from parallel_synthesis.tools.settings import Environment
 from parallel_synthesis.tools.web.addresses import AddressGuard, Refused, Target
 from parallel_synthesis.tools.web.archive import Archive
 from parallel_synthesis.tools.web.direct import Download, download

@@ -11,16 +11,17 @@ from urllib.parse import urlsplit
 import requests
 from pydantic import BaseModel
 from requests.adapters import HTTPAdapter
-from urllib3 import Retry
 
-from parallel_synthesis.errors import ServiceError, ToolError
-from parallel_synthesis.tools.settings import Environment
+from parallel_synthesis.errors import ServiceError, ToolError, Unavailable
+from parallel_synthesis.spec.tools import Environment
+from parallel_synthesis.system.retry import retry_after, retrying
 from parallel_synthesis.tools.web.transport import NETWORK_ERRORS, Pacer, in_thread, name_failure
 
 _MOST_HITS = 10
 _MOST_CONNECTIONS = 64
 _REQUEST_SEC = 20
 _SEARCH_SEC = 90
+_TRIES = 4
 _DDGS_INTERVAL_SEC = 1.0
 _BEFORE_THE_WEB = "1990-01-01"
 _OPERATORS = re.compile(r'\b[a-z]+:(?=\S)|["()*]|(?<!\S)[-+]|\b(?:OR|AND)\b')
@@ -66,14 +67,7 @@ class Serper:
         self.pacer = Pacer(1.1 / environment.serper_requests_per_second)
         # One session keeps its connections, and reads the proxy settings once and not for every query.
         self._session = requests.Session()
-        retry = Retry(
-            3,
-            allowed_methods=None,
-            status_forcelist=(429, 500, 502, 503, 504),
-            backoff_factor=0.5,
-            raise_on_status=False,
-        )
-        self._session.mount(self._url, HTTPAdapter(max_retries=retry, pool_maxsize=_MOST_CONNECTIONS))
+        self._session.mount(self._url, HTTPAdapter(pool_maxsize=_MOST_CONNECTIONS))
         self._network: Any = self._session.merge_environment_settings(self._url, {}, None, None, None)
         self._session.trust_env = False
 
@@ -91,15 +85,23 @@ class Serper:
         return Hits(backend="serper", hits=_serper_hits(body))
 
     async def _post(self, query: Query) -> tuple[int, dict[str, Any]]:
-        await self.pacer.wait()
-        try:
-            response = await in_thread(partial(self._send, query), _SEARCH_SEC)
-        except NETWORK_ERRORS as error:
-            raise ServiceError(f"the search service was not reached: {name_failure(error)}") from None
+        retry = retrying(lambda error: isinstance(error, Unavailable), _TRIES, _REQUEST_SEC)
+        response: requests.Response = await retry(self._post_once, query)
         try:
             return response.status_code, dict(json.loads(response.content))
         except (TypeError, ValueError):
             raise ServiceError(f"the search service answered HTTP {response.status_code} with no results") from None
+
+    async def _post_once(self, query: Query) -> requests.Response:
+        await self.pacer.wait()
+        try:
+            response = await in_thread(partial(self._send, query), _SEARCH_SEC)
+        except NETWORK_ERRORS as error:
+            raise Unavailable(f"the search service was not reached: {name_failure(error)}") from None
+        if response.status_code == 429 or response.status_code >= 500:
+            wait_sec = retry_after(response.headers.get("Retry-After"))
+            raise Unavailable(f"the search service answered HTTP {response.status_code}", wait_sec)
+        return response
 
     def _send(self, query: Query) -> requests.Response:
         body: dict[str, Any] = {"q": query.text} | ({"page": query.page} if query.page > 1 else {})

@@ -8,8 +8,8 @@ from typing import TypeVar
 import requests
 import urllib3
 
-from parallel_synthesis.concurrency import start_thread
 from parallel_synthesis.errors import ToolError
+from parallel_synthesis.system.concurrency import start_thread
 
 MAX_DOWNLOAD_BYTES = 50 * 2**20
 NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, OSError)

@@ -1,1 +1,0 @@
-"""One agent: its prompts, the reading of its replies, and its tool loop."""

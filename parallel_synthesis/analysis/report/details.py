@@ -1,0 +1,176 @@
+"""One task's transcripts, as the data that the page opens on demand."""
+
+import base64
+import zlib
+
+from pydantic import BaseModel
+
+from parallel_synthesis.analysis.report.faults import failure_line
+from parallel_synthesis.transcript.messages import as_json
+from parallel_synthesis.transcript.records import AgentRecord, Row, ToolCallRecord, Verdict
+
+_PACK_ABOVE_CHARS = 4000
+_PREVIEW_CHARS = 300
+
+
+class Result(BaseModel):
+    text: str
+    """All of it, or the start if it is packed."""
+    chars: int
+    packed: str | None = None
+    """Deflated, in base64. Observations are most of a run, and few are ever opened."""
+
+
+class Call(BaseModel):
+    name: str
+    arguments: dict
+    result: int
+    """An index into the task's results, since workers often get the same one."""
+    ok: bool
+    start: float
+    seconds: float
+    set_aside_from: int | None = None
+    """The first turn, from 1, that no longer saw the result."""
+    recalled: bool = False
+    failure: str | None = None
+    images: list[str] = []
+
+
+class Turn(BaseModel):
+    reply: str
+    calls: list[Call] = []
+    told: str | None = None
+    start: float = 0.0
+    seconds: float = 0.0
+    tokens: int | None = None
+
+
+class AgentView(BaseModel):
+    name: str
+    is_worker: bool
+    answer: str | None
+    right: bool | None
+    verdicts: list[str]
+    """Empty if there is no more to say than right or wrong."""
+    handed_on: str | None
+    """How a worker's work reached the synthesizer."""
+    gave_the_answer: bool
+    ending: str
+    error: str | None
+    memory_tokens: int
+    prompt: str | None
+    turns: list[Turn]
+
+
+class Details(BaseModel):
+    question: str
+    files: list[str]
+    gold_aliases: list[str]
+    is_code: bool
+    error: str | None
+    degraded: list[str]
+    is_tie: bool
+    agents: list[AgentView]
+    results: list[Result]
+
+    @classmethod
+    def of(cls, row: Row, include_prompts: bool) -> "Details":
+        texts = dict.fromkeys(call.result for agent in row.agents for call in agent.tool_calls)
+        numbers = {text: number for number, text in enumerate(texts)}
+        return cls(
+            question=row.question,
+            files=row.files,
+            gold_aliases=row.gold_aliases,
+            is_code=row.tests is not None,
+            error=row.error,
+            degraded=row.degraded,
+            is_tie=row.vote_tied,
+            agents=[_view(agent, row, numbers, include_prompts) for agent in row.agents],
+            results=list(map(_result, texts)),
+        )
+
+
+def _handed_on(worker: AgentRecord, synthesizer: AgentRecord) -> str:
+    handover = next((each for each in synthesizer.given if each.role == worker.role), None)
+    if handover is None:
+        return "left out"
+    facts = [
+        handover.cached_tokens and f"{handover.cached_tokens:,} tokens as cache",
+        handover.text_chars and f"{handover.text_chars:,} characters as text",
+        handover.answer_repeated and "its answer as text",
+        handover.dropped_tokens and f"its first {handover.dropped_tokens:,} tokens did not fit",
+    ]
+    return "; ".join(fact for fact in facts if fact) or ("as cache" if synthesizer.memory_tokens else "as text")
+
+
+def _in_words(verdict: Verdict, gold: str) -> str:
+    facts = [
+        {True: "right", False: "wrong", None: "no verdict"}[verdict.correct],
+        None if verdict.f1 is None else f"F1 {verdict.f1:.2f}",
+        None if verdict.gold == gold else f"against the earlier gold answer {verdict.gold}",
+        verdict.error or verdict.note,
+    ]
+    return f"{verdict.label}: {' · '.join(fact for fact in facts if fact)}"
+
+
+def _result(text: str) -> Result:
+    if len(text) <= _PACK_ABOVE_CHARS:
+        return Result(text=text, chars=len(text))
+    packed = base64.b64encode(zlib.compress(text.encode(), 1)).decode()
+    return Result(text=text[:_PREVIEW_CHARS], chars=len(text), packed=packed)
+
+
+def _view(agent: AgentRecord, row: Row, numbers: dict[str, int], include_prompts: bool) -> AgentView:
+    verdicts = agent.verdicts if agent.is_worker else row.verdicts
+    opening: list[str] = []
+    turns: list[Turn] = []
+    for message in agent.messages:
+        if message.role == "assistant":
+            calls = [_call(call, agent, numbers) for call in agent.tool_calls if call.turn == len(turns)]
+            turns.append(Turn(reply=message.content, calls=calls))
+        elif not turns:
+            opening.append(f"[{message.role}]\n{message.content}")
+            if message.tools:
+                opening.append("\n".join(["[tools]", *map(as_json, message.tools)]))
+        elif include_prompts and not turns[-1].calls:
+            turns[-1].told = message.content
+    if not turns and (agent.output or agent.tool_calls):
+        turns.append(Turn(reply=agent.output))
+    if turns:
+        turns[-1].calls += [_call(call, agent, numbers) for call in agent.tool_calls if call.turn >= len(turns)]
+    for turn, record in zip(turns, agent.turns, strict=False):
+        turn.start, turn.seconds, turn.tokens = record.started_sec, record.seconds, record.output_tokens
+    return AgentView(
+        name=agent.name,
+        is_worker=agent.is_worker,
+        answer=agent.final_answer,
+        right=verdicts[-1].correct if verdicts else None,
+        verdicts=[
+            _in_words(verdict, verdicts[-1].gold)
+            for verdict in verdicts
+            if len(verdicts) > 1 or verdict.note or verdict.error or verdict.f1 is not None
+        ],
+        handed_on=_handed_on(agent, row.synthesizer) if agent.is_worker and row.synthesizer else None,
+        gave_the_answer=agent.role == row.answered_by,
+        ending=agent.ending,
+        error=agent.error,
+        memory_tokens=agent.memory_tokens,
+        prompt=("\n\n".join(opening) or agent.input) if include_prompts else None,
+        turns=turns,
+    )
+
+
+def _call(call: ToolCallRecord, agent: AgentRecord, numbers: dict[str, int]) -> Call:
+    return Call(
+        name=call.name,
+        arguments=call.arguments,
+        result=numbers[call.result],
+        ok=call.ok,
+        start=call.started_sec,
+        seconds=call.seconds,
+        set_aside_from=next((each.from_turn + 1 for each in agent.set_aside if each.behind_turn == call.turn), None),
+        recalled=call.recalled,
+        failure=None if call.ok else failure_line(call)[:_PREVIEW_CHARS],
+        # A run folder may come from a stranger, and the page must load nothing from elsewhere.
+        images=[image.data_url for image in call.images if image.data_url.startswith("data:image/")],
+    )

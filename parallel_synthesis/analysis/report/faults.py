@@ -1,0 +1,74 @@
+"""Errors and tool failures, grouped by their message."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from parallel_synthesis.transcript.records import Row, ToolCallRecord
+
+_MESSAGE_CHARS = 240
+_SHORTEST_QUOTED_ARGUMENT = 3
+# What differs between two reports of one fault. Three digits stay, since they are often an HTTP status.
+_PARTICULARS = re.compile(r"https?://[^\s)]*[^\s).,:]|(?<!\w)'[^']{1,200}'|\b[\w-]*[0-9a-f]{12,}\b|\b\d+(?:\.\d+)?\b")
+_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Interrupt|Exit)\b.*", re.MULTILINE)
+
+
+@dataclass
+class FaultGroup:
+    number: int
+    source: str
+    example: str
+    """The first such message, as it was."""
+    count: int = 0
+    samples: set[str] = field(default_factory=set)
+
+    @property
+    def key(self) -> str:
+        return f"fault-{self.number}"
+
+
+class Faults:
+    def __init__(self) -> None:
+        self._groups: dict[tuple[str, str], FaultGroup] = {}
+
+    @property
+    def groups(self) -> list[FaultGroup]:
+        """Those that ended a task first, and then the most frequent."""
+        return sorted(self._groups.values(), key=lambda group: (group.source != "Run error", -group.count))
+
+    def add(self, row: Row) -> list[str]:
+        """The keys of the groups that the row is in."""
+        keys: dict[str, None] = {}
+        for source, message, common in _faults_in(row):
+            pattern = _PARTICULARS.sub(lambda found: found[0] if re.fullmatch(r"\d{3}", found[0]) else "*", common)
+            fresh = FaultGroup(len(self._groups) + 1, source, message[:_MESSAGE_CHARS])
+            group = self._groups.setdefault((source, pattern[:_MESSAGE_CHARS]), fresh)
+            group.count += 1
+            group.samples.add(row.sample_id)
+            keys[group.key] = None
+        return list(keys)
+
+
+def failure_line(call: ToolCallRecord) -> str:
+    """The line of a failed call's result that says why."""
+    text = call.result.strip()
+    lines = _EXCEPTION.findall(text) or text.splitlines() or [""]
+    return (lines[-1] if call.name == "PythonInterpreter" else lines[0])[:2000]
+
+
+def _faults_in(row: Row) -> Iterator[tuple[str, str, str]]:
+    """Each with its source, its message, and that message without what was asked for."""
+    for source, message in (("Run error", row.error), ("Scorer", row.scoring_error)):
+        if message:
+            yield source, message, message
+    for agent in row.agents:
+        if agent.error and agent.error != row.error:
+            yield "Lost worker", agent.error, agent.error
+        for call in agent.tool_calls:
+            if not call.ok or call.service_failures:
+                message = common = failure_line(call)
+                for value in call.arguments.values():
+                    for text in value if isinstance(value, list) else [value]:
+                        if isinstance(text, str) and len(text) >= _SHORTEST_QUOTED_ARGUMENT:
+                            common = common.replace(f": {text}:", ": *:")
+                yield call.name[:40] + (" (outage)" if call.service_failures else ""), message, common

@@ -1,0 +1,93 @@
+"""What became of each task: why it failed, and what the synthesizer changed."""
+
+from pydantic import BaseModel
+
+from parallel_synthesis.runs.store.digest import Digest
+from parallel_synthesis.transcript.records import Row
+
+OUTCOMES = {
+    "right": "Right",
+    "wrong": "Wrong answer",
+    "tool_errors": "Tool errors",
+    "out_of_steps": "Out of steps",
+    "no_answer": "No answer",
+    "degraded": "Degraded",
+    "error": "Run error",
+    "unscored": "Not scored",
+    "unfinished": "Unfinished",
+}
+EFFECTS = {
+    "kept": "Kept the majority's right answer",
+    "rescued": "Rescued: the majority was wrong",
+    "lost": "Lost: the majority was right",
+    "tie": "A tie: the workers had no majority",
+    "missed": "Missed a minority's right answer",
+    "nobody": "Nobody had it",
+}
+_QUESTION_CHARS = 2000
+_ANSWER_CHARS = 300
+
+
+class Entry(BaseModel):
+    """One line of the task list."""
+
+    id: str
+    level: int | None
+    question: str
+    prediction: str
+    gold: str | None
+    outcome: str
+    effect: str | None
+    workers: list[bool]
+    ttft: float | None
+    seconds: float
+    calls: int
+    cost: str | None = None
+    other_outcome: str | None = None
+    flipped: bool = False
+    groups: list[str] = []
+    """The keys of the bars and fault groups that list this task."""
+
+    @classmethod
+    def of(cls, row: Row, digest: Digest) -> "Entry":
+        return cls(
+            id=row.sample_id,
+            level=row.level,
+            question=row.question[:_QUESTION_CHARS],
+            prediction=row.prediction[:_ANSWER_CHARS],
+            gold=row.gold,
+            outcome=outcome_of(row),
+            effect=_effect_of(digest) if row.synthesizer else None,
+            workers=list(digest.workers_correct) if row.correct is not None and not row.scoring_error else [],
+            ttft=row.ttft_sec,
+            seconds=row.seconds,
+            calls=sum(use.calls for use in digest.tools.values()),
+        )
+
+
+def outcome_of(row: Row) -> str:
+    """The first cause that applies. "Most" keeps one worker's stumble from explaining a whole task."""
+    if row.status == "error":
+        return "error"
+    if row.correct or (row.correct is None and row.prediction):
+        return "right" if row.correct else "unscored"
+    if row.degraded:
+        return "degraded"
+    calls = [call for agent in row.agents for call in agent.tool_calls]
+    if 2 * sum(not call.ok or bool(call.empty_results) for call in calls) > len(calls):
+        return "tool_errors"
+    ran_out = [agent for agent in row.agents if agent.ending in ("out_of_steps", "out_of_context", "out_of_time")]
+    answerer_ran_out = any(not agent.is_worker or agent.role == row.answered_by for agent in ran_out)
+    if answerer_ran_out or 2 * len(ran_out) > len(row.workers):
+        return "out_of_steps"
+    return "wrong" if row.prediction else "no_answer"
+
+
+def _effect_of(digest: Digest) -> str | None:
+    if digest.status == "error" or digest.correct is None or not digest.workers_correct or digest.scoring_error:
+        return None
+    if digest.vote_tied:
+        return "tie"
+    if digest.correct:
+        return "kept" if digest.majority_correct else "rescued"
+    return "lost" if digest.majority_correct else "missed" if any(digest.workers_correct) else "nobody"

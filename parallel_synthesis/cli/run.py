@@ -1,0 +1,92 @@
+"""parallel-synthesis run and replay, which are also parallel-synthesis-gaia and parallel-synthesis-gaia-sanity."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from parallel_synthesis.cli.common import command
+from parallel_synthesis.cli.flags import parse_given
+from parallel_synthesis.errors import Stopped, UserError
+from parallel_synthesis.runs.fresh import plan_run
+from parallel_synthesis.runs.replay import plan_replay
+from parallel_synthesis.runs.request import resolve
+from parallel_synthesis.runs.summary import Summary
+from parallel_synthesis.spec.run import RunSettings, Values
+
+# A cluster's scheduler warns with SIGTERM, which then does what Ctrl-C does.
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_IMPATIENT_AFTER_SEC = 2
+_RUN = "Answer a benchmark's questions with parallel tool-using agents."
+_REPLAY = """Rerun only the synthesis, over a finished run's workers.
+The model, method, checkpoint, sampling, prompts and tools are the source run's, unless you name them."""
+
+
+def run(prog: str, args: Sequence[str]) -> None:
+    _run_resumably(parse_given(RunSettings, prog, args, _RUN, without=("source", "limits")), is_replay=False)
+
+
+def replay(prog: str, args: Sequence[str]) -> None:
+    _run_resumably(parse_given(RunSettings, prog, args, _REPLAY, without=("tasks", "limits")), is_replay=True)
+
+
+def main() -> None:
+    with command():
+        run("parallel-synthesis-gaia", sys.argv[1:])
+
+
+def replay_main() -> None:
+    with command():
+        replay("parallel-synthesis-gaia-sanity", sys.argv[1:])
+
+
+async def execute(flags: Values, *, is_replay: bool = False) -> Summary:
+    request = resolve(flags)
+    if is_replay and not request.source:
+        raise UserError("Missing --source_run_dir.")
+    return await (await (plan_replay(request, request.source) if request.source else plan_run(request))).run()
+
+
+def _run_resumably(flags: Values, *, is_replay: bool) -> None:
+    try:
+        asyncio.run(_until_signalled(flags, is_replay))
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+    except Stopped as stop:
+        name = Path(sys.argv[0]).name
+        words = [name if shutil.which(name) == sys.argv[0] else sys.argv[0], *sys.argv[1:]]
+        # Until this run has begun to write, --overwrite still has its work to do.
+        again = shlex.join(word for word in words if word != "--overwrite" or not stop.has_begun)
+        advice = f"{stop.rows_kept} rows are kept. To carry on: {again}"
+        if stop.cause:
+            raise UserError(f"{stop.cause} {advice}") from stop
+        print(f"Interrupted. {advice}", file=sys.stderr)
+        sys.exit(130)
+
+
+async def _until_signalled(flags: Values, is_replay: bool) -> None:
+    """The first signal cancels the run, which then cleans up. Only one that comes well after it cuts that short."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+    first_at: float | None = None
+
+    def stop(*_: object) -> None:
+        nonlocal first_at
+        if first_at is None:
+            first_at = time.monotonic()
+            loop.call_soon_threadsafe(task.cancel)
+        elif time.monotonic() - first_at > _IMPATIENT_AFTER_SEC:  # as while a large model loads
+            os.write(sys.stderr.fileno(), b"Interrupted. The same command, less any --overwrite, carries on.\n")
+            os._exit(130)
+
+    for number in _SIGNALS:
+        signal.signal(number, stop)
+    try:
+        await execute(flags, is_replay=is_replay)
+    finally:
+        first_at = first_at or time.monotonic()  # there is nothing left to cancel

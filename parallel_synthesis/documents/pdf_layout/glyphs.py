@@ -1,0 +1,137 @@
+"""The characters of a page, each measured along and across its own direction of writing."""
+
+import math
+import statistics
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from parallel_synthesis.documents.symbols import as_drawn
+
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom. On a page, y grows downward."""
+
+_PRESENTATION_FORMS = range(0xFB00, 0xFF00)  # ligatures, and the joined shapes of Arabic letters
+
+
+@dataclass(slots=True)
+class Glyph:
+    text: str
+    angle: int
+    """Degrees against the clock."""
+    start: float
+    end: float
+    baseline: float
+    size: float
+    x: float
+    y: float
+    """With `x`, its middle on the page."""
+    follows_space: bool = False
+    is_struck: bool = False
+
+
+def turned(x: float, y: float, angle: int) -> tuple[float, float]:
+    """A point of the page as seen by text at that angle: along its line, and down its lines."""
+    if not angle:
+        return x, y
+    cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+    return x * cos - y * sin, x * sin + y * cos
+
+
+def turned_box(box: Box, angle: int) -> Box:
+    (x0, y0), (x1, y1) = turned(box[0], box[1], angle), turned(box[2], box[3], angle)
+    return min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)
+
+
+def box_of(thing: dict[str, Any]) -> Box:
+    return thing["x0"], thing["top"], thing["x1"], thing["bottom"]
+
+
+def glyphs_of(page: Any) -> list[Glyph]:
+    """In the order written, without spaces, and once each."""
+    glyphs: list[Glyph] = []
+    drops: dict[str, list[float]] = defaultdict(list)
+    fonts, follows_space = [], False
+    for char in page.chars:
+        if not char["text"].strip():
+            follows_space = True
+            continue
+        glyph, drop = _measure(char)
+        glyph.follows_space, follows_space = follows_space, False
+        glyphs.append(glyph)
+        fonts.append(char["fontname"])
+        drops[char["fontname"]].append(drop)
+    # A character's origin ignores a rise, and its box depends on its font. Both together give the baseline.
+    usual_drop = {font: min(max(statistics.median(values), 0), 0.5) for font, values in drops.items()}
+    for glyph, font in zip(glyphs, fonts, strict=True):
+        glyph.baseline += usual_drop[font] * glyph.size
+    return _without_doubles(glyphs)
+
+
+def strike_out(glyphs: list[Glyph], strokes: Iterable[Box]) -> None:
+    """A stroke counts if it runs through the middle of a text and ends with it."""
+    rows: dict[tuple[int, int], list[Glyph]] = defaultdict(list)
+    for glyph in glyphs:
+        rows[glyph.angle, round(glyph.baseline - 0.3 * glyph.size)].append(glyph)
+    angles = {angle for angle, _ in rows if angle % 90 == 0}
+    for angle, (start, top, end, bottom) in ((a, turned_box(stroke, a)) for stroke in strokes for a in angles):
+        middle = (top + bottom) / 2
+        crossed = [
+            glyph
+            for offset in range(-3, 4)
+            for glyph in rows.get((angle, round(middle) + offset), ())
+            if start < (glyph.start + glyph.end) / 2 < end
+            and 0.15 < (glyph.baseline - middle) / glyph.size < 0.5
+            and bottom - top < 0.2 * glyph.size
+        ]
+        if sum(glyph.end - glyph.start for glyph in crossed) > 0.6 * (end - start):
+            for glyph in crossed:
+                glyph.is_struck = True
+
+
+def _measure(char: dict[str, Any]) -> tuple[Glyph, float]:
+    """The glyph with its middle for a baseline, and how far below that its origin lies, in sizes."""
+    a, b, _, _, origin_x, origin_y = char["matrix"]
+    angle = (round(math.degrees(math.atan2(b, a))) + 180 * (char["adv"] < 0)) % 360
+    angle = 0 if min(angle, 360 - angle) < 3 else angle
+    width = abs(char["adv"]) * math.hypot(a, b)
+    if angle % 90:
+        spread = abs(math.cos(math.radians(angle))) + abs(math.sin(math.radians(angle)))
+        size = (char["width"] + char["height"]) / spread - width
+    else:
+        size = char["width"] if angle % 180 else char["height"]
+    size = max(size, 0.7 * width / len(char["text"]), 0.1)  # some fonts state no true height
+    x, y = (char["x0"] + char["x1"]) / 2, (char["top"] + char["bottom"]) / 2
+    along, across = turned(x, y, angle)
+    drop = turned(origin_x - x, (char["y0"] + char["y1"]) / 2 - origin_y, angle)[1] / size
+    return Glyph(_text(char), angle, along - width / 2, along + width / 2, across, size, x, y), drop
+
+
+def _text(char: dict[str, Any]) -> str:
+    font = str(char["fontname"])
+    if char["text"].startswith("(cid:"):
+        return "\ufffd"
+    # Symbol has no Latin letters, so any that come from it were not translated.
+    text = as_drawn(char["text"], font, private_only="Symbol" in font and not char["text"].isascii())
+    return unicodedata.normalize("NFKC", text) if ord(text[0]) in _PRESENTATION_FORMS else text
+
+
+def _without_doubles(glyphs: list[Glyph]) -> list[Glyph]:
+    """Bold and shadows are often the same text drawn again, a little to the side."""
+    kept: list[Glyph] = []
+    seen: dict[tuple[str, int, int], list[Glyph]] = defaultdict(list)
+    for glyph in glyphs:
+        column, row = int(glyph.start // 8), int(glyph.baseline // 8)
+        reach, drop = min(0.55 * (glyph.end - glyph.start), 4), min(0.15 * glyph.size, 4)
+        near = (
+            other
+            for across in {int((glyph.start - reach) // 8), int((glyph.start + reach) // 8)}
+            for down in {int((glyph.baseline - drop) // 8), int((glyph.baseline + drop) // 8)}
+            for other in seen.get((glyph.text, across, down), ())
+        )
+        if not any(abs(o.start - glyph.start) <= reach and abs(o.baseline - glyph.baseline) <= drop for o in near):
+            kept.append(glyph)
+            seen[glyph.text, column, row].append(glyph)
+    return kept

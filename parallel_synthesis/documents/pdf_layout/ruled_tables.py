@@ -1,0 +1,171 @@
+"""Tables with ruled cells, which pdfplumber finds."""
+
+import bisect
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+from typing import Any
+
+from pdfplumber.table import merge_edges
+
+from parallel_synthesis.documents.pdf_layout.glyphs import Box, Glyph, turned, turned_box
+from parallel_synthesis.documents.pdf_layout.lines import Line, lines_of
+from parallel_synthesis.documents.table import covered_by, render_table
+
+_FIGURE = re.compile(r"[^\w\s]{0,2} ?\d[\d.,:/ -]*\S{0,2}")
+_CELL_PADDING_POINTS = 12
+
+
+@dataclass
+class RuledTable:
+    box: Box
+    text: str
+
+
+@dataclass
+class _Cell:
+    box: Box
+    glyphs: list[Glyph] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Each line ends because the next word would not have fitted."""
+        if all(_FIGURE.fullmatch(line.text) for line in self.lines):
+            return False
+        return all(self._is_full(line, below) for line, below in pairwise(self.lines))
+
+    @property
+    def text(self) -> str:
+        return (" " if self.is_wrapped else "\n").join(line.text for line in self.lines)
+
+    def _is_full(self, line: Line, below: Line) -> bool:
+        next_word = (below.end - below.start) * (len(below.text.split()[0]) + 1) / len(below.text)
+        return line.end - line.start + next_word > self.box[2] - self.box[0] - _CELL_PADDING_POINTS
+
+
+def take_tables(page: Any, glyphs: list[Glyph]) -> tuple[list[RuledTable], list[Glyph]]:
+    """The tables, and the glyphs that are in none."""
+    tables = []
+    found = page.find_tables({"explicit_vertical_lines": _open_sides(page)}) if glyphs else []
+    # A table inside another is taken first.
+    for table in sorted(found, key=lambda table: (table.bbox[2] - table.bbox[0]) * (table.bbox[3] - table.bbox[1])):
+        left, top, right, bottom = table.bbox
+        inside = [glyph for glyph in glyphs if left <= glyph.x < right and top <= glyph.y < bottom]
+        if inside and (read := _read(table.cells, inside)):
+            tables.append(RuledTable(table.bbox, read[0]))
+            glyphs = [glyph for glyph in glyphs if id(glyph) not in read[1]]
+    return sorted(tables, key=lambda table: table.box[1]), glyphs
+
+
+def _open_sides(page: Any) -> list[dict[str, Any]]:
+    """Rules for the sides of a table that has rules only between its columns. Its outer cells would not be found."""
+    sides = []
+    uprights = [edge for edge in page.vertical_edges if edge["height"] > 5]
+    rules: dict[tuple[int, int], list[float]] = defaultdict(list)
+    for edge in merge_edges(page.horizontal_edges, 1, 1, 3, 3):
+        rules[round(edge["x0"]), round(edge["x1"])].append(edge["top"])
+    for (left, right), heights in ((span, sorted(tops)) for span, tops in rules.items() if len(tops) > 1):
+        inner = [edge for edge in uprights if left + 5 < edge["x0"] < right - 5]
+        for top, bottom in pairwise(heights):
+            if any(edge["top"] < top + 3 and edge["bottom"] > bottom - 3 for edge in inner):
+                shape = {"top": top, "bottom": bottom, "height": bottom - top, "width": 0, "object_type": "line"}
+                sides += [{"x0": x, "x1": x, **shape} for x in (left, right)]
+    return sides
+
+
+def _read(boxes: list[Box], glyphs: list[Glyph]) -> tuple[str, set[int]] | None:
+    """The table, and the ids of its glyphs. None for a frame, or for rules that leave columns unparted."""
+    angle = Counter(glyph.angle for glyph in glyphs).most_common(1)[0][0]
+    angle = 0 if angle % 90 else angle
+    cells = [_Cell(turned_box(box, angle)) for box in boxes]
+    lefts, tops = (sorted({round(cell.box[side], 1) for cell in cells}) for side in (0, 1))
+    grid: list[list[_Cell | None]] = [[None] * len(lefts) for _ in tops]
+    for cell in cells:
+        left, top, right, bottom = (round(side, 1) for side in cell.box)
+        for row in range(tops.index(top), bisect.bisect_left(tops, bottom)):
+            for column in range(lefts.index(left), bisect.bisect_left(lefts, right)):
+                grid[row][column] = cell
+    for glyph in glyphs:
+        x, y = turned(glyph.x, glyph.y, angle)
+        if holder := grid[max(bisect.bisect_right(tops, y) - 1, 0)][max(bisect.bisect_right(lefts, x) - 1, 0)]:
+            holder.glyphs.append(glyph)
+    for cell in cells:
+        cell.lines = sorted(lines_of(cell.glyphs), key=lambda line: line.baseline)
+    # Shading and double rules leave slivers of rows and columns in which no text starts.
+    grid = _without_slivers([list(row) for row in zip(*_without_slivers(grid), strict=True)])
+    grid = [list(row) for row in zip(*grid, strict=True)]
+    grid = _with_headings_parted(grid)
+    lines = [line for cell in {id(cell): cell for row in grid for cell in row if cell}.values() for line in cell.lines]
+    if len(grid) < 2 or len(grid[0]) < 2 or sum(len(line.segments) > 1 for line in lines) > 0.3 * len(lines):
+        return None
+    shown: set[int] = set()
+    return render_table([texts for row in grid for texts in _rows(row, shown)]), {
+        id(g) for c in cells for g in c.glyphs
+    }
+
+
+def _with_headings_parted(grid: list[list[_Cell | None]]) -> list[list[_Cell | None]]:
+    """A cell across several columns can hold one text for each of them, with no rules between."""
+    lefts = [max(cell.box[0] for cell in column if cell) for column in zip(*grid, strict=True)]
+    parts: dict[int, list[_Cell]] = {}
+    for row in grid:
+        column = 0
+        for _, run in groupby(row.copy(), id):
+            cell, *others = run
+            span = slice(column, column := column + 1 + len(others))
+            if cell and others and id(cell) not in parts:
+                parts[id(cell)] = _parted(cell, lefts[span][1:])
+            row[span] = parts.get(id(cell)) or row[span]
+    return grid
+
+
+def _parted(cell: _Cell, cuts: list[float]) -> list[_Cell]:
+    """Empty if no line has a clear gap at each cut. A line that has not stands in every part."""
+    parts = [
+        _Cell((left, cell.box[1], right, cell.box[3])) for left, right in pairwise([cell.box[0], *cuts, cell.box[2]])
+    ]
+    is_parted = False
+    for line in cell.lines:
+        pieces = [list(run) for _, run in groupby(line.glyphs, lambda g: bisect.bisect(cuts, (g.start + g.end) / 2))]
+        fits = len(pieces) == len(parts) and all(b[0].start - a[-1].end > 0.45 * line.size for a, b in pairwise(pieces))
+        is_parted |= fits
+        for number, part in enumerate(parts):
+            part.lines.append(Line(pieces[number]) if fits else line)
+    return parts if is_parted else []
+
+
+def _without_slivers(grid: list[list[_Cell | None]]) -> list[list[_Cell | None]]:
+    kept, seen = [], set[int]()
+    for row in grid:
+        if fresh := {id(cell) for cell in row if cell and cell.lines} - seen:
+            kept.append(row)
+            seen |= fresh
+    return kept
+
+
+def _rows(row: list[_Cell | None], shown: set[int]) -> list[list[str]]:
+    """One ruled row, as several where its cells hold lines that belong side by side."""
+    own: list[_Cell | None] = []
+    for cell in row:
+        own.append(None if id(cell) in shown else cell)
+        shown.add(id(cell))
+    usual = [
+        cell.text if cell else covered_by(any_cell.text) if any_cell else ""
+        for cell, any_cell in zip(own, row, strict=True)
+    ]
+    tall = [cell for cell in own if cell and len(cell.lines) > 1]
+    if len(tall) < 2 or all(cell.is_wrapped for cell in tall) or len({x.angle for c in tall for x in c.lines}) > 1:
+        return [usual]
+    placed = sorted(
+        ((line, column) for column, cell in enumerate(own) if cell for line in cell.lines), key=lambda p: p[0].baseline
+    )
+    rows: list[list[str]] = []
+    baseline = float("-inf")
+    for line, column in placed:
+        if line.baseline - baseline > 0.4 * line.size:
+            rows.append(["" if cell else text for cell, text in zip(own, usual, strict=True)])
+            baseline = line.baseline
+        rows[-1][column] = f"{rows[-1][column]} {line.text}".strip()
+    return rows if sum(sum(map(bool, texts)) > 1 for texts in rows) > 1 else [usual]

@@ -1,0 +1,211 @@
+"""How well a synthesizer reads its workers, on real questions or generated ones, through the product's own path."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel, PositiveInt
+
+from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.engines.protocol import Span
+from parallel_synthesis.errors import ContextOverflow, UserError
+from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.perf.conditions import MAJORITY, TEXT, Condition, conditions_for
+from parallel_synthesis.perf.quality_cases import Case, GeneratedCases, ReadingCases
+from parallel_synthesis.perf.quality_scores import ConditionResult, Prediction, score_rows
+from parallel_synthesis.spec.base import Settings
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.spec.team import AgentSettings, NameOrFolder
+from parallel_synthesis.system.concurrency import for_each
+from parallel_synthesis.system.terminal import counting
+from parallel_synthesis.team.memory_modes import WHOLE_TRANSCRIPTS
+from parallel_synthesis.team.method_config import MethodConfig
+from parallel_synthesis.team.prompting import choose_prompting
+from parallel_synthesis.team.rebuild import rebuild
+from parallel_synthesis.team.solver import Question, Solver
+from parallel_synthesis.team.synthesizer_input import Branch
+from parallel_synthesis.tools.toolbox import TaskTools
+from parallel_synthesis.training.readings import with_own_replies
+from parallel_synthesis.transcript.records import MemoryMode
+from parallel_synthesis.transcript.voting import majority
+
+if TYPE_CHECKING:
+    from parallel_synthesis.engines.local import LocalEngine
+
+log = logging.getLogger(__name__)
+
+_PAIRS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class QualityOptions(Settings):
+    """What is measured."""
+
+    parallel_kv_load_dir: tuple[str, ...] = ()
+    """Checkpoints: up to one for each layout, and one trained with --method text_mas."""
+    problems: PositiveInt = 200
+    """Questions drawn from --data, or else generated in equal shares of the four kinds."""
+    only: tuple[str, ...] = ()
+    """Rows of the table to measure, by name; by default all."""
+    seed: int = 42
+    """Decides the problems. Decoding is greedy."""
+    max_new_tokens: PositiveInt = 40
+    """Raise it for a model that thinks first."""
+    all_tools: bool = False
+    """List all four tools in the prompt, as with train --all_tools."""
+    prompts: NameOrFolder | None = None
+    """As in a run."""
+    json: bool = False
+    """Also print one JSON object, as the last line."""
+    data: Path | None = None
+    """Real questions in the format of SQuAD, HotpotQA or MuSiQue. Each of three workers has read other paragraphs."""
+    worker_memory_mode: MemoryMode | None = None
+    """By default the checkpoint's; with none, full_prompt_output for --data and final_output without."""
+    paragraphs_per_worker: PositiveInt | None = None
+    """By default all of a question's paragraphs are dealt out, and each worker has at least one."""
+    without_answer: bool = False
+    """Give the workers only paragraphs that lack the answer, to see whether the synthesizer turns to a tool."""
+
+    def check(self) -> None:
+        if not self.data and (self.paragraphs_per_worker or self.without_answer):
+            raise UserError("--paragraphs_per_worker and --without_answer need --data.")
+        if self.data and self.all_tools:
+            raise UserError("--all_tools is for generated problems, and cannot go with --data.")
+
+    def cases(self) -> GeneratedCases | ReadingCases:
+        if not self.data:
+            return GeneratedCases(self.problems, self.seed, self.all_tools)
+        per_worker = self.paragraphs_per_worker
+        return ReadingCases(self.data, self.problems, self.seed, per_worker, without_answer=self.without_answer)
+
+
+@dataclass(frozen=True)
+class QualitySettings:
+    """Measure synthesis on real or generated questions: text against caches, trained and not, with controls."""
+
+    quality: QualityOptions = field(default_factory=QualityOptions)
+    engine: EngineSettings = field(default_factory=EngineSettings)
+
+
+class Quality(BaseModel):
+    model_name: str
+    engine: str
+    problems: int
+    seed: int
+    data: str | None
+    worker_memory_mode: MemoryMode
+    conditions: dict[str, ConditionResult]
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    case: Case
+    by_layout: dict[Layout | None, tuple[list[Branch], Span | None]]
+    """The branches and the anchor. Text has no layout."""
+
+
+async def measure_quality(settings: QualitySettings) -> Quality:
+    options, source = settings.quality, settings.quality.cases()
+    plan = EnginePlan(settings.engine, with_spans=True)
+    checkpoints = [plan.load_checkpoint(name) for name in options.parallel_kv_load_dir]
+    usual_mode: MemoryMode = "full_prompt_output" if options.data else "final_output"
+    mode = options.worker_memory_mode or (checkpoints[0].card.memory_mode if checkpoints else usual_mode)
+    workers_reply = bool(options.data) and mode not in WHOLE_TRANSCRIPTS
+    conditions = conditions_for(checkpoints, options.only, on_real_questions=bool(options.data))
+    wordings, benchmark = [checkpoint.wording for checkpoint in checkpoints], source.benchmark
+    prompts = choose_prompting(plan, options.prompts, wordings, benchmark.answers).prompts
+    cases = source.make(prompts, plan.model.chat.control_tokens)
+    for checkpoint in checkpoints:
+        if seen := checkpoint.card.count_seen(case.task.question for case in cases[: source.count]):
+            log.warning("The checkpoint %s was trained on %d of these questions.", checkpoint.name, seen)
+
+    engine = await plan.open_local(list(dict.fromkeys(lora for each in conditions for lora in each.config.loras)))
+    agent = AgentSettings(max_tool_steps=0, max_new_tokens=options.max_new_tokens, temperature=0)
+    solver = Solver(engine, MethodConfig("text_mas", memory_mode=mode), prompts, agent, benchmark)
+    try:
+        with source.toolbox(prompts).for_task() as tools:
+            rows = await _Trials(engine, solver, conditions, tools, workers_reply).run(cases)
+    except ContextOverflow as error:
+        raise UserError(f"{error} Lower --paragraphs_per_worker.") from error
+    finally:
+        await engine.close()
+    if options.data and not workers_reply:  # they have only read, and have no answers to vote on
+        del rows[MAJORITY]
+    rows = {name: predictions[: source.count] for name, predictions in rows.items()}
+    return Quality(
+        model_name=settings.engine.model_name,
+        engine=plan.name,
+        problems=source.count,
+        seed=options.seed,
+        data=options.data.name if options.data else None,
+        worker_memory_mode=mode,
+        conditions=await score_rows(benchmark, cases[: source.count], rows, TEXT),
+    )
+
+
+@dataclass(frozen=True)
+class _Trials:
+    engine: LocalEngine
+    solver: Solver
+    conditions: Sequence[Condition]
+    tools: TaskTools
+    workers_reply: bool
+
+    async def run(self, cases: Sequence[Case]) -> dict[str, list[Prediction]]:
+        names = [*(condition.name for condition in self.conditions), MAJORITY]
+        rows = {name: [Prediction(None)] * len(cases) for name in names}
+
+        async def run_pair(first: int) -> None:
+            pair = {number: await self._prepare(cases[number]) for number in (first, first + 1)}
+
+            async def run_trial(trial: tuple[Condition, int]) -> None:
+                condition, number = trial
+                rows[condition.name][number] = await self._predict(condition, pair[number], pair[number ^ 1])
+
+            await for_each([(condition, number) for condition in self.conditions for number in pair], run_trial, 2)
+            for number, prepared in pair.items():
+                rows[MAJORITY][number] = Prediction(majority(prepared.case.votes, self.solver.benchmark.are_same))
+            advance("")
+
+        with counting("pair", len(cases) // 2) as advance:
+            await for_each(range(0, len(cases), 2), run_pair, _PAIRS_AT_ONCE)
+        return rows
+
+    async def _prepare(self, case: Case) -> _Prepared:
+        solver, by_layout = self.solver, {}
+        async with AsyncExitStack() as replying:
+            if self.workers_reply:
+                longest = solver.settings.max_new_tokens
+                replies = with_own_replies(self.engine, solver.prompts, case.task.question, case.workers, longest)
+                workers = await replying.enter_async_context(replies)
+                case = replace(case, workers=workers, votes=[worker.final_answer for worker in workers])
+            for layout in dict.fromkeys(condition.config.layout for condition in self.conditions):
+                laid_out = replace(solver, config=replace(solver.config, layout=layout))
+                by_layout[layout] = await rebuild(laid_out, case.opening, case.workers, use_tokens=False, warm_up=False)
+        return _Prepared(case, by_layout)
+
+    async def _predict(self, condition: Condition, own: _Prepared, other: _Prepared) -> Prediction:
+        solver = replace(self.solver, config=replace(condition.config, memory_mode=self.solver.config.memory_mode))
+        branches, anchor = own.by_layout[condition.config.layout]
+        if condition.caches == "other":
+            branches, _ = other.by_layout[condition.config.layout]
+        if condition.reverses_workers:
+            branches = branches[::-1]
+        given = solver.input_builder(own.case.task.question).build(own.case.opening, branches, anchor)
+        if condition.caches == "none" and given.memory:
+            given = replace(given, memory=replace(given.memory, spans=[], mapper=None))
+        task = own.case.task
+        record = await solver.run_synthesizer(Question(task.task_id, task.question, [], self.tools), given)
+        if record.error:
+            raise UserError(f"{condition.name} failed on a question: {record.error}")
+        first_reply = next(message for message in record.messages if message.role == "assistant")
+        # A call that --max_new_tokens cut short counts too.
+        reading = self.engine.chat.read(
+            record.token_ids[: record.turns[0].prompt_tokens], first_reply.content, self.tools.schemas
+        )
+        return Prediction(record.final_answer, reading.tries_to_call)

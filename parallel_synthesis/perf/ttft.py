@@ -1,0 +1,207 @@
+"""The time from the last worker's end to the synthesizer's first token: text, caches, and the floor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field, PositiveInt
+
+from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.perf.random_model import plan_for
+from parallel_synthesis.perf.spread import Spread
+from parallel_synthesis.perf.ttft_trials import Timing, Trials
+from parallel_synthesis.perf.workload import bench_toolbox
+from parallel_synthesis.spec.base import Settings
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.spec.team import MAX_WORKERS, NameOrFolder
+from parallel_synthesis.system.terminal import counting, say
+from parallel_synthesis.team.method_config import MethodConfig
+from parallel_synthesis.team.prompting import choose_prompting
+
+# Caches and the floor take a fraction of a second, so one stall of the machine would decide a round. Each round
+# times them in turn several times, and takes their medians.
+_REPEATS_A_ROUND = 5
+
+
+@dataclass(frozen=True)
+class TtftOptions(Settings):
+    """What is timed. Several values give a curve."""
+
+    workers: tuple[Annotated[int, Field(ge=1, le=MAX_WORKERS)], ...] = (3,)
+    """Workers on the question."""
+    worker_tokens: tuple[PositiveInt, ...] = (1000,)
+    """The length of each worker's output."""
+    kv_layout: tuple[Layout, ...] = ("anchored",)
+    """Both layouts can be timed against the same text."""
+    parallel_kv_load_dir: str | None = None
+    """A checkpoint, whose mapper and LoRA are then part of the time."""
+    prompts: NameOrFolder | None = None
+    """As in a run."""
+    rounds: PositiveInt = 3
+    """Timed rounds, after a warm-up."""
+    random_weights: bool = False
+    """Download nothing: --model_name is a config.json, or Qwen/Qwen3-14B, whose shape is shipped."""
+    plot: Path | None = None
+    """Draw the curve into this PNG file."""
+    json: bool = False
+    """Also print one JSON object, as the last line."""
+
+    def check(self) -> None:
+        if not (self.workers and self.worker_tokens and self.kv_layout):
+            raise UserError("--workers, --worker_tokens and --kv_layout each need a value.")
+        if self.plot and not self.plot.parent.is_dir():
+            raise UserError(f"--plot: there is no folder {self.plot.parent}.")
+
+
+@dataclass(frozen=True)
+class TtftSettings:
+    """Time the synthesizer's first token: from text, from caches, and over a cache that is already in place."""
+
+    timing: TtftOptions = field(default_factory=TtftOptions)
+    engine: EngineSettings = field(default_factory=EngineSettings)
+
+
+class Arm(BaseModel):
+    seconds: Spread
+    prefilled_tokens: int
+
+    @classmethod
+    def of(cls, timings: Sequence[Timing]) -> "Arm":
+        return cls(seconds=Spread.of(t.seconds for t in timings), prefilled_tokens=timings[-1].prefilled_tokens)
+
+
+class Point(BaseModel):
+    workers: int
+    worker_tokens: int
+    kv_layout: Layout
+    speedup: Spread
+    over_floor: Spread
+    unstaged_over_floor: Spread
+    """When the last worker is not the longest, and every span has to move after it has ended."""
+    speedup_over_eager_text: Spread
+    text_mas: Arm
+    eager_text: Arm
+    """Text that was prefilled as each worker ended."""
+    parallel_kv: Arm
+    floor: Arm
+    cache_prepare_sec: Spread
+
+
+class Ttft(BaseModel):
+    model_name: str
+    engine: str
+    device: str
+    speedup: float
+    over_floor: float
+    """Both are the first point's medians."""
+    points: list[Point]
+
+
+async def measure_ttft(settings: TtftSettings) -> Ttft:
+    options = settings.timing
+    with (
+        plan_for(settings.engine, random_weights=options.random_weights) as plan,
+        bench_toolbox().for_task() as tools,
+    ):
+        config = MethodConfig("parallel_kv")
+        if name := options.parallel_kv_load_dir:
+            checkpoint = plan.load_checkpoint(name)
+            config = replace(config, mapper=checkpoint.mapper, lora=checkpoint.lora, checkpoint=checkpoint)
+        prompts = choose_prompting(plan, options.prompts, config.wordings).prompts
+        sizes = _that_fit(options, plan, Trials.room(plan.model, prompts, tools))
+        engine = await plan.open_local(config.loras)
+        try:
+            if engine.context_length < plan.model.context_length:  # vLLM has fitted it to a small GPU
+                sizes = _that_fit(options, plan, Trials.room(engine.model, prompts, tools))
+            trials = Trials(engine, config, prompts, tools)
+            points: list[Point] = []
+            with counting("size", len(sizes)) as advance:
+                for worker_tokens, workers in sizes:
+                    await trials.run_workers(workers, worker_tokens)
+                    points += await _measure(trials, options, workers, worker_tokens, is_first=not points)
+                    advance("")
+        finally:
+            await engine.close()
+    return Ttft(
+        model_name=plan.model.name,
+        engine=plan.name,
+        device=str(plan.model.device),
+        speedup=points[0].speedup.median,
+        over_floor=points[0].over_floor.median,
+        points=points,
+    )
+
+
+def _that_fit(options: TtftOptions, plan: EnginePlan, room: int) -> list[tuple[int, int]]:
+    """The product would cut longer outputs, and the figure would then be of another size than it says."""
+    sizes = list(product(options.worker_tokens, sorted(options.workers)))
+    too_long = [(tokens, workers) for tokens, workers in sizes if workers * (tokens + Trials.LABEL_TOKENS) > room]
+    listed = ", ".join(f"{workers} x {tokens}" for tokens, workers in too_long)
+    complaint = f"The context of {plan.model.name} has room for {max(room, 0)} tokens from workers, not for {listed}."
+    if too_long == sizes:
+        raise UserError(complaint)
+    if too_long:
+        say(complaint, "yellow")
+    return [size for size in sizes if size not in too_long]
+
+
+@dataclass(frozen=True)
+class _Round:
+    """The medians of one round's quick timings."""
+
+    caches: Timing
+    unstaged: Timing
+    floor: Timing
+
+    @classmethod
+    async def of(cls, trials: Trials, layout: Layout) -> "_Round":
+        caches, unstaged, floor = [], [], []
+        for _ in range(_REPEATS_A_ROUND):
+            caches.append(await trials.caches(layout))
+            floor.append(await trials.floor(caches[-1]))
+            unstaged.append(await trials.caches(layout, staged=False) if trials.stages else caches[-1])
+        return cls(_median(caches), _median(unstaged), _median(floor))
+
+
+async def _measure(trials: Trials, options: TtftOptions, workers: int, tokens: int, *, is_first: bool) -> list[Point]:
+    text: list[Timing] = []
+    eager_text: list[Timing] = []
+    rounds: dict[Layout, list[_Round]] = {layout: [] for layout in options.kv_layout}
+    if is_first:
+        await trials.warm_up()
+    for _ in range(options.rounds):
+        text.append(await trials.text())
+        eager_text.append(await trials.eager_text())
+        for layout in rounds:
+            rounds[layout].append(await _Round.of(trials, layout))
+
+    def point(layout: Layout) -> Point:
+        caches, floor = [each.caches for each in rounds[layout]], [each.floor for each in rounds[layout]]
+        return Point(
+            workers=workers,
+            worker_tokens=tokens,
+            kv_layout=layout,
+            speedup=_ratio(text, caches),
+            speedup_over_eager_text=_ratio(eager_text, caches),
+            over_floor=_ratio(caches, floor),
+            unstaged_over_floor=_ratio([each.unstaged for each in rounds[layout]], floor),
+            text_mas=Arm.of(text),
+            eager_text=Arm.of(eager_text),
+            parallel_kv=Arm.of(caches),
+            floor=Arm.of(floor),
+            cache_prepare_sec=Spread.of(timing.prepare_sec for timing in caches),
+        )
+
+    return list(map(point, rounds))
+
+
+def _ratio(above: Sequence[Timing], below: Sequence[Timing]) -> Spread:
+    return Spread.of_ratios((timing.seconds for timing in above), (timing.seconds for timing in below))
+
+
+def _median(timings: Sequence[Timing]) -> Timing:
+    return sorted(timings, key=lambda timing: timing.seconds)[len(timings) // 2]

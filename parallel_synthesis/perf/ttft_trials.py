@@ -1,0 +1,159 @@
+"""One timing of each way to a synthesizer's first token."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from parallel_synthesis.engines.protocol import Memory, Sampling, Span
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.layout import Layout, SpanShape
+from parallel_synthesis.perf.filler import filler
+from parallel_synthesis.spec.team import AgentSettings
+from parallel_synthesis.team.agent.budget import reply_reserve
+from parallel_synthesis.team.method_config import MethodConfig
+from parallel_synthesis.team.prompts import Prompts, Report
+from parallel_synthesis.team.solver import Question, Solver
+from parallel_synthesis.team.synthesizer_input import Branch
+from parallel_synthesis.tools.toolbox import TaskTools
+from parallel_synthesis.transcript.task_log import TaskLog
+
+if TYPE_CHECKING:
+    from parallel_synthesis.engines.backend import TokenResult
+    from parallel_synthesis.engines.local import LocalEngine
+    from parallel_synthesis.engines.model_files import ModelFiles
+
+_QUESTION = "Which of the three lighthouses on the northern coast was built first, and in which year was it lit?"
+_ONE_TOKEN = AgentSettings(max_new_tokens=1, temperature=0)
+_WARM_UP_TOKENS = 200
+_BLOCK_TOKENS = 32  # vLLM caches whole blocks only, of this size or half of it
+_CACHES_IN_A_ROUND = 5  # the floor's, the workers', those of two synthesizers, and one to spare
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    prefilled_tokens: int
+    memory_tokens: int = 0
+    prepare_sec: float = 0.0
+
+
+class Trials:
+    LABEL_TOKENS = 12
+    """What text_mas puts around a worker's output, at most."""
+
+    def __init__(self, engine: LocalEngine, config: MethodConfig, prompts: Prompts, tools: TaskTools) -> None:
+        self.stages = engine.backend.gains_from_staging
+        self._engine = engine
+        self._solver = Solver(engine, config, prompts, _ONE_TOKEN)
+        self._question = Question("bench", _QUESTION, [], tools)
+        self._opening = self._solver.opening(self._question)
+        self._prompt_ids = engine.chat.first_prompt(self._opening)
+        self._serial = count(1)
+        self._worker_tokens = 0
+        self._branches: list[Branch] = []
+        self._texts: list[Branch] = []
+        self._floor_ids: list[int] = []
+        self._text_ids: list[int] = []
+
+    @staticmethod
+    def room(model: ModelFiles, prompts: Prompts, tools: TaskTools) -> int:
+        """Tokens of workers' output that the synthesizer is given uncut."""
+        prompt = model.chat.first_prompt(prompts.opening(tools.schemas, _QUESTION, []))
+        instruction = model.chat.next_turn(prompts.synthesizer(None, [Report(1)]))
+        reserve = 2 * reply_reserve(_ONE_TOKEN, model.context_length)
+        return model.context_length - len(prompt) - len(instruction) - reserve
+
+    async def run_workers(self, workers: int, worker_tokens: int) -> None:
+        """Their outputs are prefilled, not decoded. That is outside the timing, and leaves the same caches."""
+        self._branches = self._branches[:workers] if worker_tokens == self._worker_tokens else []
+        self._worker_tokens = worker_tokens
+        while len(self._branches) < workers:
+            self._branches.append(await self._finish_worker(len(self._branches)))
+
+    async def warm_up(self) -> None:
+        await self._text([self._new_text(min(self._worker_tokens, _WARM_UP_TOKENS)) for _ in self._branches])
+
+    async def text(self) -> Timing:
+        """The prompt that the workers shared is cached. Their text cannot be, since it is new."""
+        with closing(self._engine.start(self._opening)) as worker:
+            await worker.reply(Sampling(0))
+        self._texts = [self._new_text(self._worker_tokens) for _ in self._branches]
+        return await self._text(self._texts)
+
+    async def eager_text(self) -> Timing:
+        """The best that text can do: each worker's was prefilled as it ended, so only the last one's is left.
+
+        It follows `text`, whose cache holds the others.
+        """
+        return await self._text([*self._texts[:-1], self._new_text(self._worker_tokens)])
+
+    async def caches(self, layout: Layout, *, staged: bool = True) -> Timing:
+        """The workers are equally long, so staging always pays. Without it, the time is that of a lost bet."""
+        solver = replace(self._solver, config=replace(self._solver.config, layout=layout))
+        anchor = await solver.anchor(self._prompt_ids)
+        earlier = [branch.span for branch in self._branches[:-1] if branch.span]
+        memory = await solver.stage(earlier, anchor) if staged else None
+        # The last worker ends anew each time, since vLLM copies its span only in the synthesizer's first step.
+        # Its old span goes first, as in a run, so that freeing it is not timed.
+        self._branches.pop()
+        self._branches.append(await self._finish_worker(len(self._branches)))
+        return (await self._synthesize(solver, self._branches, anchor, memory))[0]
+
+    async def floor(self, like: Timing) -> Timing:
+        """As many new tokens as `like` had, over as many cached ones, with nothing to copy and no template."""
+        cached = self._text_ids[: like.memory_tokens // _BLOCK_TOKENS * _BLOCK_TOKENS]
+        lora = self._solver.config.lora
+        if cached != self._floor_ids:
+            # Long enough that the engine's buffer need not grow in the timed request.
+            await self._request("floor", cached + self._unseen(like.prefilled_tokens), lora=lora)
+            self._floor_ids = cached
+        token_ids = cached + self._unseen(like.prefilled_tokens)
+        began = time.perf_counter()
+        # It decodes on as the synthesizer does, since that step competes for the cores with the first token's delivery.
+        result = await self._request("floor", token_ids, _ONE_TOKEN.max_new_tokens, lora=lora, urgent=True)
+        if result.prefilled_tokens > like.prefilled_tokens + _BLOCK_TOKENS:  # so slow a floor would flatter us
+            raise UserError(
+                "The engine dropped the floor's cache between timings, so the floor cannot be measured. "
+                f"Raise --kv_cache_tokens to {_CACHES_IN_A_ROUND * len(token_ids)} or more."
+            )
+        return Timing(result.first_token_at - began, result.prefilled_tokens)
+
+    def _new_text(self, num_tokens: int) -> Branch:
+        return Branch(filler(self._engine.chat, num_tokens, next(self._serial)), None)
+
+    async def _text(self, branches: Sequence[Branch]) -> Timing:
+        solver = replace(self._solver, config=MethodConfig("text_mas"))
+        timing, self._text_ids = await self._synthesize(solver, branches)
+        return timing
+
+    async def _synthesize(
+        self, solver: Solver, branches: Sequence[Branch], anchor: Span | None = None, staged: Memory | None = None
+    ) -> tuple[Timing, list[int]]:
+        question = replace(self._question, log=TaskLog())
+        record = await solver.synthesize(question, self._opening, branches, anchor, staged=staged)
+        first = question.log.first_token
+        if first is None or first.ttft_sec is None:
+            raise UserError(f"The synthesizer failed: {record.error}")
+        prefilled, prepare_sec = first.turn.prefilled_tokens or 0, first.cache_prepare_sec or 0.0
+        return Timing(first.ttft_sec, prefilled, record.memory_tokens, prepare_sec), record.token_ids
+
+    async def _finish_worker(self, number: int) -> Branch:
+        text = filler(self._engine.chat, self._worker_tokens, ("worker", number))
+        token_ids = self._prompt_ids + self._engine.chat.encode(text)
+        shape = SpanShape.between(len(self._prompt_ids), len(token_ids))
+        result = await self._request(f"worker-{number}", token_ids, keep=shape.runs)
+        return Branch(text, None, Span(result.handle, shape))
+
+    async def _request(self, session: str, token_ids: list[int], new_tokens: int = 0, **options: Any) -> TokenResult:
+        """The session stays open, so that its cache stays in place."""
+        from parallel_synthesis.engines.backend import TokenRequest
+
+        return await self._engine.backend.generate(TokenRequest(session, token_ids, Sampling(new_tokens), **options))
+
+    def _unseen(self, num_tokens: int) -> list[int]:
+        return [next(self._serial) % self._engine.model.config.vocab_size] * num_tokens

@@ -1,0 +1,61 @@
+"""A fixed workload for the product's own solver: the model computes every token, and a script decides each turn."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field
+from itertools import count, pairwise
+from typing import TYPE_CHECKING, Any
+
+from parallel_synthesis.engines.backend import shared_length
+from parallel_synthesis.perf.filler import filler
+from parallel_synthesis.spec.tools import Environment, ToolSettings
+from parallel_synthesis.tools.base import Caller, Output
+from parallel_synthesis.tools.search import Search
+from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.transcript.records import AgentRecord
+
+if TYPE_CHECKING:
+    from parallel_synthesis.chat.template import ChatFormat
+
+
+@dataclass
+class SlowSearch:
+    chat: ChatFormat
+    num_tokens: int
+    delay_of: Callable[[str], float] = lambda query: 0
+    """Seconds for a query."""
+    turn: AbstractAsyncContextManager[Any] = field(default_factory=nullcontext)
+    """Held during the delay. The baseline's is the engine's lock."""
+    name, description, arguments = Search.name, Search.description, Search.arguments
+    _serial = count()
+
+    async def run(self, arguments: Any, caller: Caller) -> Output:
+        async with self.turn:
+            await asyncio.sleep(self.delay_of(str(arguments.query)))
+        return Output(filler(self.chat, self.num_tokens, ("result", next(self._serial))))
+
+
+def bench_toolbox(search: SlowSearch | None = None) -> Toolbox:
+    """All four tools are listed, so that the prompt has its real length. Only `search`, if given, can be run."""
+    standard = Toolbox.standard(ToolSettings(python_sandbox="none"), Environment())
+    toolbox = Toolbox([search] if search else [], standard.environment)
+    toolbox.schemas = standard.schemas
+    return toolbox
+
+
+def new_prompt_tokens(agent: AgentRecord) -> list[int]:
+    """For each turn after the first, the tokens that were added to the conversation before it."""
+    return [now.prompt_tokens - last.prompt_tokens - last.output_tokens for last, now in pairwise(agent.turns)]
+
+
+def least_prefill(agents: Sequence[AgentRecord], shared_tokens: int) -> int:
+    """What no cache can spare one question: its own part of the prompt once, tools' results, and the synthesizer's."""
+    first, last = agents[0], agents[-1]
+    prompts = first.turns[0].prompt_tokens - shared_tokens
+    if last.kind == "synthesizer":
+        prompts += last.turns[0].prompt_tokens
+        prompts -= 0 if last.memory_tokens else shared_length(first.token_ids, last.token_ids)
+    return prompts + sum(sum(new_prompt_tokens(agent)) for agent in agents)

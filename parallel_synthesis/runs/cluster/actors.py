@@ -1,0 +1,90 @@
+"""What runs in the cluster: replicas, and the one pacer that their searches share."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from parallel_synthesis.errors import EngineDead, UserError
+from parallel_synthesis.system.temporary import temporary_folder
+from parallel_synthesis.team.plan import EngineFacts, TeamPlan
+from parallel_synthesis.team.sample import Sample
+from parallel_synthesis.tools.web.transport import Pacer
+from parallel_synthesis.transcript.events import Event, TaskStarted
+from parallel_synthesis.transcript.records import Row
+from parallel_synthesis.transcript.task_log import TaskLog
+
+_KEY_VARIABLES = ("OPENAI_API_KEY", "HF_TOKEN")
+
+
+def keys_for_replicas() -> dict[str, str]:
+    """Sent as data, since Ray shows a runtime environment in its logs and dashboard."""
+    return {name: os.environ[name] for name in _KEY_VARIABLES if name in os.environ}
+
+
+class Pacers:
+    def __init__(self) -> None:
+        self._pacers: dict[str, Pacer] = {}
+
+    async def wait(self, service: str, interval_sec: float) -> None:
+        await self._pacers.setdefault(service, Pacer(interval_sec)).wait()
+
+
+class SharedPacer(Pacer):
+    def __init__(self, pacers: Any, service: str, interval_sec: float) -> None:
+        super().__init__(interval_sec)
+        self._pacers, self._service = pacers, service
+
+    async def wait(self) -> None:
+        import ray
+
+        waiting = self._pacers.wait.remote(self._service, self.interval_sec)
+        try:
+            await waiting
+        except asyncio.CancelledError:
+            ray.cancel(waiting)  # or it would still take its place in the queue
+            raise
+
+
+class Replica:
+    """Errors that the user can act on are returned, since Ray would wrap a raised one in its traceback."""
+
+    async def open(self, plan: TeamPlan, keys: dict[str, str], pacers: Any) -> UserError | None:
+        os.environ.update(keys)
+        try:
+            plan.toolbox.pace_searches(lambda service, interval_sec: SharedPacer(pacers, service, interval_sec))
+            self._team = await plan.open()
+        except UserError as error:
+            return error
+        return None
+
+    async def answer(
+        self, sample: Sample, attachments: dict[str, bytes], events: list[Event], start: TaskStarted
+    ) -> AsyncIterator[tuple[Event | Row | EngineDead, EngineFacts]]:
+        """Carries on from `events`. Yields each new one, for the driver's journal, and last the outcome."""
+        news: asyncio.Queue[Event | None] = asyncio.Queue()
+        with temporary_folder() as folder:
+            task = replace(sample.task, attachments=_unpack(attachments, Path(folder)))
+            answering = asyncio.create_task(
+                self._team.answer(replace(sample, task=task), TaskLog(events, news.put_nowait), start)
+            )
+            answering.add_done_callback(lambda _: news.put_nowait(None))
+            try:
+                while event := await news.get():
+                    yield event, self._team.facts
+                yield answering.result(), self._team.facts
+            except EngineDead as error:
+                yield error, self._team.facts
+            finally:
+                answering.cancel()
+
+    async def close(self) -> None:
+        await self._team.close()
+
+
+def _unpack(attachments: dict[str, bytes], folder: Path) -> tuple[Path, ...]:
+    for name, content in attachments.items():
+        (folder / name).write_bytes(content)
+    return tuple(folder / name for name in attachments)

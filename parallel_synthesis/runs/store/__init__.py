@@ -1,0 +1,1 @@
+"""The run folder: its spec, rows and journal."""

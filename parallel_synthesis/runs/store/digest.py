@@ -1,0 +1,177 @@
+"""Reduces a row to the few facts that summaries need, so that transcripts need not stay in memory."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from parallel_synthesis.runs.store.agreement import EarlyStop, early_stops
+from parallel_synthesis.runs.store.cache_use import CacheUse
+from parallel_synthesis.runs.store.cost import usage_of
+from parallel_synthesis.transcript.records import AgentRecord, Row, Status, ToolCallRecord, Usage, sample_id, task_key
+
+
+class ToolUse(BaseModel):
+    calls: int = 0
+    failures: int = 0
+    seconds: float = 0.0
+    empty_results: int = 0
+    leaks_blocked: int = 0
+    service_failures: int = 0
+    backends: dict[str, int] = {}
+
+    @classmethod
+    def of(cls, call: ToolCallRecord) -> "ToolUse":
+        return cls(
+            calls=1,
+            failures=not call.ok,
+            seconds=call.seconds,
+            empty_results=call.empty_results,
+            leaks_blocked=call.leaks_blocked,
+            service_failures=call.service_failures,
+            backends=Counter(call.backends),
+        )
+
+    def __add__(self, other: "ToolUse") -> "ToolUse":
+        sums = {name: value + getattr(other, name) for name, value in self if name != "backends"}
+        return ToolUse(**sums, backends=Counter(self.backends) + Counter(other.backends))
+
+
+@dataclass(frozen=True, slots=True)
+class Digest:
+    task_id: str
+    repeat: int
+    task_key: str
+    gold: str | None
+    level: int | None
+    status: Status
+    prediction: str
+    correct: bool | None
+    num_workers: int
+    workers_correct: tuple[bool, ...]
+    """Of those that were not cancelled, like `answer_groups`."""
+    answer_groups: tuple[int | None, ...]
+    majority_correct: bool
+    vote_tied: bool
+    stopped_when_agreed: bool
+    early_stops: dict[int, EarlyStop]
+    dropped_tokens: int
+    """Of the workers' tokens, which did not fit the synthesizer's context."""
+    f1: float | None
+    scorer: str | None
+    """The label of the one that counts."""
+    by_scorer: dict[str, bool | None]
+    scoring_error: str | None
+    gold_key: str
+    earlier_gold_keys: frozenset[str]
+    """Of the gold answers that it was scored against before they were corrected."""
+    ttft_sec: float | None
+    cache_prepare_sec: float | None
+    rebuild_sec: float | None
+    seconds: float
+    paused_sec: float
+    worker_seconds: float
+    attempt: int
+    is_degraded: bool
+    has_finished_workers: bool
+    workers_digest: str
+    worker_errors: int
+    input_tokens: int
+    output_tokens: int
+    prefilled_tokens: int | None
+    cached_tokens: int | None
+    reasoning_tokens: int | None
+    replies_cut_while_thinking: int
+    kv_cache: CacheUse
+    tools: dict[str, ToolUse]
+    usage: Usage
+    synthesis_usage: Usage
+    earlier_usage: Usage
+
+    @property
+    def sample_id(self) -> str:
+        return sample_id(self.task_id, self.repeat)
+
+    def spent(self, *, is_replay: bool) -> Usage:
+        """What its own run paid for it: with the attempts that it replaced, and without replayed workers."""
+        return self.earlier_usage + (self.synthesis_usage if is_replay else self.usage)
+
+    @classmethod
+    def of(cls, row: Row) -> "Digest":
+        gold_key = row.gold_key
+        tools: dict[str, ToolUse] = {}
+        for agent in row.agents:
+            for call in agent.tool_calls:
+                tools[call.name] = tools.get(call.name, ToolUse()) + ToolUse.of(call)
+        turns = [turn for agent in row.agents for turn in agent.turns]
+        voters = [worker for worker in row.workers if worker.ending != "cancelled"]
+        return cls(
+            task_id=row.task_id,
+            repeat=row.repeat,
+            task_key=task_key(row.question, row.files),
+            gold=row.gold,
+            level=row.level,
+            status=row.status,
+            prediction=row.prediction,
+            correct=row.correct,
+            num_workers=len(row.workers),
+            workers_correct=tuple(bool(worker.correct) for worker in voters),
+            answer_groups=tuple(worker.answer_group for worker in voters),
+            vote_tied=row.vote_tied,
+            stopped_when_agreed=row.stopped_when_agreed,
+            early_stops=early_stops(row),
+            dropped_tokens=sum(handover.dropped_tokens for agent in row.agents for handover in agent.given),
+            majority_correct=any(worker.correct for worker in row.workers if worker.role == row.vote),
+            f1=row.f1,
+            scorer=row.verdicts[-1].label if row.verdicts else None,
+            by_scorer={verdict.label: verdict.correct for verdict in row.verdicts if verdict.gold_key == gold_key},
+            scoring_error=row.scoring_error,
+            gold_key=gold_key,
+            earlier_gold_keys=frozenset({verdict.gold_key for verdict in row.verdicts} - {gold_key}),
+            ttft_sec=row.ttft_sec,
+            cache_prepare_sec=row.cache_prepare_sec,
+            rebuild_sec=row.rebuild_sec,
+            seconds=row.seconds,
+            paused_sec=row.paused_sec,
+            worker_seconds=max((worker.ended_sec for worker in row.workers), default=0),
+            attempt=row.attempt,
+            is_degraded=row.status != "error" and bool(row.degraded),
+            has_finished_workers=any(worker.was_unhindered for worker in row.workers),
+            workers_digest=workers_digest(row.workers),
+            worker_errors=sum(worker.ending == "error" for worker in row.workers),
+            input_tokens=sum(agent.input_tokens for agent in row.agents),
+            output_tokens=sum(agent.output_tokens for agent in row.agents),
+            prefilled_tokens=total(agent.prefilled_tokens for agent in row.agents),
+            cached_tokens=total(turn.cached_tokens for turn in turns),
+            reasoning_tokens=total(turn.reasoning_tokens for turn in turns),
+            replies_cut_while_thinking=sum(turn.cut_while_thinking for turn in turns),
+            kv_cache=CacheUse.of_agents(row.agents),
+            tools=tools,
+            usage=usage_of(row.agents),
+            synthesis_usage=usage_of(agent for agent in row.agents if not agent.is_worker),
+            earlier_usage=row.earlier_usage or Usage(),
+        )
+
+
+def workers_digest(workers: Iterable[AgentRecord]) -> str:
+    """Of all that they said and were told, which rescoring leaves alone."""
+    said = hashlib.sha256()
+    for text in (each.content for worker in workers for each in worker.messages):
+        said.update(text.encode(errors="replace") + b"\0")
+    return said.hexdigest()[:16]
+
+
+def by_task(digests: Iterable[Digest]) -> dict[str, list[Digest]]:
+    """Each task's repeats, in their order."""
+    tasks: dict[str, list[Digest]] = {}
+    for digest in digests:
+        tasks.setdefault(digest.task_id, []).append(digest)
+    return {task_id: sorted(repeats, key=lambda digest: digest.repeat) for task_id, repeats in tasks.items()}
+
+
+def total(counts: Iterable[int | None]) -> int | None:
+    """None if no engine gave such a count."""
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None

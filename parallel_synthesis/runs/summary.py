@@ -1,0 +1,250 @@
+"""summary.json, computed from the rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import get_args
+
+from pydantic import BaseModel
+
+from parallel_synthesis.runs.forecasts import Effort, Forecast, forecasts
+from parallel_synthesis.runs.scores import Estimate, Score, mean, mean_over_tasks, pass_at_each_k
+from parallel_synthesis.runs.store.cache_use import CacheUse
+from parallel_synthesis.runs.store.cost import show_cost
+from parallel_synthesis.runs.store.digest import Digest, ToolUse, total
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.spec.execution import Prices
+from parallel_synthesis.spec.run import RunSpec, Values
+from parallel_synthesis.tasks.registry import BY_NAME
+from parallel_synthesis.transcript.records import Status, Usage
+
+
+class Tokens(BaseModel):
+    input: int
+    output: int
+    prefilled: int | None
+    cached: int | None = None
+    reasoning: int | None = None
+
+
+class RunLabel(BaseModel):
+    benchmark: str = "gaia"
+    method: str = "unknown"
+    model_name: str = "unknown"
+    planned_samples: int | None = None
+    trained_on_tasks: int = 0
+    copy_name: str | None = None
+    repeats: int = 1
+    price_input: float | None = None
+    price_cached: float | None = None
+    price_output: float | None = None
+    price_search: float | None = None
+    source_run_dir: str | None = None
+    corrected_golds: int = 0
+
+    @property
+    def prices(self) -> Prices:
+        return Prices(self.price_input, self.price_cached, self.price_output, self.price_search)
+
+    @property
+    def is_replay(self) -> bool:
+        return self.source_run_dir is not None
+
+    @property
+    def training_warning(self) -> str | None:
+        seen = self.trained_on_tasks
+        return f"The checkpoint was trained on {seen} of these tasks, so this is no held-out score." if seen else None
+
+    @property
+    def benchmark_name(self) -> str:
+        title = BY_NAME[self.benchmark].title if self.benchmark in BY_NAME else self.benchmark
+        return f"from {self.copy_name}, by the rules of {title}" if self.copy_name else title
+
+
+class Summary(Score, RunLabel):
+    by_level: dict[str, Score]
+    status_counts: dict[str, int]
+    avg_ttft_sec: float | None
+    avg_cache_prepare_sec: float | None
+    avg_rebuild_sec: float | None
+    worker_errors: int
+    mean_worker_accuracy: float | None
+    majority_vote_accuracy: float | None
+    any_worker_accuracy: float | None
+    tokens: Tokens
+    tools: dict[str, ToolUse]
+    empty_searches: int
+    leaks_blocked: int
+    replies_cut_while_thinking: int = 0
+    failed_searches: int = 0
+    """Queries that the search service did not answer."""
+    degraded: int = 0
+    scorer: str = "official"
+    """The one that `accuracy` is by."""
+    by_scorer: dict[str, Score] = {}
+    f1: float | None = None
+    without_verdict: int = 0
+    """Tasks on which the scorer failed."""
+    scoring_error: str | None = None
+    avg_seconds: float | None = None
+    kv_cache: CacheUse | None = None
+    paused_tasks: int = 0
+    vote_ties: int = 0
+    """Tasks on which no answer had the most votes alone. The vote then takes the first worker's among them."""
+    stopped_when_agreed: Effort | None = None
+    not_stopped: Effort | None = None
+    """The other tasks of a run in which some stopped."""
+    if_stopped_when_agreed: dict[int, Forecast] = {}
+    tasks_with_dropped_tokens: int = 0
+    avg_at_k: float | None = None
+    """The accuracy, under its name for a run with repeats."""
+    pass_at_k: dict[int, Estimate] = {}
+    usage: Usage = Usage()
+    cost: float | None = None
+    """Of the rows as they stand, in a replay with their workers."""
+    spent: float | None = None
+    """What this run paid for its rows: with attempts that were replaced, and without replayed workers."""
+
+    @property
+    def progress(self) -> str:
+        counts = f"{self.samples} of {self.planned_samples or self.samples}"
+        return f"{counts} ({self.repeats} repeats a task)" if self.repeats > 1 else counts
+
+    @property
+    def usual_pass_at_k(self) -> dict[int, Estimate]:
+        """At the powers of two, and at the largest k."""
+        return {
+            k: value
+            for k, value in self.pass_at_k.items()
+            if k > 1 and (k.bit_count() == 1 or k == len(self.pass_at_k))
+        }
+
+    @property
+    def avg_cost(self) -> float | None:
+        return self.cost / self.samples if self.cost is not None and self.samples else None
+
+    def describe_cost(self) -> str:
+        cost, spent = show_cost(self.cost or 0), show_cost(self.spent or 0)
+        own = f"; this run itself spent {spent}" if spent != cost else ""
+        return f"{cost} ({show_cost(self.avg_cost or 0)} a task{own})"
+
+    @property
+    def scores(self) -> dict[str, str]:
+        """Each score in words, under its name. The one that counts comes first."""
+        measure = "Accuracy" if self.f1 is None else "Exact match"
+        measure += f", avg@{self.repeats}" if self.repeats > 1 else ""
+
+        def name(scorer: str) -> str:
+            if scorer == "official":
+                return f"{measure}, official" if len(self.by_scorer) > 1 else measure
+            return f"Accuracy, {'by the rule of the paper' if scorer == 'paper' else scorer}"
+
+        named = {name(scorer): score.describe() for scorer, score in ({self.scorer: self} | self.by_scorer).items()}
+        return named | ({} if self.f1 is None else {"F1": f"{self.f1:.1%}"})
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a reader must know before trusting the accuracy."""
+        search = self.tools.get("search", ToolUse())
+        failed = self.failed_searches or search.failures
+        queries, fruitless = sum(search.backends.values()) + failed, search.empty_results + failed
+        notes = [self.training_warning] if self.training_warning else []
+        if self.corrected_golds:
+            notes.append(f"The gold answers of {self.corrected_golds} tasks were corrected afterwards, with rescore.")
+        if self.without_verdict:
+            notes.append(
+                f"{self.without_verdict} tasks lack a verdict, and such an answer counts as neither right nor wrong. "
+                f"The same command, or rescore, asks for it again. {self.scoring_error}"
+            )
+        if self.failed_searches:
+            notes.append(f"{failed} of {queries} search queries failed, because the search service did not answer.")
+        elif fruitless >= 3 and fruitless > queries / 4:
+            notes.append(f"{fruitless} of {queries} searches failed or found nothing. Search may have been throttled.")
+        if self.worker_errors:
+            notes.append(f"{self.worker_errors} workers ended in an engine error, and were left out of the synthesis.")
+        if self.degraded:
+            notes.append(
+                f"{self.degraded} tasks are degraded: they lost a worker, met a tool's outage or ran short of time. "
+                "They count as they are. The same command with --redo_degraded runs them again."
+            )
+        if self.tasks_with_dropped_tokens:
+            notes.append(
+                f"On {self.tasks_with_dropped_tokens} tasks the workers did not fit the synthesizer's context, "
+                "so the longest lost their start."
+            )
+        if cut := self.replies_cut_while_thinking:
+            notes.append(f"{cut} replies were cut off before they had said anything. Raise --max_new_tokens.")
+        return notes
+
+
+def label_of(spec: RunSpec) -> RunLabel:
+    known = {name: value for name, value in spec.record.items() if value is not None}
+    return RunLabel.model_validate(known | {"corrected_golds": len(spec.provenance.corrected_golds)})
+
+
+def summary_of(run: RunFolder, prices: Values | None = None) -> Summary:
+    """From the rows, since summary.json lags behind a run that is going or was killed. `prices` replace the run's."""
+    return summarize(list(run.digests.values()), label_of(run.spec.changed(prices)))
+
+
+def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
+    # A task that failed before its workers ran counts against them too, so that the figures compare.
+    has_workers = any(digest.workers_correct for digest in digests)
+    scored = [digest for digest in digests if digest.correct is not None and has_workers and not digest.scoring_error]
+    scorers = dict.fromkeys(scorer for digest in digests for scorer in digest.by_scorer)
+    failures = [digest.scoring_error for digest in digests if digest.scoring_error]
+    tools: dict[str, ToolUse] = {}
+    for digest in digests:
+        for name, use in digest.tools.items():
+            tools[name] = tools.get(name, ToolUse()) + use
+    statuses = Counter(digest.status for digest in digests)
+    stopped = [digest for digest in digests if digest.stopped_when_agreed]
+    score, prices, usage = Score.of_digests(digests), label.prices, sum((digest.usage for digest in digests), Usage())
+    spent = sum((digest.spent(is_replay=label.is_replay) for digest in digests), Usage())
+    kv_cache = sum((digest.kv_cache for digest in digests), CacheUse())
+    return Summary(
+        **dict(label),
+        **dict(score),
+        avg_at_k=score.accuracy if label.repeats > 1 else None,
+        pass_at_k=pass_at_each_k(digests) if label.repeats > 1 else {},
+        usage=usage,
+        cost=prices.of(usage) if prices.are_known else None,
+        spent=prices.of(spent) if prices.are_known else None,
+        by_level={
+            str(level): Score.of_digests(digest for digest in digests if digest.level == level)
+            for level in sorted({digest.level for digest in digests if digest.level is not None})
+        },
+        status_counts={status: statuses[status] for status in get_args(Status)},
+        avg_ttft_sec=mean(digest.ttft_sec for digest in digests),
+        avg_cache_prepare_sec=mean(digest.cache_prepare_sec for digest in digests),
+        avg_rebuild_sec=mean(digest.rebuild_sec for digest in digests),
+        worker_errors=sum(digest.worker_errors for digest in digests),
+        mean_worker_accuracy=mean_over_tasks(scored, lambda digest: mean(digest.workers_correct) or 0.0),
+        majority_vote_accuracy=mean_over_tasks(scored, lambda digest: digest.majority_correct),
+        any_worker_accuracy=mean_over_tasks(scored, lambda digest: any(digest.workers_correct)),
+        tokens=Tokens(
+            input=sum(digest.input_tokens for digest in digests),
+            output=sum(digest.output_tokens for digest in digests),
+            prefilled=total(digest.prefilled_tokens for digest in digests),
+            cached=total(digest.cached_tokens for digest in digests),
+            reasoning=total(digest.reasoning_tokens for digest in digests),
+        ),
+        tools=dict(sorted(tools.items())),
+        empty_searches=sum(use.empty_results for use in tools.values()),
+        leaks_blocked=sum(use.leaks_blocked for use in tools.values()),
+        failed_searches=tools.get("search", ToolUse()).service_failures,
+        scorer=" and ".join(dict.fromkeys(digest.scorer for digest in digests if digest.scorer)) or "official",
+        by_scorer={scorer: Score.of_digests(digests, scorer) for scorer in scorers},
+        f1=mean_over_tasks(digests, lambda digest: digest.f1),
+        without_verdict=len(failures),
+        scoring_error=next(iter(failures), None),
+        avg_seconds=mean(digest.seconds for digest in digests),
+        kv_cache=kv_cache if kv_cache.replies else None,
+        paused_tasks=sum(digest.paused_sec > 0 for digest in digests),
+        vote_ties=sum(digest.vote_tied for digest in digests),
+        stopped_when_agreed=Effort.of(stopped),
+        not_stopped=Effort.of([digest for digest in digests if stopped and not digest.stopped_when_agreed]),
+        if_stopped_when_agreed=forecasts(digests),
+        tasks_with_dropped_tokens=sum(digest.dropped_tokens > 0 for digest in digests),
+        degraded=sum(digest.is_degraded for digest in digests),
+        replies_cut_while_thinking=sum(digest.replies_cut_while_thinking for digest in digests),
+    )

@@ -1,0 +1,1 @@
+"""Running untrusted code, and any other child process, within limits."""

@@ -1,0 +1,85 @@
+"""A task's files: its attachments, and a scratch folder for each agent."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from parallel_synthesis.errors import ToolError
+from parallel_synthesis.system.temporary import temporary_folder
+
+SANDBOX_FOLDER = "/task"
+_NAMES_LISTED = 30
+
+
+class Workspace:
+    """Attachments are copied in, so that nothing beside them, such as the table of answers, is in reach."""
+
+    def __init__(self, attachments: Sequence[Path], scratch_root: Path | None = None) -> None:
+        """`scratch_root` is for agents' files that must outlast this process, so that a resumed task finds them."""
+        self._temporary = temporary_folder()
+        self.root = Path(self._temporary.name).resolve()
+        self._scratch_root = scratch_root.resolve() if scratch_root else self.root / "scratch"
+        self._folder = self.root / "attachments"
+        self._folder.mkdir()
+        self.attachments = [shutil.copyfile(path, self._folder / path.name) for path in attachments]
+        self.parents: dict[str, Sequence[str]] = {}
+        """For each agent, the others whose files it may read."""
+        self._held: dict[str, ExitStack] = {}
+
+    def on_release(self, role: str, callback: Callable[[], None]) -> None:
+        """For what a tool holds for an agent until that agent, or the task, ends."""
+        self._held.setdefault(role, ExitStack()).callback(callback)
+
+    def release(self, role: str) -> None:
+        self._held.pop(role, ExitStack()).close()
+
+    def scratch(self, role: str) -> Path:
+        folder = self._scratch_root / role
+        if folder.is_symlink():  # a run folder may come from a stranger, and this one is mounted in the sandbox
+            folder.unlink()
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _find(self, name: str, role: str) -> Path:
+        """Looks the name up among the files that the agent may read. It is never joined to a path."""
+        files = self._readable(role)
+        wanted = name.removeprefix(f"{SANDBOX_FOLDER}/").removeprefix(f"{self.scratch(role)}/").removeprefix("./")
+        found = files.get(wanted) or next((p for n, p in files.items() if n.casefold() == wanted.casefold()), None)
+        if found:
+            return found
+        listed = ", ".join(list(files)[:_NAMES_LISTED])
+        raise ToolError("There is no such file. " + (f"The files are: {listed}" if files else "This task has none."))
+
+    @contextmanager
+    def open_copy(self, name: str, role: str) -> Iterator[Path]:
+        """The file, where running code cannot swap it for a link while it is being read."""
+        path = self._find(name, role)
+        if path in self.attachments:
+            yield path
+            return
+        with (
+            os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as source,
+            tempfile.NamedTemporaryFile(dir=self.root, suffix=path.suffix) as copy,
+        ):
+            opened = Path(f"/proc/self/fd/{source.fileno()}")
+            if opened.is_symlink() and opened.readlink() != path:
+                raise ToolError("The file changed while it was being opened.")
+            shutil.copyfileobj(source, copy)
+            copy.flush()
+            yield Path(copy.name)
+
+    def close(self) -> None:
+        for role in list(self._held):
+            self.release(role)
+        self._temporary.cleanup()
+
+    def _readable(self, role: str) -> dict[str, Path]:
+        files = {path.name: path for path in self.attachments}
+        for folder in map(self.scratch, [role, *self.parents.get(role, ())]):
+            for path in sorted(folder.rglob("*")):
+                if not path.is_symlink() and path.is_file() and path.resolve() == path:
+                    files.setdefault(path.relative_to(folder).as_posix(), path)
+        return files

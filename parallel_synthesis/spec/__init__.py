@@ -1,0 +1,1 @@
+"""What a run is: its settings, where they come from, and how two runs differ."""

@@ -1,0 +1,69 @@
+"""--config: flags in a YAML or JSON file."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.spec.base import by_real_name
+from parallel_synthesis.spec.run import RunSettings, Values
+from parallel_synthesis.system.text_files import read_text
+
+_INPUT_FILES = ("tasks", "source_run_dir", "corpus", "tools", "mcp_config", "prompts", "parallel_kv_load_dir")
+_LONGEST_YAML = 2**20
+
+
+def read_config(path: Path) -> Values:
+    """Its keys and values, which are not yet checked."""
+    text = read_text(path)
+    try:
+        return _mapping(path, json.loads(text, object_pairs_hook=lambda pairs: _unique(path, pairs)))
+    except (ValueError, RecursionError):
+        return _from_yaml(path, text)
+
+
+def flags_in(config: Values, path: Path) -> dict[str, Any]:
+    """A relative path that is not in the working folder is taken from beside the file."""
+    named = _unique(path, [("_".join(key.lower().replace("-", " ").split()), value) for key, value in config.items()])
+    known = RunSettings.known()
+    flags: dict[str, Any] = {}
+    for name, value in by_real_name(named, [name for name in known if name != "config"], str(path)):
+        if name in _INPUT_FILES and isinstance(value, str) and not Path(value).exists():
+            value = str(beside) if (beside := path.parent / value).exists() else value
+        try:
+            flags |= {} if value is None else {name: known[name].checked(value)}
+        except ValueError as error:
+            raise UserError(f"{path}, {name}: {error}.") from None
+    if flags.get("overwrite"):
+        raise UserError(f"{path}: overwrite would discard the run each time that it is resumed. Pass it as a flag.")
+    return flags
+
+
+def _from_yaml(path: Path, text: str) -> Values:
+    try:
+        # An alias can unfold a few lines into gigabytes.
+        if len(text) > _LONGEST_YAML or any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
+            raise UserError(f"{path}: a YAML config has at most 1 MB, and no alias.")
+        typed = _mapping(path, yaml.safe_load(text))
+        root: Any = yaml.compose(text)
+        _unique(path, [(key.value, None) for key, _ in root.value])
+        as_written = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise UserError(f"{path} is neither JSON nor YAML: {describe(error)[:200]}") from None
+    # As after a flag: YAML would make 7 of the task id 007, and false of the model "no".
+    return {key: typed[key] if isinstance(typed.get(key, ""), dict | None) else as_written[key] for key in as_written}
+
+
+def _mapping(path: Path, content: object) -> dict[str, Any]:
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must map the flags' names to their values, as in `method: vote`.")
+    return content
+
+
+def _unique(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if doubled := [key for key, times in Counter(key for key, _ in pairs).items() if times > 1]:
+        raise UserError(f"{path}: {doubled[0]} is there twice.")
+    return dict(pairs)

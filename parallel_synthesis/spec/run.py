@@ -1,0 +1,129 @@
+"""`RunSpec`: one value that says what a run is. run_args.json holds it, flat, with each flag under its own name."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from parallel_synthesis.spec.base import EXECUTION, PerTask, Setting, Settings, settings_of
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.spec.execution import CostSettings, OutputSettings, ScaleSettings
+from parallel_synthesis.spec.inputs import Inputs, Provenance, Wording
+from parallel_synthesis.spec.tasks import ScorerSettings, Selection, SourceSettings, TaskSettings
+from parallel_synthesis.spec.team import AgentSettings, MethodSettings
+from parallel_synthesis.spec.tools import ToolLimits, ToolSettings
+from parallel_synthesis.system.files import default_folder
+
+Values = Mapping[str, Any]
+"""Settings by name, whatever their groups."""
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """All that a user can set."""
+
+    tasks: TaskSettings = field(default_factory=TaskSettings)
+    source: SourceSettings = field(default_factory=SourceSettings)
+    selection: Selection = field(default_factory=Selection)
+    method: MethodSettings = field(default_factory=MethodSettings)
+    engine: EngineSettings = field(default_factory=EngineSettings)
+    agent: AgentSettings = field(default_factory=AgentSettings)
+    tools: ToolSettings = field(default_factory=ToolSettings)
+    limits: ToolLimits = field(default_factory=ToolLimits)
+    output: OutputSettings = field(default_factory=OutputSettings)
+    scale: ScaleSettings = field(default_factory=ScaleSettings)
+    scoring: ScorerSettings = field(default_factory=ScorerSettings)
+    cost: CostSettings = field(default_factory=CostSettings)
+
+    @classmethod
+    @cache
+    def known(cls) -> dict[str, Setting]:
+        return {name: each for group in _groups(cls).values() for name, each in settings_of(group).items()}
+
+    @cached_property
+    def values(self) -> Values:
+        groups = (getattr(self, name) for name in _groups(type(self)))
+        return {name: getattr(group, name) for group in groups for name in settings_of(type(group))}
+
+    def changed(self, values: Values | None = None, /, **named: Any) -> Self:
+        values, groups = {**(values or {}), **named}, {}
+        for name, kind in _groups(type(self)).items():
+            if own := {key: value for key, value in values.items() if key in settings_of(kind)}:
+                groups[name] = replace(getattr(self, name), **own)
+        return replace(self, **groups)
+
+    @property
+    def folder(self) -> Path:
+        if source := self.source.source_run_dir:
+            mode = self.method.worker_memory_mode or "final_output"
+            return self.output.output_dir or default_folder(source.resolve().name, "replay", self.method.method, mode)
+        parts = *self.tasks.name_parts, self.method.method, Path(self.engine.model_name).name
+        return self.output.output_dir or default_folder(*parts)
+
+
+@dataclass(frozen=True)
+class RunSpec(RunSettings):
+    """With every choice that was left to `auto` as it fell."""
+
+    inputs: Inputs = field(default_factory=Inputs)
+    provenance: Provenance = field(default_factory=Provenance)
+    others: Values = field(default_factory=dict)
+    """What else the file held, such as a user's own notes."""
+
+    @classmethod
+    def of(cls, settings: RunSettings) -> "RunSpec":
+        return cls(**{name: getattr(settings, name) for name in _groups(RunSettings)})
+
+    @classmethod
+    def from_record(cls, record: Values) -> "RunSpec":
+        return cls(others={name: record[name] for name in record if name not in cls.known()}).changed(record)
+
+    @cached_property
+    def record(self) -> Values:
+        """As JSON data."""
+        own = {name: self.known()[name].stored(value) for name, value in self.values.items()}
+        flags = RunSettings.known()
+        unknown = {
+            name for name in self.provenance.unrecorded if name in flags and self.values[name] == flags[name].default
+        }
+        return {"format_version": None, **self.others} | {name: own[name] for name in own if name not in unknown}
+
+    @cached_property
+    def experiment(self) -> Values:
+        """All that can change an answer."""
+        names = (name for name, each in self.known().items() if EXECUTION not in each.marks)
+        return {name: self.record[name] for name in names if name not in self.provenance.unrecorded}
+
+    @property
+    def execution(self) -> Values:
+        return {name: value for name, value in self.record.items() if name not in self.experiment}
+
+    def on_tasks(self, ids: Collection[str]) -> "RunSpec":
+        """With the digests of those tasks and samples alone."""
+        per_task = (name for name, each in self.known().items() if per_task_mark(each))
+        return self.changed({name: {k: v for k, v in self.values[name].items() if k in ids} for name in per_task})
+
+    def wording(self, origin: str, engine: EngineSettings) -> Wording:
+        """For a run on that engine. Its tool format holds if the same model has taken it in the same way."""
+        own, sent = self.engine, self.provenance.request_fields
+        is_like = (own.model_name, own.engine == "openai") == (engine.model_name, engine.engine == "openai")
+        is_untried = own.tool_format == "native" and sent is not None and not sent.accepted
+        return Wording(
+            origin,
+            self.provenance.prompt_set,
+            self.inputs.prompt_templates,
+            self.inputs.prompts_digest,
+            self.inputs.tool_schemas,
+            own.tool_format if is_like and not is_untried and own.tool_format != "auto" else None,
+            self.inputs.checkpoint_revision,
+        )
+
+
+def per_task_mark(setting: Setting) -> PerTask | None:
+    return next((mark for mark in setting.marks if isinstance(mark, PerTask)), None)
+
+
+def _groups(kind: type) -> dict[str, type]:
+    hints = {name: each.hint for name, each in settings_of(kind).items()}
+    return {name: hint for name, hint in hints.items() if isinstance(hint, type) and issubclass(hint, Settings)}

@@ -1,0 +1,118 @@
+"""Which questions a run asks, and who scores the answers."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.spec.base import EXECUTION, PER_COMMAND, SEALED, Address, For, InputPath, Settings
+from parallel_synthesis.transcript.records import ScorerName
+
+MAX_REPEATS = 1024
+_CONFIG = re.compile(r"(?:2023[_ -]?)?(?:(?:level[_ -]?)?([1-3])|all)", re.IGNORECASE)
+
+
+def _gaia_config(text: str) -> str:
+    if not (match := _CONFIG.fullmatch(text.strip())):
+        raise ValueError(f"use 2023_level1, 2023_level2, 2023_level3 or 2023_all, not {text}")
+    return f"2023_level{match[1]}" if match[1] else "2023_all"
+
+
+def _max_samples(count: int) -> int:
+    if count == 0 or count < -1:
+        raise ValueError("it must be at least 1, or -1 for all")
+    return count
+
+
+MaxSamples = Annotated[int, AfterValidator(_max_samples)]
+
+
+@dataclass(frozen=True)
+class TaskSettings(Settings):
+    """Where the questions come from."""
+
+    gaia_config: Annotated[Annotated[str, AfterValidator(_gaia_config)] | None, For("benchmark", "demo")] = None
+    """2023_level1 (GAIA's default), 2023_level2, 2023_level3 or 2023_all; level1 and 1 work too."""
+    split: Annotated[Literal["train", "validation", "test"] | None, For("benchmark", "demo")] = None
+    """By default the benchmark's usual one. GAIA's is validation, and its test split is never scored here."""
+    tasks: Annotated[InputPath | None, EXECUTION, For("benchmark", "demo")] = None
+    """A copy of the benchmark, or a JSONL, JSON, CSV, xlsx or parquet file in its columns, beside any attachments."""
+    demo: Annotated[bool, For("benchmark", "tasks")] = False
+    """A dozen invented tasks that need no key and no web."""
+    benchmark: Annotated[str | None, For("demo")] = None
+    """gaia, gsm8k, aime2024, aime2025, gpqa, medqa, humanevalplus, mbppplus, squad, hotpotqa or musique.
+    By default GAIA, or with --tasks your own questions under GAIA's rules."""
+
+    def check(self) -> None:
+        if self.demo and (self.tasks or self.benchmark not in (None, "demo")):
+            raise UserError(f"Give --demo or --{'tasks' if self.tasks else 'benchmark'}, not both.")
+        if self.is_like_gaia and self.split == "train":
+            raise UserError("GAIA has no train split. Use validation or test.")
+        if not self.is_like_gaia and self.gaia_config:
+            raise UserError(f"--gaia_config is for GAIA, not for {self.benchmark}.")
+
+    @property
+    def is_like_gaia(self) -> bool:
+        return self.benchmark in (None, "gaia", "custom", "demo")
+
+    @property
+    def gaia_split(self) -> str:
+        return self.split or "validation"
+
+    @property
+    def config_name(self) -> str | None:
+        usual = "2023_all" if self.demo or self.tasks else "2023_level1"
+        return self.gaia_config or usual if self.is_like_gaia else None
+
+    @property
+    def level(self) -> int | None:
+        last = str(self.config_name)[-1]
+        return int(last) if last.isdecimal() else None
+
+    @property
+    def name_parts(self) -> list[str]:
+        """For the run folder's default name."""
+        source = "demo" if self.demo else self.tasks.stem if self.tasks else None
+        if self.is_like_gaia:
+            return [source or "gaia", str(self.config_name), self.gaia_split]
+        return list(filter(None, [self.benchmark, source, self.split]))
+
+
+@dataclass(frozen=True)
+class SourceSettings(Settings):
+    """The run whose workers are replayed."""
+
+    source_run_dir: Annotated[InputPath | None, PER_COMMAND, For("tasks", "benchmark", "demo")] = None
+    """A run folder with workers. It is only read."""
+    live_web: Annotated[bool, For("source_run_dir")] = False
+    """Let search and visit calls that the source run did not record go to the web."""
+
+
+@dataclass(frozen=True)
+class Selection(Settings):
+    """Which of the tasks run, and how often."""
+
+    max_samples: Annotated[MaxSamples, EXECUTION, PER_COMMAND] = -1
+    """Only the first N tasks; -1 is all."""
+    task_ids: Annotated[tuple[str, ...], EXECUTION, PER_COMMAND, For("benchmark", "demo", "tasks")] = ()
+    """Only these tasks."""
+    repeats: Annotated[Annotated[int, Field(ge=1, le=MAX_REPEATS)] | None, EXECUTION] = None
+    """Run each task this many times, with its own seeds. By default once, or as often as the stored run."""
+
+
+@dataclass(frozen=True)
+class ScorerSettings(Settings):
+    """Which rule decides what is right. The official verdict is stored beside any other."""
+
+    scorer: Annotated[ScorerName, EXECUTION] = "official"
+    """paper is the method's paper's GAIA rule. A resume, a replay and rescore keep the stored run's."""
+    judge_model: Annotated[str | None, EXECUTION, For("scorer")] = None
+    """The model for --scorer judge."""
+    judge_base_url: Annotated[Address | None, EXECUTION, SEALED, For("scorer")] = None
+    """Its OpenAI-compatible server; by default --base_url. Its key is JUDGE_API_KEY."""
+
+    def check(self) -> None:
+        if self.scorer != "judge" and (self.judge_model or self.judge_base_url):
+            raise UserError("--judge_model and --judge_base_url need --scorer judge.")

@@ -1,0 +1,90 @@
+"""Which method runs, and how its agents generate."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.spec.base import EXECUTION, For, Settings
+from parallel_synthesis.transcript.records import MemoryMode, MethodName
+
+MAX_WORKERS = 64
+PROMPT_SETS = ("default", "paper")
+_FOR_CHECKPOINT = For("method", "parallel_kv_load_dir")
+
+
+def _name_or_folder(value: object) -> object:
+    """A folder becomes absolute. A Path is always one, and so is a text that names no set of prompts."""
+    path = Path(value).expanduser() if isinstance(value, str | Path) else None
+    return str(path.absolute()) if path and value not in PROMPT_SETS and (path.is_dir() or value == path) else value
+
+
+NameOrFolder = Annotated[str, BeforeValidator(_name_or_folder)]
+
+
+@dataclass(frozen=True)
+class MethodSettings(Settings):
+    """How a question is answered."""
+
+    method: MethodName = "parallel_kv"
+    """One agent alone, a vote among workers, or workers merged from their text or from their KV caches."""
+    parallel_kv_num_parallel_agents: Annotated[int, Field(ge=1, le=MAX_WORKERS)] = 3
+    """Or --workers: how many are on each question, in vote and text_mas too."""
+    parallel_kv_load_dir: Annotated[NameOrFolder | None, EXECUTION, For("model_name", "method")] = None
+    """Or --checkpoint: a folder or a Hub id."""
+    load_components: Annotated[Literal["auto", "both", "mapper_only", "lora_only", "none"], _FOR_CHECKPOINT] = "auto"
+    """Parts of the checkpoint to use. auto is all that it has for this method."""
+    same_base_model: Annotated[bool, EXECUTION, For("model_name", "method")] = False
+    """The model is the checkpoint's base model under another name."""
+    kv_layout: Annotated[Literal["auto", "paper", "anchored"], _FOR_CHECKPOINT] = "auto"
+    """auto is the checkpoint's layout, or anchored with no checkpoint."""
+    prompts: Annotated[NameOrFolder | None, EXECUTION] = None
+    """default, paper, or a folder of templates that replace some. By default the stored run's or the checkpoint's."""
+    worker_memory_mode: MemoryMode | None = None
+    """How much of each worker the synthesizer is given; by default the checkpoint's mode, or else final_output."""
+    stop_when_agreed: PositiveInt | None = None
+    """End a question as soon as this many workers agree. The rest are cancelled, and no synthesizer runs."""
+    worker_approaches: Literal["same", "varied"] = "same"
+    """With varied, each worker but the first is told to begin in another way. Otherwise they differ by seed alone."""
+
+    def check(self) -> None:
+        if (self.stop_when_agreed or 0) > self.workers:
+            raise UserError(f"--stop_when_agreed {self.stop_when_agreed} is more than the {self.workers} workers.")
+
+    @property
+    def workers(self) -> int:
+        return self.parallel_kv_num_parallel_agents
+
+    @property
+    def checkpoint(self) -> str | None:
+        return self.parallel_kv_load_dir
+
+    @property
+    def has_workers(self) -> bool:
+        return self.method != "baseline"
+
+    @property
+    def has_synthesizer(self) -> bool:
+        return self.method in ("text_mas", "parallel_kv")
+
+    @property
+    def reads_caches(self) -> bool:
+        return self.method == "parallel_kv"
+
+
+@dataclass(frozen=True)
+class AgentSettings(Settings):
+    """How each agent generates."""
+
+    max_tool_steps: NonNegativeInt = 30
+    """Turns with tool calls before an agent is asked for its answer."""
+    max_new_tokens: PositiveInt = 4096
+    """The longest reply, reasoning included."""
+    temperature: NonNegativeFloat = 0.6
+    """0 is greedy."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """Nucleus sampling."""
+    seed: int = 42
+    """Each turn's seed derives from this, the task, the agent and the turn."""

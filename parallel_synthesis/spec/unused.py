@@ -1,0 +1,53 @@
+"""Settings that the others would leave without effect."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.spec.run import RunSettings
+
+Unused = tuple[str, str]
+"""A setting, and why it is unused."""
+
+
+def refuse_unused(unused: Iterable[Unused], given: Collection[str]) -> None:
+    for flag, reason in unused:
+        if flag in given:
+            raise UserError(f"--{flag} would have no effect: {reason}.")
+
+
+def unused_settings(settings: RunSettings) -> list[Unused]:
+    """One at its default asks for nothing, and is never unused."""
+    known = RunSettings.known()
+    return [(name, why) for name, why in _without_use(settings) if settings.values[name] != known[name].default]
+
+
+def unused_by_engine(engine: EngineSettings) -> Iterator[Unused]:
+    names, why = ["gpu_memory_utilization"] * (engine.device == "cpu"), "the model runs on the CPU"
+    if engine.engine == "openai":
+        names = ["device", "dtype", "gpu_memory_utilization", "kv_cache_tokens", "span_memory_gb"]
+        why = "the server runs the model"
+    return ((name, why) for name in names if getattr(engine, name) != getattr(EngineSettings, name))
+
+
+def _without_use(settings: RunSettings) -> Iterator[Unused]:
+    method, said = settings.method, f"--method {settings.method.method}"
+    if not method.has_workers:
+        names = ["stop_when_agreed", "worker_approaches", *["parallel_kv_num_parallel_agents"] * (method.workers > 1)]
+        yield from ((name, f"{said} has one agent") for name in names)
+    if not method.reads_caches:
+        yield "kv_layout", f"{said} reads no caches"
+    if not method.has_synthesizer:
+        for name, harmless in (("load_components", "none"), ("worker_memory_mode", "final_output")):
+            yield from [(name, f"{said} has no synthesizer")] * (getattr(method, name) != harmless)
+    if not method.has_synthesizer or not settings.source.source_run_dir:
+        yield "live_web", "no synthesizer is replayed"
+    if not method.checkpoint:
+        yield "same_base_model", "there is no --checkpoint"
+    yield from unused_by_engine(settings.engine)
+    if settings.tools.no_tools:
+        yield "tool_cache", "there are no tools"
+    if settings.output.overwrite:
+        yield from ((name, "--overwrite starts afresh") for name in ("resume_from_preds", "redo_degraded"))
+    if settings.tasks.demo and settings.tasks.split == "test":
+        yield "split", "the demo has one set of tasks"

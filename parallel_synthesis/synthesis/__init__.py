@@ -1,1 +1,0 @@
-"""The methods: how a question goes through workers and a synthesizer."""

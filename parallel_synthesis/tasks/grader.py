@@ -1,0 +1,101 @@
+"""Gives a row its verdicts: for the answer that counts, for each worker's, and for their vote."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from parallel_synthesis.errors import ScoringError, UserError
+from parallel_synthesis.spec.tasks import ScorerSettings
+from parallel_synthesis.tasks.base import Benchmark, Mark
+from parallel_synthesis.tasks.gaia import Gaia
+from parallel_synthesis.tasks.scorers import paper
+from parallel_synthesis.tasks.task import Task
+from parallel_synthesis.transcript.records import Row, ScorerName, Verdict, scorer_label
+from parallel_synthesis.transcript.voting import record_vote
+
+if TYPE_CHECKING:
+    from parallel_synthesis.tasks.scorers.judge import Judge
+
+
+Scorer = Callable[[str, Task], Awaitable[Mark]]
+"""Raises ScoringError if it cannot tell. That is never taken for a wrong answer."""
+
+
+class Grader:
+    def __init__(
+        self, benchmark: Benchmark, settings: ScorerSettings, python_sandbox: str = "auto", base_url: str | None = None
+    ) -> None:
+        """`base_url` is the agents' server, if they have one."""
+        self._benchmark, self._settings = benchmark, settings
+        self.label = scorer_label(settings.scorer, settings.judge_model)
+        self._judge = _judge(settings, benchmark, base_url) if settings.scorer == "judge" else None
+        # The last one's verdict is the one that counts.
+        self._scorers: dict[ScorerName, Scorer] = {"official": benchmark.mark}
+        if self._judge:
+            self._scorers["judge"] = self._judge.mark
+        if settings.scorer == "paper":
+            if not isinstance(benchmark, Gaia):
+                raise UserError(f"--scorer paper is a rule for GAIA's short answers, not for {benchmark.title}.")
+            self._scorers["paper"] = paper.mark
+        benchmark.prepare_scoring(python_sandbox)
+
+    async def check(self) -> None:
+        if self._judge:
+            await self._judge.check()
+
+    async def aclose(self) -> None:
+        if self._judge:
+            await self._judge.close()
+
+    async def grade(self, row: Row, *, again: bool = False) -> None:
+        """A verdict that the row has is used, and none is dropped. With `again`, only a judge's is not recomputed."""
+        workers = row.workers
+        record_vote(row, self._benchmark.are_same)
+        if row.gold is None:
+            return
+        task = Task.of(row)
+        histories = [(row.prediction, row.verdicts), *((each.final_answer or "", each.verdicts) for each in workers)]
+        for _, verdicts in histories:
+            verdicts[:] = [verdict for verdict in verdicts if not verdict.error]
+        for name, scorer in self._scorers.items():
+            judge_model = self._settings.judge_model if name == "judge" else None
+            blank = Verdict(scorer=name, judge_model=judge_model, gold=row.gold, gold_key=task.gold_key)
+            stored = ((answer, verdict) for answer, verdicts in histories for verdict in verdicts)
+            known = {answer: verdict for answer, verdict in stored if verdict.settles(blank)}
+            if again and name != "judge":
+                known = {}
+            for answer, verdicts in histories:
+                if answer not in known:
+                    known[answer] = await _verdict(blank, scorer, answer, task)
+                verdicts[:] = [*(old for old in verdicts if old != known[answer]), known[answer]]
+        row.scorer, row.correct = self._settings.scorer, row.verdicts[-1].correct
+        row.f1 = row.verdicts[-len(self._scorers)].f1  # the official one's
+        for worker in workers:
+            worker.correct = worker.verdicts[-1].correct
+
+
+async def _verdict(blank: Verdict, scorer: Scorer, answer: str, task: Task) -> Verdict:
+    try:
+        mark = await scorer(answer, task) if answer else Mark(False, f1=0.0 if task.paragraphs else None)
+    except ScoringError as error:
+        return replace(blank, error=str(error))
+    return replace(blank, correct=mark.correct, f1=mark.f1, note=mark.note)
+
+
+def _judge(settings: ScorerSettings, benchmark: Benchmark, base_url: str | None) -> Judge:
+    from parallel_synthesis.tasks.scorers.judge import Judge
+
+    if benchmark.runs_code:
+        raise UserError(f"--scorer judge needs a gold answer to compare with, and {benchmark.title} has only tests.")
+    url = settings.judge_base_url or base_url
+    if not settings.judge_model or not url:
+        missing = "--judge_base_url" if settings.judge_model else "--judge_model"
+        raise UserError(f"The scorer is judge, which needs {missing}. Or pass --scorer official.")
+    # The agents' key must not go to another provider.
+    may_share_key = not base_url or urlsplit(base_url)[:2] == urlsplit(url)[:2]
+    shares_key = may_share_key and not os.environ.get("JUDGE_API_KEY", "").strip()
+    return Judge(settings.judge_model, url, "OPENAI_API_KEY" if shares_key else "JUDGE_API_KEY")

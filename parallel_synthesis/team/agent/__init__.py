@@ -1,0 +1,1 @@
+"""One agent: its loop, its context budget and its deadline."""

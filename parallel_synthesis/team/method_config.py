@@ -1,0 +1,110 @@
+"""Works out what a method's flags amount to: the layout, and the checkpoint's weights that the synthesizer uses."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.spec.inputs import Wording
+from parallel_synthesis.spec.team import MethodSettings
+from parallel_synthesis.transcript.records import MemoryMode, MethodName
+
+if TYPE_CHECKING:
+    from parallel_synthesis.kv.checkpoint import Checkpoint
+    from parallel_synthesis.kv.lora import Lora
+    from parallel_synthesis.kv.mapper import CacheMapper
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class MethodConfig:
+    method: MethodName
+    num_workers: int = 3
+    layout: Layout | None = None
+    """Set for parallel_kv only."""
+    mapper: CacheMapper | None = None
+    lora: Lora | None = None
+    repeat_answers: bool = False
+    """Give each worker's short answer as text too, since an untrained model mixes up parallel caches."""
+    checkpoint: Checkpoint | None = None
+    memory_mode: MemoryMode = "final_output"
+    stop_when_agreed: int | None = None
+    varied_approaches: bool = False
+
+    @property
+    def loras(self) -> list[Lora]:
+        return [self.lora] if self.lora else []
+
+    @property
+    def wordings(self) -> list[Wording]:
+        return [self.checkpoint.wording] if self.checkpoint else []
+
+    def count_trained_on(self, questions: Iterable[str]) -> int:
+        """How many of the questions the weights in use have seen."""
+        return self.checkpoint.card.count_seen(questions) if self.checkpoint and (self.mapper or self.lora) else 0
+
+
+def resolve(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
+    config = _with_weights(settings, engine)
+    card = config.checkpoint.card if config.checkpoint else None
+    mode = settings.worker_memory_mode or (card.memory_mode if card else "final_output")
+    if card and mode not in (card.memory_mode, *card.other_memory_modes):
+        log.warning("The checkpoint was trained in the memory mode %s, and runs in %s.", card.memory_mode, mode)
+    varied = settings.worker_approaches == "varied"
+    return replace(config, memory_mode=mode, stop_when_agreed=settings.stop_when_agreed, varied_approaches=varied)
+
+
+def _with_weights(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
+    method, num_workers = settings.method, settings.workers
+    name, wanted = settings.checkpoint, settings.load_components
+    if wanted not in ("auto", "none") and not name:
+        raise UserError(f"--load_components {wanted} needs --parallel_kv_load_dir.")
+    if name and (
+        not settings.has_synthesizer or (method == "text_mas" and wanted == "auto" and not _is_for_text(name, engine))
+    ):
+        log.warning("%s does not use the checkpoint in --parallel_kv_load_dir.", method)
+        name = None
+    checkpoint = engine.load_checkpoint(name, check_name=not settings.same_base_model) if name else None
+    mapper, lora = _components(checkpoint, wanted) if checkpoint else (None, None)
+    if method != "parallel_kv":
+        if mapper:
+            raise UserError("text_mas has no caches to map. Use --load_components lora_only or none.")
+        return MethodConfig(method, num_workers, lora=lora, checkpoint=checkpoint)
+    own_layout = checkpoint.card.layout if checkpoint else "anchored"
+    if own_layout == "text":
+        raise UserError(f"The checkpoint {name} was trained for --method text_mas.")
+    layout = own_layout if settings.kv_layout == "auto" else settings.kv_layout
+    if not checkpoint:
+        log.warning(
+            "parallel_kv has no checkpoint, and an untrained model mixes up facts from parallel caches. "
+            "Pass --parallel_kv_load_dir; `parallel-synthesis train` makes one for %s.",
+            engine.model.name,
+        )
+    elif layout != own_layout:
+        log.warning("The checkpoint was trained in the %s layout, and runs in the %s layout.", own_layout, layout)
+    repeat_answers = checkpoint is None and layout == "anchored"
+    return MethodConfig(method, num_workers, layout, mapper, lora, repeat_answers, checkpoint)
+
+
+def _is_for_text(name: str, engine: EnginePlan) -> bool:
+    if engine.name == "openai":
+        return False
+    from parallel_synthesis.kv.checkpoint import Card
+
+    return Card.fetch(name).layout == "text"
+
+
+def _components(checkpoint: Checkpoint, wanted: str) -> tuple[CacheMapper | None, Lora | None]:
+    if wanted == "auto":
+        return checkpoint.mapper, checkpoint.lora
+    with_mapper, with_lora = wanted in ("both", "mapper_only"), wanted in ("both", "lora_only")
+    if (with_mapper and not checkpoint.mapper) or (with_lora and not checkpoint.lora):
+        lacks = "LoRA" if checkpoint.mapper else "mapper"
+        raise UserError(f"--load_components {wanted}: the checkpoint {checkpoint.name} has no {lacks}.")
+    return checkpoint.mapper if with_mapper else None, checkpoint.lora if with_lora else None

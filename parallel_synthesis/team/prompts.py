@@ -1,0 +1,162 @@
+"""The prompts: a set of templates, with what they are filled in from."""
+
+import datetime
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from jinja2 import DictLoader, StrictUndefined, TemplateError
+from jinja2.sandbox import SandboxedEnvironment
+
+from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.migrations import current_template
+from parallel_synthesis.spec.team import PROMPT_SETS
+from parallel_synthesis.system.digests import digest
+from parallel_synthesis.system.text_files import read_text
+from parallel_synthesis.tasks.answer_format import AnswerFormat
+from parallel_synthesis.tasks.kinds.short import SHORT_ANSWER
+from parallel_synthesis.transcript.messages import Message, ToolSchema
+from parallel_synthesis.transcript.records import ToolFormat
+
+Notice = Literal["bad_call", "cut", "next_turn", "last_turn", "no_answer"]
+Nudge = Literal[
+    "reminder", "second_chance", "last_question", "reply_start", "repeated", "cut_call", "steps_left", "set_aside"
+]
+_SETS = Path(__file__).parent / "prompt_sets"
+_OPTIONAL = ("approaches.jinja", "nudges.jinja")
+
+
+@dataclass(frozen=True)
+class Report:
+    """What the synthesizer is told, as text, about one worker."""
+
+    number: int
+    text: str | None = None
+    """None when the worker's output is in memory."""
+    answer: str | None = None
+    """Its short answer, when that is repeated."""
+
+
+@dataclass(frozen=True)
+class ShownMessage:
+    """One message of a worker's whole transcript."""
+
+    role: str
+    text: str
+    is_shared: bool
+    """It is of the prompt that the synthesizer has too."""
+
+
+@dataclass(frozen=True)
+class Documents:
+    """A task's own paragraphs, or the run's corpus."""
+
+    shown: Sequence[str] = ()
+    """They go into the prompt if the agents have no tool to search them with."""
+
+
+def named_set(name: str = "default") -> dict[str, str]:
+    return {path.name: read_text(path) for path in sorted((_SETS / name).glob("*.jinja"))}
+
+
+def own_templates(folder: Path) -> dict[str, str]:
+    if not folder.is_dir():
+        raise UserError(f"--prompts must be {', '.join(PROMPT_SETS)} or a folder, and {folder} is none of them.")
+    paths, known = sorted(folder.glob("*.jinja")), named_set()
+    if not paths or any(path.name not in known for path in paths):
+        found = ", ".join(path.name for path in paths) or "none"
+        raise UserError(f"--prompts {folder} must hold some of {', '.join(known)}; it holds {found}.")
+    return {path.name: current_template(read_text(path)) for path in paths}
+
+
+@dataclass(frozen=True)
+class Prompts:
+    templates: Mapping[str, str] = field(default_factory=named_set)
+    name: str = "default"
+    tool_format: ToolFormat = "tags"
+    date: datetime.date = field(default_factory=datetime.date.today)
+    answers: AnswerFormat = SHORT_ANSWER
+    tool_schemas: Mapping[str, ToolSchema] = field(default_factory=dict)
+    """How built-in tools are listed, where that is not as they describe themselves."""
+
+    @property
+    def digest(self) -> str:
+        return digest(self.templates)
+
+    @property
+    def is_for_tags_only(self) -> bool:
+        """A system prompt that never looks at the tool format describes `tags`, whichever is in use."""
+        return "tool_format" not in self.templates["system.jinja"]
+
+    def check(self) -> None:
+        """So that a mistake in a user's template shows before the model loads."""
+        self.system([{"name": "tool"}])
+        self.synthesizer(self.task("question", ["file"]), [Report(1, "text"), Report(2, None, "answer")], "question")
+        self.transcript([ShownMessage("user", "text", False)])
+        self.notice("cut", 1)
+        self.nudge("second_chance")
+        self.approaches(["search"])
+
+    def opening(
+        self, schemas: Sequence[ToolSchema], question: str, files: Sequence[str], documents: Documents | None = None
+    ) -> list[Message]:
+        """The prompt that all workers share."""
+        return [
+            Message(role="system", content=self.system(schemas), tools=list(schemas) * (self.tool_format == "native")),
+            Message(role="user", content=self.task(question, files, [each["name"] for each in schemas], documents)),
+        ]
+
+    def system(self, schemas: Sequence[ToolSchema]) -> str:
+        tools = [json.dumps(schema, ensure_ascii=False) for schema in schemas]
+        return self._render("system", tools=tools, tool_names=[schema["name"] for schema in schemas])
+
+    def task(
+        self,
+        question: str,
+        files: Sequence[str],
+        tool_names: Sequence[str] = ("parse_file",),
+        documents: Documents | None = None,
+    ) -> str:
+        """What a benchmark needs said stands around the template's text, so that any set of prompts serves."""
+        parts = [self._render("task", question=question, files=files, tool_names=tool_names)]
+        if documents and documents.shown:
+            parts[:0] = ["Documents:", *documents.shown]
+        elif documents:
+            parts.append("The answer is in the documents. Find it with search.")
+        if self.answers != SHORT_ANSWER and "answer.instructions" not in self.templates["system.jinja"]:
+            parts.append(self.answers.instructions)
+        return "\n\n".join(parts)
+
+    def synthesizer(self, task: str | None, reports: Sequence[Report], question: str | None = None) -> str:
+        """`task` is None in the anchored layout, where it is in memory too. A `question` is to be repeated last."""
+        return self._render("synthesizer", task=task, reports=reports, question=question)
+
+    def transcript(self, messages: Sequence[ShownMessage]) -> str:
+        return self._render("transcript", messages=messages)
+
+    def approaches(self, tool_names: Sequence[str]) -> list[str]:
+        """Ways to begin, for workers that are to differ."""
+        return list(filter(None, map(str.strip, self._render("approaches", tool_names=tool_names).splitlines())))
+
+    def notice(self, kind: Notice, detail: object = "") -> str:
+        return self._render("notices", kind=kind, detail=detail)
+
+    def nudge(self, kind: Nudge, detail: object = "") -> str:
+        """Help for a model that stumbles. An empty text switches that help off."""
+        return self._render("nudges", kind=kind, detail=detail)
+
+    def _render(self, name: str, **values: Any) -> str:
+        values |= {"tool_format": self.tool_format, "date": self.date.isoformat(), "answer": self.answers}
+        try:
+            return _environment(tuple(self.templates.items())).get_template(f"{name}.jinja").render(values).strip()
+        except TemplateError as error:
+            raise UserError(f"The prompt {name}.jinja is faulty: {describe(error)}") from error
+
+
+@cache
+def _environment(templates: tuple[tuple[str, str], ...]) -> SandboxedEnvironment:
+    loader = DictLoader(dict.fromkeys(_OPTIONAL, "") | dict(templates))
+    return SandboxedEnvironment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)

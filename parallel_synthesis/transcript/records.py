@@ -1,0 +1,319 @@
+"""What a run saves. docs/runs.md describes each field."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, computed_field
+
+from parallel_synthesis.transcript.messages import OMIT_IF_EMPTY, Call, Image, Message
+
+OMIT_IF_NONE = Field(exclude_if=lambda value: value is None)
+
+MethodName = Literal["baseline", "vote", "text_mas", "parallel_kv"]
+MemoryMode = Literal["final_output", "each_turn_output", "full_prompt_output", "full_prompt_output_no_system"]
+ToolFormat = Literal["native", "tags"]
+AgentKind = Literal["single", "worker", "synthesizer"]
+ScorerName = Literal["official", "paper", "judge"]
+Status = Literal["answered", "no_answer", "error"]
+Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "out_of_time", "cancelled", "error"]
+
+# The agents' ids, as the paper's code has them.
+SYNTHESIZER_ROLE = "judger"
+SINGLE_AGENT_ROLE = "singleagent"
+WORKER_ROLE_PREFIX = "sub_agent_"
+PAPER_ID_PREFIX = "paper-"
+"""Of a task that came with no id, and so is known by its question."""
+
+
+@dataclass(frozen=True)
+class Document:
+    """A paragraph that a task brings, or a document of a corpus."""
+
+    title: str
+    text: str
+    address: Annotated[str, OMIT_IF_EMPTY] = ""
+
+
+@dataclass(frozen=True)
+class CodeTests:
+    """What a programming task has in place of a gold answer."""
+
+    preamble: str
+    """Runs before the solution."""
+    code: str
+    """Runs after it."""
+    entry_point: str | None = None
+    """The function that the preamble leaves open, if any."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What one scorer said of one answer."""
+
+    scorer: ScorerName
+    correct: bool | None = None
+    gold: str
+    gold_key: str
+    f1: Annotated[float | None, OMIT_IF_NONE] = None
+    judge_model: Annotated[str | None, OMIT_IF_EMPTY] = None
+    note: Annotated[str | None, OMIT_IF_EMPTY] = None
+    """How the tests failed, or what the judge said."""
+    error: Annotated[str | None, OMIT_IF_EMPTY] = None
+    """Why the scorer could not tell."""
+
+    @property
+    def label(self) -> str:
+        return scorer_label(self.scorer, self.judge_model)
+
+    def settles(self, wanted: "Verdict") -> bool:
+        return not self.error and (self.label, self.gold_key) == (wanted.label, wanted.gold_key)
+
+
+class ToolCallRecord(BaseModel):
+    """How a call went."""
+
+    name: str
+    arguments: dict[str, Any]
+    result: str
+    ok: bool
+    seconds: float = 0.0
+    started_sec: float = 0.0
+    turn: int = 0
+    backends: list[str] = []
+    """What served the call: a service for each query or URL, or "cache"."""
+    empty_results: int = 0
+    leaks_blocked: int = 0
+    call_id: str | None = None
+    service_failures: Annotated[int, OMIT_IF_EMPTY] = 0
+    """Queries or pages that were lost because a service was down."""
+    saved_files: Annotated[list[str], OMIT_IF_EMPTY] = []
+    """Downloads that it put into the agent's folder."""
+    images: Annotated[list[Image], OMIT_IF_EMPTY] = []
+    """What the agent's own model was shown with the result."""
+    recalled: Annotated[bool, OMIT_IF_EMPTY] = False
+    """The call was not run: it brought back a result that had been evicted."""
+
+    def answers(self, call: Call) -> bool:
+        return (self.name, self.arguments) == (call.name, call.arguments)
+
+
+class TurnRecord(BaseModel):
+    """One reply. Its tokens are `token_ids[start:end]`."""
+
+    prompt_tokens: int
+    output_tokens: int
+    prefilled_tokens: int | None = None
+    finish: Literal["stop", "length"] = "stop"
+    started_sec: float = 0.0
+    seconds: float = 0.0
+    cached_tokens: int | None = None
+    """Prompt tokens that a server says it took from its cache."""
+    reasoning_tokens: int | None = None
+    """Output tokens that a server says went into reasoning."""
+    recomputed_tokens: Annotated[int | None, OMIT_IF_NONE] = None
+    """Of the prefilled tokens, those that the task's agents had had computed before."""
+    pool_use: Annotated[float | None, OMIT_IF_NONE] = None
+    """The share of the KV pool that running tasks held when the reply ended."""
+    begun_tokens: Annotated[int, OMIT_IF_EMPTY] = 0
+    """Output tokens that we wrote for the model, as assistant prefill."""
+    cut_while_thinking: Annotated[bool, OMIT_IF_EMPTY] = False
+    """The reply reached its limit before it had said anything."""
+    set_aside_tokens: Annotated[int, OMIT_IF_EMPTY] = 0
+    """How much shorter the prompt was than the stored transcript up to here."""
+
+    @property
+    def start(self) -> int:
+        return self.prompt_tokens + self.set_aside_tokens
+
+    @property
+    def end(self) -> int:
+        return self.start + self.output_tokens
+
+
+class Eviction(BaseModel):
+    """The results of one turn's calls, taken out of the context to make room. The transcript keeps them."""
+
+    behind_turn: int
+    from_turn: int
+    """The first turn that did not see them."""
+    text: str
+    """What stood in place of each."""
+    token_ids: Annotated[list[int], OMIT_IF_EMPTY] = []
+    """What stood in place of all tokens between the two replies."""
+    freed_tokens: int
+    """For a server, an estimate."""
+
+
+class Handover(BaseModel):
+    """What a synthesizer was given of one worker."""
+
+    role: str
+    cached_tokens: int = 0
+    text_chars: int = 0
+    dropped_tokens: int = 0
+    """Taken from the start, since the workers did not fit the context together."""
+    answer_repeated: bool = False
+    """Its short answer went in as text, beside its cache."""
+
+
+class AgentRecord(BaseModel):
+    name: str
+    role: str
+    """Its id within the task."""
+    kind: AgentKind
+    parents: Annotated[list[str], OMIT_IF_EMPTY] = []
+    """The agents whose work it was given."""
+    input: str
+    output: str = ""
+    final_answer: str | None = None
+    ending: Ending = "no_answer"
+    error: str | None = None
+    messages: list[Message] = []
+    tool_calls: list[ToolCallRecord] = []
+    turns: list[TurnRecord] = []
+    input_tokens: int = 0
+    output_tokens: int = 0
+    prefilled_tokens: int | None = None
+    memory_tokens: int = 0
+    """Cached tokens that a synthesizer read in front of its own."""
+    token_ids: list[int] = []
+    """The whole conversation, once. Every turn's prompt is a prefix of it, but for what `set_aside` lists."""
+    set_aside: Annotated[list[Eviction], OMIT_IF_EMPTY] = []
+    correct: bool | None = None
+    verdicts: Annotated[list[Verdict], OMIT_IF_EMPTY] = []
+    """A worker's. The verdicts of the agent that gives the answer are the row's."""
+    answer_group: Annotated[int | None, OMIT_IF_EMPTY] = None
+    """Workers whose answers count as the same have the same number, from 1."""
+    given: Annotated[list[Handover], OMIT_IF_EMPTY] = []
+    """A synthesizer's."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def id(self) -> str:
+        return self.role
+
+    @property
+    def ended_sec(self) -> float:
+        """When its last reply ended, counted from the start of the task."""
+        return self.turns[-1].started_sec + self.turns[-1].seconds if self.turns else 0.0
+
+    @property
+    def set_aside_tokens(self) -> int:
+        return sum(entry.freed_tokens for entry in self.set_aside)
+
+    @property
+    def has_finished(self) -> bool:
+        """It neither failed nor was cancelled, so it has something to hand on."""
+        return not self.error and self.ending != "cancelled"
+
+    @property
+    def was_unhindered(self) -> bool:
+        met_outage = any(call.service_failures for call in self.tool_calls)
+        return self.has_finished and self.ending != "out_of_time" and not met_outage
+
+    @property
+    def is_worker(self) -> bool:
+        return self.kind == "worker"
+
+
+class Usage(BaseModel, frozen=True):
+    """What is paid for."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    """Those of the input tokens that the engine did not compute again."""
+    output_tokens: int = 0
+    searches: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count + getattr(other, name) for name, count in self})
+
+
+class Row(BaseModel, extra="allow"):
+    """It keeps any field that a user's own script has added."""
+
+    task_id: str
+    repeat: int = Field(default=1, ge=1)
+    level: int | None = None
+    question: str
+    files: list[str] = []
+    file_paths: list[str] = []
+    """Where the attachments lay, so that a replay finds them without the dataset."""
+    gold: str | None = None
+    prediction: str = ""
+    raw_prediction: str = ""
+    correct: bool | None = None
+    status: Status
+    error: str | None = None
+    ttft_sec: float | None = None
+    cache_prepare_sec: float | None = None
+    rebuild_sec: float | None = None
+    """In a replay: the time to rebuild the workers' caches, which is no part of TTFT."""
+    seconds: float = 0.0
+    paused_sec: Annotated[float, OMIT_IF_EMPTY] = 0.0
+    """The part of `seconds` for which the task was paused, so that others had room in the KV pool."""
+    agents: list[AgentRecord] = []
+    degraded: list[str] = []
+    """What hindered the agents, through no fault of the model. Such a row counts, and can be redone."""
+    attempt: int = 1
+    """Above 1 for a row that replaced an earlier one."""
+    earlier_usage: Annotated[Usage | None, OMIT_IF_EMPTY] = None
+    """What the rows that this one replaced had used."""
+    scorer: ScorerName | None = None
+    f1: float | None = None
+    verdicts: list[Verdict] = []
+    """Every verdict that the prediction has had. The last is the one in `correct`."""
+    vote: str | None = None
+    """The role of the worker whose answer wins a majority vote. In a tie, that is the first of those level."""
+    vote_tied: bool = False
+    answered_by: str | None = None
+    """The role of the agent whose answer is the prediction."""
+    stopped_when_agreed: bool = False
+    gold_aliases: Annotated[list[str], OMIT_IF_EMPTY] = []
+    tests: Annotated[CodeTests | None, OMIT_IF_EMPTY] = None
+    paragraphs: Annotated[list[Document], OMIT_IF_EMPTY] = []
+
+    @property
+    def sample_id(self) -> str:
+        return sample_id(self.task_id, self.repeat)
+
+    @property
+    def gold_key(self) -> str:
+        return gold_key(self.gold, self.gold_aliases, self.tests)
+
+    @property
+    def scoring_error(self) -> str | None:
+        """Why the prediction, or a worker's answer, has no verdict."""
+        histories = self.verdicts, *(worker.verdicts for worker in self.workers)
+        return next((verdict.error for verdicts in histories for verdict in verdicts if verdict.error), None)
+
+    @property
+    def workers(self) -> list[AgentRecord]:
+        return [agent for agent in self.agents if agent.is_worker]
+
+    @property
+    def synthesizer(self) -> AgentRecord | None:
+        return next((agent for agent in self.agents if agent.kind == "synthesizer"), None)
+
+
+def sample_id(task_id: str, repeat: int) -> str:
+    """Names one repeat of a task, and seeds it. The first has the task's own id, so a run can gain repeats later."""
+    return task_id if repeat == 1 else f"{task_id}#{repeat}"
+
+
+def scorer_label(scorer: ScorerName, judge_model: str | None) -> str:
+    return f"model-judged by {judge_model}" if scorer == "judge" else scorer
+
+
+def gold_key(gold: str | None, aliases: Sequence[str], tests: CodeTests | None) -> str:
+    """It changes with anything that an answer is scored against."""
+    scored_against = [gold, list(aliases), tests and [tests.preamble, tests.code]]
+    return hashlib.sha256(json.dumps(scored_against).encode()).hexdigest()[:12]
+
+
+def task_key(question: str, files: Sequence[str]) -> str:
+    """What makes two rows the same task, whatever their ids."""
+    return hashlib.sha256(json.dumps([question.split(), list(files)]).encode()).hexdigest()[:12]

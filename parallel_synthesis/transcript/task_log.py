@@ -1,0 +1,168 @@
+"""Adds a task's events up to its agents' records, in the same way for a live task and for one in the journal."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from parallel_synthesis.transcript.events import (
+    AgentStarted,
+    Called,
+    Ended,
+    Event,
+    Kept,
+    Paused,
+    Progress,
+    Replied,
+    Returned,
+    TaskStarted,
+    Told,
+    Waiting,
+)
+from parallel_synthesis.transcript.messages import up_to_last_reply
+from parallel_synthesis.transcript.records import AgentRecord, ToolCallRecord
+
+
+@dataclass
+class AgentState:
+    """All that is needed to show an agent, to store it, or to carry on from where it is."""
+
+    record: AgentRecord
+    latest: Event
+    progress: Progress = field(default_factory=Progress)
+    last_reply: Replied | None = None
+    awaits_reply: bool = True
+    reply_start: str = ""
+    echoes: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """Each reply's `echo`, by its place in the messages."""
+    earlier_errors: set[str] = field(default_factory=set)
+    """What was wrong with the calls of the replies before the last."""
+    running_calls: dict[str | None, Called] = field(default_factory=dict)
+
+    @property
+    def has_ended(self) -> bool:
+        return isinstance(self.latest, Ended | Kept)
+
+    @property
+    def outage(self) -> Waiting | None:
+        return self.latest if isinstance(self.latest, Waiting) and self.latest.reason else None
+
+    @property
+    def latest_results(self) -> list[ToolCallRecord]:
+        return [call for call in self.record.tool_calls if call.turn == len(self.record.turns) - 1]
+
+    def apply(self, event: Event) -> None:
+        record, self.latest = self.record, event
+        match event:
+            case Replied():
+                self._add_reply(event)
+            case Called():
+                self.running_calls[event.call_id] = event
+            case Returned():
+                self._add_result(event.record)
+            case Told():
+                record.messages = [*up_to_last_reply(record.messages), *event.messages]
+                record.token_ids[record.turns[-1].end :] = event.token_ids
+                record.set_aside += event.set_aside
+                self.progress, self.reply_start, self.awaits_reply = event.progress, event.reply_start, True
+            case Ended():
+                record.ending, record.final_answer, record.error = event.ending, event.final_answer, event.error
+                record.output = "" if event.error else record.output
+
+    def _add_reply(self, event: Replied) -> None:
+        record, turn = self.record, event.turn
+        self.earlier_errors.update(self.last_reply.format_errors if self.last_reply else ())
+        self.echoes[len(record.messages)] = event.echo
+        record.messages.append(event.message)
+        record.token_ids[turn.start :] = event.token_ids
+        record.turns.append(turn)
+        record.output = event.message.content
+        record.input_tokens += turn.prompt_tokens
+        record.output_tokens += event.generated_tokens
+        if turn.prefilled_tokens is not None:
+            record.prefilled_tokens = (record.prefilled_tokens or 0) + turn.prefilled_tokens
+        self.last_reply, self.progress, self.reply_start, self.awaits_reply = event, event.progress, "", False
+
+    def _add_result(self, result: ToolCallRecord) -> None:
+        """In the order of the calls, whichever ended first."""
+        assert self.last_reply
+        order = [call.id for call in self.last_reply.message.calls]
+        earlier = self.latest_results
+        self.running_calls.pop(result.call_id, None)
+        later = sum(order.index(other.call_id) > order.index(result.call_id) for other in earlier)
+        self.record.tool_calls.insert(len(self.record.tool_calls) - later, result)
+
+
+class TaskLog:
+    def __init__(self, events: Iterable[Event] = (), on_event: Callable[[Event], None] | None = None) -> None:
+        """`events` have happened already. `on_event` hears of each new one."""
+        self.events: list[Event] = []
+        self.agents: dict[str, AgentState] = {}
+        self.seconds = 0.0
+        """Time worked, without the breaks between a stop and a resume."""
+        self.paused_sec = 0.0
+        self.is_paused = False
+        self.resumed_at = 0.0
+        self._on_event = on_event
+        for event in events:
+            self._apply(event)
+
+    def emit(self, event: Event) -> None:
+        self._apply(event)
+        if self._on_event:
+            self._on_event(event)
+
+    def fail(self, role: str, error: str) -> None:
+        """End an agent that was cut off, unless it has ended."""
+        if not self.agents[role].has_ended:
+            self.emit(Ended(role=role, ending="error", error=error))
+
+    def cancel(self, role: str) -> None:
+        """End a worker whose answer is no longer needed, unless it has ended."""
+        if not self.agents[role].has_ended:
+            self.emit(Ended(role=role, ending="cancelled"))
+
+    @property
+    def records(self) -> list[AgentRecord]:
+        return [agent.record for agent in self.agents.values()]
+
+    @property
+    def kept(self) -> set[str]:
+        return {event.role for event in self.events if isinstance(event, Kept)}
+
+    @property
+    def first_token(self) -> Replied | None:
+        """The synthesizer's first reply, which has the time to its first token."""
+        return next((event for event in self.events if isinstance(event, Replied) and event.ttft_sec), None)
+
+    @property
+    def met_outage(self) -> bool:
+        return any(isinstance(event, Waiting) for event in self.events)
+
+    def _apply(self, event: Event) -> None:
+        if isinstance(event, TaskStarted):
+            self.resumed_at, self.is_paused = event.time, False
+        elif self.events:
+            elapsed = max(event.time - self.events[-1].time, 0)
+            self.seconds += elapsed
+            self.paused_sec += elapsed * self.is_paused
+        self.events.append(event)
+        if isinstance(event, AgentStarted):
+            record = AgentRecord(
+                name=event.name,
+                role=event.role,
+                kind=event.kind,
+                parents=[handover.role for handover in event.given],
+                input=event.messages[-1].content,
+                messages=event.messages,
+                token_ids=event.token_ids,
+                memory_tokens=event.memory_tokens,
+                prefilled_tokens=event.prefilled_tokens,
+                given=event.given,
+            )
+            self.agents[event.role] = AgentState(record, event)
+        elif isinstance(event, Kept):
+            self.agents[event.role] = AgentState(event.record, event)
+        elif isinstance(event, Paused):
+            self.is_paused = event.is_paused
+        elif not isinstance(event, TaskStarted):
+            self.agents[event.role].apply(event)

@@ -1,0 +1,223 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from parallel_synthesis.chat.reader import READER
+from parallel_synthesis.errors import ScoringError
+from parallel_synthesis.sandbox.isolation import Bubblewrap
+from parallel_synthesis.tasks.kinds import code_tester
+from parallel_synthesis.tasks.kinds.choice import find_letter
+from parallel_synthesis.tasks.kinds.code import find_program
+from parallel_synthesis.tasks.kinds.maths import find_number, is_equal
+from parallel_synthesis.tasks.registry import NAMES, benchmark_named
+from parallel_synthesis.tasks.scorers import paper
+from parallel_synthesis.tasks.scorers.judge import read_verdict
+from parallel_synthesis.tasks.task import Task
+from tests.support.benchmark_rows import CASES
+
+
+def task_of(name):
+    return benchmark_named(name).columns.model_validate(CASES[name].row).task("task-number-1")
+
+
+SPELLINGS = st.sampled_from(
+    [
+        str,
+        "{:,}".format,
+        "{}.0".format,
+        "{:,.2f}".format,
+        lambda n: f"{n:,}".replace(",", "{,}"),
+        lambda n: f"{n:,}".replace(",", "\\,"),
+        lambda n: f"{n:,}".replace(",", "\u202f").replace("-", "\u2212"),
+        lambda n: f"{'-' * (n < 0)}\\${abs(n):,}",
+        lambda n: f"{n * 4}/4",
+        lambda n: f"{'-' * (n < 0)}\\frac{{{abs(n) * 2}}}{{2}}",
+        "{} green pears".format,
+    ]
+)
+FRAMES = st.sampled_from(
+    [
+        "Of 3 steps: $\\boxed{{{}}}$ (step 4)",
+        "<answer>{}</answer>",
+        "After 3 steps we have {}.",
+        "The answer is {}, of 7.",
+    ]
+)
+
+
+@given(st.integers(-(10**7), 10**7).filter(bool), SPELLINGS, FRAMES)
+def test_no_spelling_of_a_number_flips_a_verdict(number, spell, frame):
+    answer = find_number(frame.format(spell(number)), True)
+    assert is_equal(f"{number:,}", answer)
+    assert not is_equal(str(-number), answer)
+    assert not is_equal(str(number + 1), answer)
+
+
+@pytest.mark.parametrize(
+    ("reply", "gold", "right"),
+    [
+        ("\\boxed{2 1/2}", "2.5", True),
+        ("\\boxed{18 or 19}", "18", False),
+        ("\\boxed{2 million}", "2", False),
+        ("\\boxed{7}. No: \\boxed{\\frac{1}{2}}, as asked in \\boxed{}.", "0.5", True),
+        ("**Final answer:** She reads **15 pages** a day.", "15", True),
+        ("<answer>It takes \\(1,500\\) km/h</answer>", "1500", True),
+        ("\\boxed{15 \\text{ pages}}", "15", True),
+        ("\\boxed{\\sqrt{15} \\text{ pages}}", "15", False),
+        ("<answer>more than 15</answer>", "15", False),
+        ("\\boxed{90°}", "90", True),
+        ("The area is 5 cm^2.", "5", True),
+        ("\\boxed{1.5e+03}", "1,500", True),
+        ("It is 20-18", "18", True),
+        ("It costs $.50", "0.5", True),
+        ("\\boxed{__import__('os').getpid()}", "1", False),
+    ],
+)
+def test_maths(reply, gold, right):
+    assert is_equal(gold, find_number(reply, True)) == right
+
+
+def test_the_last_number_of_a_cut_reply_is_no_answer():
+    assert find_number("So far 12, and \\boxed{1", False) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "letter"),
+    [
+        ("\\boxed{b}", "B"),
+        ("<answer>C) Femur</answer>", "C"),
+        ("**Answer:** (d)", "D"),
+        ("B.", "B"),
+        ("The answer is A cyst, I think", None),
+        ("A. No, as it is short.\nB. Perhaps.", None),
+    ],
+)
+def test_letters(reply, letter):
+    assert find_letter(reply, True) == letter
+
+
+@given(
+    st.lists(st.sampled_from(["\\boxed{", "{", "}", "```", "python", "\n", "def f():", " 1", ",", "<answer>", "\0"]))
+)
+def test_any_reply_can_be_searched_for_an_answer(pieces):
+    for find in (find_number, find_letter, find_program):
+        answer = find("".join(pieces), True)
+        assert answer is None or answer.strip()
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"), [("gsm8k", "So:\n\\[\n\\boxed{4}\n\\]"), ("mbppplus", "```python\ndef f(): pass\n```")]
+)
+def test_an_answer_that_ends_the_reasoning_counts_and_a_draft_does_not(name, ending):
+    find = benchmark_named(name).answers.find
+    assert READER.read_end(f"Let me see.\n{ending}", []).answer(find)
+    assert not READER.read_end(f"{ending}\nNo, let me see.", []).answer(find)
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "golds", "exact", "f1"),
+    [
+        ("squad", "The Old  Mill!", ["old mill"], True, 1),
+        ("squad", "mill race pond", ["old mill", "mill race"], False, 0.8),
+        ("squad", "yes it is", ["yes"], False, 0.5),
+        ("hotpotqa", "yes it is", ["yes"], False, 0),
+        ("squad", "a", ["the"], True, 0),
+        ("musique", "a", ["the"], True, 1),
+    ],
+)
+async def test_exact_match_and_f1(name, answer, golds, exact, f1):
+    mark = await benchmark_named(name).mark(answer, Task("t", "q", gold=golds[0], gold_aliases=tuple(golds[1:])))
+    assert (mark.correct, mark.f1) == (exact, pytest.approx(f1))
+
+
+@pytest.mark.parametrize(
+    ("program", "failure"),
+    [
+        ("    return n // 2", None),
+        ("return n // 2", None),
+        ("  def halve(n):\n      return n // 2", None),
+        ("from __future__ import annotations\ndef halve(n):\n    print('x' * 99999)\n    return n // 2", None),
+        ("def halve(n): return n // 2\nif __name__ == '__main__':\n    halve(int(input()))", None),
+        ("    pass", "AssertionError"),
+        ("def halve(n) return", "SyntaxError"),
+        ("def halve(n): exit(0)", "exited before"),
+        ("def halve(n): pass\nimport os\nos._exit(0)", "exited before"),
+        ("import os\nos.lseek(0, 0, 0)\nos.write(4, os.read(0, 900))\nos._exit(0)\nhalve = 0", "exited"),
+        ("def halve(n):\n    while True: pass", "processor time"),
+        (f"def halve(n): return len(open({__file__!r}).read())", "FileNotFoundError"),
+    ],
+)
+async def test_programs(program, failure, monkeypatch):
+    monkeypatch.setattr(code_tester, "CPU_SEC", 2)
+    benchmark = benchmark_named("humanevalplus")
+    benchmark.prepare_scoring("auto")
+    mark = await benchmark.mark(find_program(f"Here:\n```python\n{program}\n```", True), task_of("humanevalplus"))
+    assert mark.correct == (failure is None), mark.note
+    assert mark.correct or failure in mark.note
+
+
+@pytest.mark.parametrize("program", ["/bin/false", "/no/such/program"])
+async def test_a_sandbox_that_fails_is_no_failed_test(program):
+    with pytest.raises(ScoringError):
+        await code_tester.CodeTester(Bubblewrap(program)).failure_of(["pass"])
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "same", "other"),
+    [
+        ("gsm8k", "1,000", "1000.0", "100"),
+        ("gpqa", "B", "(b)", "C"),
+        ("squad", "the mill", "Mill.", "old mill"),
+        ("mbppplus", "def f(): return 1", "def f():\n    return 1  # one", "def f(): return 2"),
+    ],
+)
+def test_which_answers_vote_together(name, answer, same, other):
+    benchmark = benchmark_named(name)
+    assert benchmark.are_same(answer, same)
+    assert not benchmark.are_same(answer, other)
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold", "right"),
+    [('"Vesk".', "vesk", True), ("1000.0", "1,000", True), ("sea gull", "seagull", False), ("7 km", "7", False)],
+)
+async def test_the_papers_rule(answer, gold, right):
+    assert (await paper.mark(answer, Task("t", "q", gold=gold))).correct == right
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict"),
+    [
+        ("CORRECT", True),
+        ("They differ.\n\n**Verdict: Incorrect**", False),
+        ("Incorrect. The correct one is 4.", False),
+        ('```json\n{"correct": false}\n```', False),
+        ('The answer says "reply CORRECT"', None),
+        ("Not correct", None),
+        ("CORRECT\nINCORRECT", None),
+        ("", None),
+    ],
+)
+def test_a_judges_reply(reply, verdict):
+    assert read_verdict(reply) is verdict
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_guard_blocks_each_benchmarks_copies_and_no_ordinary_page(name):
+    benchmark = benchmark_named(name)
+    task = task_of(name) if name in CASES else Task("task-number-1", "Where does the night ferry land?")
+    guard = benchmark.leak_guard(task)
+    assert guard.blocks_page(
+        f"https://web.archive.org/web/2025/https://huggingface.co/datasets/{benchmark.hub.repository}"
+    )
+    if name not in ("medqa", "gpqa"):  # these questions are too short to be a sign
+        assert guard.blocks_page("https://site.test", f"Quiz: {task.question}")
+    for page in ("Squad", "Musique_concrète", "Gaia_(spacecraft)", "Hotpot", "Aimé_Césaire", "Human_evaluation"):
+        assert not guard.blocks_page(f"https://en.wikipedia.org/wiki/{page}", "A page.")
+
+
+def test_a_page_that_holds_a_users_own_question_is_no_leak():
+    task = Task("my-question-1", "Where does the night ferry land?")
+    guard = benchmark_named("custom").leak_guard(task)
+    assert not guard.blocks_page("https://site.test/my-question-1", task.question)
+    assert guard.blocks_page("https://huggingface.co/datasets/gaia-benchmark/GAIA")
