@@ -182,6 +182,7 @@ class Execution:
                 raise spending.refusal from None
             raise
         finally:
+            gc.unfreeze()  # or extension modules report their objects as leaked at exit
             await team.close()
 
     async def _answer(self, task: Task, team: Answerer, store: RunStore, display: Display, spending: Spending) -> Row:

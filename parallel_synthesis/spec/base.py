@@ -141,10 +141,13 @@ settings_of: Callable[[type], dict[str, Setting]] = cache(_settings_of)
 
 def hint_for(name: str, known: Collection[str], prefix: str = "") -> str:
     """A sentence that names the nearest real name, if any is near."""
-    meant = [real for real in [_MEANT.get(name)] if real in known]
+    meant = [_MEANT[name]] if _MEANT.get(name, "") in known else []
     containing = [real for real in known if len(name) > 3 and name in real]
     near = meant or difflib.get_close_matches(name, known, 1, 0.7) or containing
-    return f" Did you mean {prefix}{near[0]}?" if near else ""
+    if not near:
+        return ""
+    long = f", short for {prefix}{ALIASES[near[0]]}" if ALIASES.get(near[0]) in known else ""
+    return f" Did you mean {prefix}{near[0]}{long}?"
 
 
 def by_real_name(values: Mapping[str, Any], known: Collection[str], place: str) -> Iterator[tuple[str, Any]]:
