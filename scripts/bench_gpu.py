@@ -51,9 +51,10 @@ def main() -> None:
             )
         return json.loads(path.read_text())
 
-    (point,) = measure("ttft", "ttft", "--worker_tokens", "8000", "--rounds", "5")["points"]
-    print(f"First token at 3 x 8,000: {1000 * point['parallel_kv']['seconds']['median']:.0f} ms,", end=" ")
-    print(f"{point['speedup']['median']:.1f} times sooner than text, {point['over_floor']['median']:.2f} of the floor")
+    for point in measure("ttft", "ttft", "--worker_tokens", "8000", "--rounds", "5")["points"]:
+        seconds, speedup, over_floor = point["parallel_kv"]["seconds"], point["speedup"], point["over_floor"]
+        print(f"First token at 3 x 8,000, {point['kv_layout']}: {1000 * seconds['median']:.0f} ms,", end=" ")
+        print(f"{speedup['median']:.1f} times sooner than text, {over_floor['median']:.2f} of the floor")
     plain = measure("plain", *WORKERS)
     print(f"Share of bare vLLM's throughput: {plain['share_of_bare_vllm']['median']:.1%}")
     adapted = measure("adapted", *WORKERS, "--skip_bare", "--checkpoint", str(folder / "adapter"))

@@ -21,8 +21,8 @@ from parallel_synthesis.transcript.records import Status, Usage
 # Numbers and switches go in by themselves.
 _NAMED_SETTINGS = (
     "benchmark gaia_config split dataset_revision method model_name model_revision parallel_kv_load_dir "
-    "checkpoint_revision load_components kv_layout worker_memory_mode worker_approaches engine dtype tool_format "
-    "reasoning_effort prompt_set prompts_digest use_tools scorer judge_model vision_model date versions"
+    "checkpoint_revision load_components kv_layout recompute_share worker_memory_mode worker_approaches engine dtype "
+    "tool_format reasoning_effort prompt_set prompts_digest use_tools scorer judge_model vision_model date versions"
 ).split()
 
 

@@ -7,7 +7,8 @@ from rich.table import Column, Table
 
 from parallel_synthesis.cli.flags import parse
 from parallel_synthesis.perf.quality import Quality, QualitySettings, measure_quality
-from parallel_synthesis.perf.quality_scores import Estimate
+from parallel_synthesis.perf.quality_plot import plot_shares
+from parallel_synthesis.perf.quality_scores import ConditionResult, Estimate
 from parallel_synthesis.perf.run_options import WholeRunSettings
 from parallel_synthesis.perf.ttft import TtftSettings, measure_ttft
 from parallel_synthesis.perf.ttft_plot import plot_ttft
@@ -19,15 +20,16 @@ from parallel_synthesis.training.problems import KINDS
 def ttft(prog: str, args: Sequence[str]) -> None:
     settings = parse(TtftSettings, prog, args)
     result = asyncio.run(measure_ttft(settings))
-    seconds = Table("seconds", "layout", "text", "eager text", "caches", "of it moving", "floor", box=None)
-    ratios = Table("ratios", "layout", "speed-up", "over eager text", "over floor", "unstaged", box=None)
+    seconds = Table("seconds", "layout", "text", "eager text", "caches", "of it preparing", "floor", box=None)
+    ratios = Table("ratios", "layout", "speed-up", "unstaged", "over eager text", "over floor", box=None)
     for point in result.points:
         size = f"{point.workers} x {point.worker_tokens}", point.kv_layout
         arms = point.text_mas.seconds, point.eager_text.seconds, point.parallel_kv.seconds
         seconds.add_row(*size, *(f"{s.median:.3f}" for s in (*arms, point.cache_prepare_sec, point.floor.seconds)))
-        over_floor = f"{point.over_floor:.2f}", f"{point.unstaged_over_floor.median:.2f}"
-        ratios.add_row(*size, f"{point.speedup:.1f}", f"{point.speedup_over_eager_text:.1f}", *over_floor)
+        speedups = point.speedup, point.unstaged_speedup, point.speedup_over_eager_text
+        ratios.add_row(*size, *(f"{each:.1f}" for each in speedups), f"{point.over_floor:.2f}")
     console.print(seconds, "", ratios)
+    say("The workers end one after another, or for the unstaged speed-up together.")
     say(f"{result.model_name} on {result.engine}, {result.device}. Median and range of {settings.timing.rounds}.")
     if settings.timing.plot:
         plot_ttft(result, settings.timing.plot)
@@ -78,31 +80,38 @@ def quality(prog: str, args: Sequence[str]) -> None:
         _print_against_text(result)
         questions = f"{result.problems} questions of {result.data}"
     else:
-        table = Table(Column("", no_wrap=True), "all", *KINDS, caption="In brackets: 95% intervals")
+        table = Table(Column("", no_wrap=True), "all", *KINDS, "TTFT", caption="In brackets: 95% intervals")
         for name, row in result.conditions.items():
-            table.add_row(name, *(score.in_brief() for score in (row, *row.by_kind.values())))
+            table.add_row(name, *(score.in_brief() for score in (row, *row.by_kind.values())), _seconds(row))
         console.print(table)
         questions = f"{result.problems} synthetic problems"
     say(f"{result.model_name} on {result.engine}, {questions}, {result.worker_memory_mode}.")
     say("This says nothing about GAIA.")
     if not settings.quality.parallel_kv_load_dir:
         say("For the trained rows, pass checkpoints from `parallel-synthesis train` in --parallel_kv_load_dir.")
+    if settings.quality.plot:
+        plot_shares(result, sorted(settings.quality.recompute_share), settings.quality.plot)
     if settings.quality.json:
         print(result.model_dump_json())
 
 
 def _print_against_text(result: Quality) -> None:
-    scores = Table(Column("", no_wrap=True), "exact match", "F1", "same as text", "calls a tool")
+    scores = Table(Column("", no_wrap=True), "exact match", "F1", "same as text", "calls a tool", "TTFT")
     paired = Table(Column("against text_mas", no_wrap=True), "exact match, points", "F1, points", "F1, % of text's")
     paired.caption = "In brackets: 95% intervals, paired by question"
     for name, row in result.conditions.items():
-        scores.add_row(name, row.in_brief(), f"{row.f1:.3f}", f"{row.same_as_text:.1%}", f"{row.calls_tool:.1%}")
+        shares = f"{row.same_as_text:.1%}", f"{row.calls_tool:.1%}"
+        scores.add_row(name, row.in_brief(), f"{row.f1:.3f}", *shares, _seconds(row))
         if against := row.against_text:
             differences = (_in_percent(each, "+.1f") for each in (against.accuracy_difference, against.f1_difference))
             paired.add_row(name, *differences, _in_percent(against.f1_ratio, ".0f") if against.f1_ratio else "")
     console.print(scores)
     if paired.rows:
         console.print(paired)
+
+
+def _seconds(row: ConditionResult) -> str:
+    return f"{row.ttft_sec:.2f} s" if row.ttft_sec else ""
 
 
 def _in_percent(estimate: Estimate, spec: str) -> str:

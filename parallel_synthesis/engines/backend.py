@@ -9,6 +9,7 @@ from operator import ne
 from typing import TYPE_CHECKING, Protocol
 
 from parallel_synthesis.engines.protocol import Sampling
+from parallel_synthesis.kv.alignment import Section
 
 if TYPE_CHECKING:
     from parallel_synthesis.kv.lora import Lora
@@ -54,6 +55,15 @@ class TokenRequest:
         return self.sampling.max_new_tokens + 1
 
 
+@dataclass(frozen=True)
+class MendRequest:
+    context: Sequence[object]
+    """The handles of the spans that hold all before the section, end to end."""
+    source: object
+    """That of the worker's span."""
+    section: Section
+
+
 @dataclass
 class TokenResult:
     sampled_ids: list[int]
@@ -95,6 +105,9 @@ class Generator(Protocol):
     """Whether spans are slow enough to move that doing so early is worth a request."""
 
     async def generate(self, request: TokenRequest) -> TokenResult: ...
+
+    async def mend(self, request: MendRequest) -> object:
+        """The handle of a new span: the section's cache. It takes no room in the pool."""
 
     def end_session(self, session: str) -> None:
         """Its cache may be dropped. A later request begins the session anew."""

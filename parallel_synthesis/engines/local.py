@@ -13,14 +13,15 @@ from parallel_synthesis.context import context_at, results_behind, with_text
 from parallel_synthesis.engines.admission.footprint import Footprint
 from parallel_synthesis.engines.admission.gate import Gate
 from parallel_synthesis.engines.admission.scheduler import Scheduler
-from parallel_synthesis.engines.backend import Backend, Generator, Piece, TokenRequest
+from parallel_synthesis.engines.backend import Backend, Generator, MendRequest, Piece, TokenRequest
 from parallel_synthesis.engines.clock import Clock
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.protocol import ChooseSpan, Memory, OnOutage, Reply, Sampling, Span
 from parallel_synthesis.errors import ContextOverflow
+from parallel_synthesis.kv.alignment import Section
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.kv.lora import Lora
-from parallel_synthesis.kv.splice import plan_transforms
+from parallel_synthesis.kv.splice import SpanTransform, plan_transforms
 from parallel_synthesis.transcript.messages import Message, Result, ToolSchema, up_to_last_reply
 from parallel_synthesis.transcript.task_log import AgentState
 
@@ -86,6 +87,11 @@ class LocalEngine:
             self.generator.end_session(session)
         return Span(result.handle, shape, result.prefilled_tokens, _tokens_in(shape, token_ids))
 
+    async def mend(self, context: Sequence[Span], source: Span, section: Section) -> Span:
+        handle = await self.generator.mend(MendRequest([span.handle for span in context], source.handle, section))
+        shape = SpanShape.between(section.start, section.start + len(section.token_ids))
+        return Span(handle, shape, section.num_computed, section.token_ids)
+
     async def stage(self, memory: Memory, lora: Lora | None) -> Memory | None:
         if not self.backend.gains_from_staging or memory.num_tokens - memory.anchor_tokens < _WORTH_STAGING_TOKENS:
             return None
@@ -141,7 +147,7 @@ class LocalConversation:
             )
         began = time.perf_counter()
         pieces = pieces_of(self.memory, self.engine.model.config.num_hidden_layers)
-        planning_sec = time.perf_counter() - began if pieces else 0.0
+        planning_sec = time.perf_counter() - began + self.memory.prepare_sec if self.memory else 0.0
         # Words that were written for the model count as its reply, so that a span holds the whole sentence.
         prefill = self._begun_tokens
         prompt_tokens = len(self.token_ids) - prefill
@@ -151,8 +157,9 @@ class LocalConversation:
         if self._span and not (longest and longest.origin == self._span.shape.origin):
             self._span = None
         extends = self._span and self._span.handle
+        own_ids = tuple(self.token_ids[self.memory.num_tokens if self.memory and self.memory.is_mended else 0 :])
         result = await self.engine.generator.generate(
-            TokenRequest(self._session, tuple(self.token_ids), sampling, pieces, keep, self.lora, self.urgent, extends)
+            TokenRequest(self._session, own_ids, sampling, pieces, keep, self.lora, self.urgent, extends)
         )
         *sampled, final = result.sampled_ids
         self.token_ids += sampled
@@ -240,7 +247,8 @@ class LocalConversation:
 
     @property
     def _memory_tokens(self) -> int:
-        return self.memory.num_tokens if self.memory else 0
+        """Those that stand in front of `token_ids`."""
+        return self.memory.num_tokens if self.memory and not self.memory.is_mended else 0
 
 
 def _moved(outputs: Sequence[range], distance: int) -> list[range]:
@@ -254,7 +262,11 @@ def _tokens_in(shape: SpanShape, token_ids: Sequence[int]) -> list[int]:
 def pieces_of(memory: Memory | None, num_layers: int) -> list[Piece]:
     if memory is None:
         return []
-    transforms = plan_transforms([span.shape for span in memory.spans], memory.anchor_tokens, memory.mapper, num_layers)
+    shapes = [span.shape for span in memory.spans]
+    if memory.is_mended:
+        transforms = [SpanTransform.moving(shape.origin, shape.num_tokens, 0, num_layers) for shape in shapes]
+    else:
+        transforms = plan_transforms(shapes, memory.anchor_tokens, memory.mapper, num_layers)
     spans = [memory.anchor, *memory.spans] if memory.anchor else memory.spans
     return [
         Piece(span.handle, transform, span.token_ids[-span.shape.num_tokens :])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from parallel_synthesis.chat.reader import Reading
 from parallel_synthesis.engines.clock import Clock
+from parallel_synthesis.kv.alignment import Section
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.spec.inputs import SentFields
 from parallel_synthesis.transcript.messages import Message, Result, ToolSchema
@@ -65,6 +66,10 @@ class Memory:
     mapper: CacheMapper | None = None
     session: str | None = None
     """Under this name the engine has all but the last span in place already."""
+    is_mended: bool = False
+    """The spans are the cache of the conversation's own first tokens, end to end."""
+    prepare_sec: float = 0.0
+    """How long the synthesizer has waited for them already."""
 
     @property
     def anchor_tokens(self) -> int:
@@ -202,6 +207,9 @@ class KVEngine(Engine, Protocol):
 
     async def prefill(self, token_ids: Sequence[int], shape: SpanShape) -> Span:
         """Compute the tokens and keep the part that `shape` names."""
+
+    async def mend(self, context: Sequence[Span], source: Span, section: Section) -> Span:
+        """The cache of a section of a prompt, made from a worker's. `context` is that of all before it."""
 
     async def stage(self, memory: Memory, lora: Lora | None) -> Memory | None:
         """Put spans in place while the last worker still runs; None if that would not pay. See `Memory.using`.

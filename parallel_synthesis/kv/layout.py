@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Layout = Literal["paper", "anchored"]
+"""Those with the spans side by side, which a checkpoint is trained in."""
+RunLayout = Literal["mended", Layout]
 
 
 @dataclass(frozen=True)

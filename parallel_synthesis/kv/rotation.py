@@ -58,15 +58,21 @@ class Rotary:
 
     def rotation(self, positions: int) -> tuple[torch.Tensor, torch.Tensor]:
         """For each layer, the cosines of all dimensions and the sines of the pairs that rotate."""
-        # YaRN's attention factor is left out: a cached key carries it already.
-        angles = positions * self._frequencies_by_layer
-        still = angles.new_ones(len(angles), self.head_dim - 2 * angles.shape[1])
-        return torch.cat([angles.cos(), angles.cos(), still], dim=1).float(), angles.sin().float()
+        return self._by_angles(positions * self._frequencies_by_layer)
+
+    def at_each(self, positions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The same for each of many positions, in a layer that has RoPE."""
+        return self._by_angles(positions[:, None] * positions.new_tensor(self.frequencies, dtype=torch.float64))
 
     def rotated(self, key: torch.Tensor, positions: int) -> torch.Tensor:
         """[layers, head_dim]: one key, `positions` further on, as each layer would have it."""
         cos, sin = self.rotation(positions)
         return add_cross_terms(key * cos, key, sin)
+
+    def _by_angles(self, angles: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        # YaRN's attention factor is left out: a cached key carries it already.
+        still = angles.new_ones(len(angles), self.head_dim - 2 * angles.shape[1])
+        return torch.cat([angles.cos(), angles.cos(), still], dim=1).float(), angles.sin().float()
 
     @cached_property
     def _frequencies_by_layer(self) -> torch.Tensor:

@@ -20,6 +20,11 @@ class SpanTransform:
     coefficients: torch.Tensor
     """[layers, 4], from the mapper."""
 
+    @classmethod
+    def moving(cls, slot: int, num_tokens: int, shift: int, num_layers: int) -> "SpanTransform":
+        """With no mapper."""
+        return cls(Placement(slot, num_tokens, shift, slot), torch.tensor(IDENTITY).expand(num_layers, 4))
+
     def moved(self, positions: int) -> "SpanTransform":
         """To the same slots, with its keys that many positions further on."""
         place = self.placement

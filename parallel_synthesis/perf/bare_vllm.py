@@ -7,16 +7,17 @@ from collections.abc import Sequence
 
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.vllm.startup import start_vllm
-from parallel_synthesis.perf.workload import new_prompt_tokens
+from parallel_synthesis.perf.workload import new_prompt_tokens, new_to_synthesizer
 from parallel_synthesis.spec.team import AgentSettings
 from parallel_synthesis.system.concurrency import for_each
+from parallel_synthesis.team.method_config import MethodConfig
 from parallel_synthesis.transcript.records import SYNTHESIZER_ROLE, AgentRecord
 
 
 class BareVllm:
-    def __init__(self, plan: EnginePlan, agent: AgentSettings) -> None:
+    def __init__(self, plan: EnginePlan, agent: AgentSettings, config: MethodConfig) -> None:
         self._llm = start_vllm(plan.model, plan.settings, (), with_connector=False)
-        self._agent = agent
+        self._agent, self._config = agent, config
         self._top_k = plan.model.top_k
 
     async def repeat(self, questions: Sequence[Sequence[AgentRecord]], concurrency: int) -> float:
@@ -31,9 +32,11 @@ class BareVllm:
     async def _question(self, agents: Sequence[AgentRecord]) -> None:
         histories = await asyncio.gather(*(self._worker(each) for each in agents if each.role != SYNTHESIZER_ROLE))
         if (synthesizer := agents[-1]).role == SYNTHESIZER_ROLE:
-            # vLLM alone cannot splice, so the instruction follows as many cached tokens of a worker's history.
-            instruction = synthesizer.token_ids[: synthesizer.turns[0].prompt_tokens]
-            await self._generate(max(histories, key=len)[: synthesizer.memory_tokens] + instruction)
+            # vLLM alone cannot splice, so the new tokens follow as many cached tokens of a worker's history.
+            prompt = synthesizer.token_ids[: synthesizer.turns[0].prompt_tokens]
+            num_new = new_to_synthesizer(agents, self._config)
+            num_cached = synthesizer.memory_tokens if self._config.is_side_by_side else len(prompt) - num_new
+            await self._generate(max(histories, key=len)[:num_cached] + prompt[-num_new:])
 
     async def _worker(self, worker: AgentRecord) -> list[int]:
         history: list[int] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, get_args
 
 from parallel_synthesis.errors import UserError
@@ -13,7 +13,7 @@ from parallel_synthesis.team.method_config import MethodConfig
 if TYPE_CHECKING:
     from parallel_synthesis.kv.checkpoint import Checkpoint
 
-MAJORITY, TEXT = "majority_vote", "text_mas"
+MAJORITY, TEXT, DEFAULT = "majority_vote", "text_mas", "parallel_kv"
 
 
 @dataclass(frozen=True)
@@ -24,16 +24,26 @@ class Condition:
     reverses_workers: bool = False
 
 
+def row_of_share(share: float) -> str:
+    return f"{DEFAULT}_{share:g}"
+
+
 def conditions_for(
-    checkpoints: Sequence[Checkpoint], only: Sequence[str], *, on_real_questions: bool
+    default: MethodConfig,
+    checkpoints: Sequence[Checkpoint],
+    shares: Sequence[float],
+    only: Sequence[str],
+    *,
+    on_real_questions: bool,
 ) -> list[Condition]:
     """The trained rows, and their controls, are there for each checkpoint that is given."""
     trained = {checkpoint.card.layout: checkpoint for checkpoint in checkpoints}
     if len(trained) < len(checkpoints):
         raise UserError("--parallel_kv_load_dir takes one checkpoint for each layout, and one for text_mas.")
-    conditions = [Condition(TEXT, MethodConfig("text_mas"))]
+    conditions = [Condition(TEXT, MethodConfig("text_mas")), Condition(DEFAULT, default)]
+    conditions += [Condition(row_of_share(share), replace(default, recompute_share=share)) for share in shares]
     if on_real_questions:
-        # Caches have no order, so how far text agrees with itself in another order is the yardstick for same_as_text.
+        # How far text agrees with itself in another order is the yardstick for same_as_text.
         conditions.append(Condition("text_mas_reversed", MethodConfig("text_mas"), reverses_workers=True))
     if text := trained.get("text"):
         conditions.append(Condition("text_mas_trained", MethodConfig("text_mas", lora=text.lora)))
@@ -55,5 +65,5 @@ def conditions_for(
     if unknown := [name for name in only if name not in (*names, MAJORITY)]:
         raise UserError(f"--only {unknown[0]}: with these checkpoints, the rows are {', '.join(names)}.")
     # Every row of real questions is compared with text, so text is measured whatever --only says.
-    wanted = (*only, TEXT) if on_real_questions else only
+    wanted = (*only, TEXT, *map(row_of_share, shares)) if on_real_questions or shares else only
     return [condition for condition in conditions if not only or condition.name in wanted]

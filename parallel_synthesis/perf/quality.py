@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel, Field, PositiveInt
 
 from parallel_synthesis.engines.factory import EnginePlan
-from parallel_synthesis.engines.protocol import Span
+from parallel_synthesis.engines.protocol import Sampling, Span
 from parallel_synthesis.errors import ContextOverflow, UserError
-from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.kv.layout import RunLayout
 from parallel_synthesis.perf.conditions import MAJORITY, TEXT, Condition, conditions_for
 from parallel_synthesis.perf.quality_cases import Case, GeneratedCases, ReadingCases
 from parallel_synthesis.perf.quality_scores import ConditionResult, Prediction, score_rows
 from parallel_synthesis.spec.base import Settings
 from parallel_synthesis.spec.engine import EngineSettings
-from parallel_synthesis.spec.team import AgentSettings, NameOrFolder
+from parallel_synthesis.spec.team import AgentSettings, MethodSettings, NameOrFolder
 from parallel_synthesis.system.concurrency import for_each
 from parallel_synthesis.system.terminal import counting
 from parallel_synthesis.team.memory_modes import WHOLE_TRANSCRIPTS
-from parallel_synthesis.team.method_config import MethodConfig
+from parallel_synthesis.team.method_config import MethodConfig, resolve
 from parallel_synthesis.team.prompting import choose_prompting
 from parallel_synthesis.team.rebuild import rebuild
 from parallel_synthesis.team.solver import Question, Solver
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _PAIRS_AT_ONCE = 8
+_TIMED_CASES = 6
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,16 @@ class QualityOptions(Settings):
     """By default all of a question's paragraphs are dealt out, and each worker has at least one."""
     without_answer: bool = False
     """Give the workers only paragraphs that lack the answer, to see whether the synthesizer turns to a tool."""
+    recompute_share: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
+    """Adds a row for each: parallel_kv with that share of the cached tokens recomputed."""
+    plot: Path | None = None
+    """Draw those rows' agreement with text, and their time to first token, into this PNG file."""
 
     def check(self) -> None:
         if not self.data and (self.paragraphs_per_worker or self.without_answer):
             raise UserError("--paragraphs_per_worker and --without_answer need --data.")
+        if self.plot and not (self.recompute_share and self.plot.parent.is_dir()):
+            raise UserError("--plot needs --recompute_share, and a folder that exists.")
         if self.data and self.all_tools:
             raise UserError("--all_tools is for generated problems, and cannot go with --data.")
 
@@ -105,7 +113,7 @@ class Quality(BaseModel):
 @dataclass(frozen=True)
 class _Prepared:
     case: Case
-    by_layout: dict[Layout | None, tuple[list[Branch], Span | None]]
+    by_layout: dict[RunLayout | None, tuple[list[Branch], Span | None]]
     """The branches and the anchor. Text has no layout."""
 
 
@@ -116,7 +124,8 @@ async def measure_quality(settings: QualitySettings) -> Quality:
     usual_mode: MemoryMode = "full_prompt_output" if options.data else "final_output"
     mode = options.worker_memory_mode or (checkpoints[0].card.memory_mode if checkpoints else usual_mode)
     workers_reply = bool(options.data) and mode not in WHOLE_TRANSCRIPTS
-    conditions = conditions_for(checkpoints, options.only, on_real_questions=bool(options.data))
+    default, shares = resolve(MethodSettings("parallel_kv"), plan), sorted(set(options.recompute_share))
+    conditions = conditions_for(default, checkpoints, shares, options.only, on_real_questions=bool(options.data))
     wordings, benchmark = [checkpoint.wording for checkpoint in checkpoints], source.benchmark
     prompts = choose_prompting(plan, options.prompts, wordings, benchmark.answers).prompts
     cases = source.make(prompts, plan.model.chat.control_tokens)
@@ -161,19 +170,23 @@ class _Trials:
         rows = {name: [Prediction(None)] * len(cases) for name in names}
 
         async def run_pair(first: int) -> None:
+            is_timed = first < _TIMED_CASES
             pair = {number: await self._prepare(cases[number]) for number in (first, first + 1)}
 
             async def run_trial(trial: tuple[Condition, int]) -> None:
                 condition, number = trial
-                rows[condition.name][number] = await self._predict(condition, pair[number], pair[number ^ 1])
+                prediction = await self._predict(condition, pair[number], pair[number ^ 1])
+                rows[condition.name][number] = prediction if is_timed else replace(prediction, ttft_sec=None)
 
-            await for_each([(condition, number) for condition in self.conditions for number in pair], run_trial, 2)
+            trials = [(condition, number) for condition in self.conditions for number in pair]
+            await for_each(trials, run_trial, 1 if is_timed else 2)
             for number, prepared in pair.items():
                 rows[MAJORITY][number] = Prediction(majority(prepared.case.votes, self.solver.benchmark.are_same))
             advance("")
 
         with counting("pair", len(cases) // 2) as advance:
-            await for_each(range(0, len(cases), 2), run_pair, _PAIRS_AT_ONCE)
+            await for_each(range(0, min(_TIMED_CASES, len(cases)), 2), run_pair, 1)
+            await for_each(range(_TIMED_CASES, len(cases), 2), run_pair, _PAIRS_AT_ONCE)
         return rows
 
     async def _prepare(self, case: Case) -> _Prepared:
@@ -196,11 +209,15 @@ class _Trials:
             branches, _ = other.by_layout[condition.config.layout]
         if condition.reverses_workers:
             branches = branches[::-1]
-        given = solver.input_builder(own.case.task.question).build(own.case.opening, branches, anchor)
+        task, opening = own.case.task, own.case.opening
+        with closing(self.engine.start(opening, lora=solver.config.lora)) as worker:
+            await worker.reply(Sampling(0))  # in a run, the workers leave their prompt cached
+        workers_done = time.perf_counter()
+        given = await solver.input_for(task.question, opening, branches, anchor)
         if condition.caches == "none" and given.memory:
             given = replace(given, memory=replace(given.memory, spans=[], mapper=None))
-        task = own.case.task
-        record = await solver.run_synthesizer(Question(task.task_id, task.question, [], self.tools), given)
+        question = Question(task.task_id, task.question, [], self.tools)
+        record = await solver.run_synthesizer(question, given, workers_done)
         if record.error:
             raise UserError(f"{condition.name} failed on a question: {record.error}")
         first_reply = next(message for message in record.messages if message.role == "assistant")
@@ -208,4 +225,6 @@ class _Trials:
         reading = self.engine.chat.read(
             record.token_ids[: record.turns[0].prompt_tokens], first_reply.content, self.tools.schemas
         )
-        return Prediction(record.final_answer, reading.tries_to_call)
+        return Prediction(
+            record.final_answer, reading.tries_to_call, first.ttft_sec if (first := question.log.first_token) else None
+        )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 
 from pydantic import BaseModel
 
@@ -18,6 +18,8 @@ class Prediction:
     answer: str | None
     calls_tool: bool = False
     """The first reply was a call. It is not run: the synthesizer is then asked for its answer."""
+    ttft_sec: float | None = None
+    """Only where nothing else ran."""
 
 
 class Estimate(BaseModel):
@@ -38,6 +40,8 @@ class ConditionResult(Score):
     """On generated problems an answer is right or wrong, so this is the accuracy."""
     same_as_text: float | None = None
     calls_tool: float
+    ttft_sec: float | None
+    """The median over the first few questions, each run alone, with workers that end together."""
     against_text: AgainstText | None = None
     by_kind: dict[str, Score]
     predictions: list[str | None]
@@ -49,10 +53,12 @@ async def score_rows(
     marks = {name: await _marks(benchmark, cases, predictions) for name, predictions in rows.items()}
     results = {}
     for name, predictions in rows.items():
+        times = [prediction.ttft_sec for prediction in predictions if prediction.ttft_sec]
         results[name] = result = ConditionResult(
             **dict(Score.of(mark.correct for mark in marks[name])),
             f1=fmean(map(_f1, marks[name])),
             calls_tool=fmean(prediction.calls_tool for prediction in predictions),
+            ttft_sec=median(times) if times else None,
             by_kind=_by_kind(cases, marks[name]),
             predictions=[prediction.answer for prediction in predictions],
         )

@@ -10,9 +10,9 @@ from typing import Any
 from parallel_synthesis.chat import tags
 from parallel_synthesis.chat.answers import write_answer
 from parallel_synthesis.chat.reader import Reading
-from parallel_synthesis.engines.backend import Backend, TokenRequest, TokenResult, Usage
+from parallel_synthesis.engines.backend import Backend, MendRequest, TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.local import LocalConversation, LocalEngine
-from parallel_synthesis.engines.protocol import Reply, Sampling
+from parallel_synthesis.engines.protocol import Reply, Sampling, Span
 from parallel_synthesis.perf.filler import filler
 from parallel_synthesis.transcript.messages import Call, Message, ToolSchema
 
@@ -20,6 +20,10 @@ from parallel_synthesis.transcript.messages import Call, Message, ToolSchema
 class _ScriptedConversation(LocalConversation):
     name = ""
     calls_left = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._scripted_ids: dict[int, int] = {}
 
     async def reply(self, sampling: Sampling, schemas: Sequence[ToolSchema] = (), **_: Any) -> Reply:
         reply = await super().reply(replace(sampling, ignore_eos=True))
@@ -32,7 +36,16 @@ class _ScriptedConversation(LocalConversation):
         words = filler(self.engine.chat, spare_tokens, self.token_ids[-reply.output_tokens :])
         reading = Reading(text=f"{words} {answer}".strip(), calls=calls)
         self.messages[-1].content, self.messages[-1].parts = tags.write_reply("", reading.text, calls), reading.parts
-        return replace(reply, reading=reading, finish="stop")
+        return replace(reply, reading=reading, finish="stop", span=self._as_scripted(reply))
+
+    def _as_scripted(self, reply: Reply) -> Span | None:
+        """The reply's cache passes for that of the script's words, so that mending finds it as it would in a run."""
+        places = range(reply.prompt_tokens, len(self.token_ids))
+        self._scripted_ids.update(zip(places, self.engine.chat.encode(self.messages[-1].content), strict=False))
+        if not (span := reply.span):
+            return None
+        kept = (place for run in span.shape.runs for place in run)
+        return replace(span, token_ids=[self._scripted_ids.get(place, self.token_ids[place]) for place in kept])
 
 
 class ScriptedEngine(LocalEngine):
@@ -75,6 +88,10 @@ class OneAtATime:
         token_ids = [next(self._serial) % self.vocabulary_size, *request.token_ids[1:]]
         async with self.lock:
             return await self.backend.generate(replace(request, token_ids=token_ids))
+
+    async def mend(self, request: MendRequest) -> object:
+        async with self.lock:
+            return await self.backend.mend(request)
 
     def end_session(self, session: str) -> None:
         self.backend.end_session(session)

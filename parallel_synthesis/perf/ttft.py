@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, PositiveInt
 
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.kv.layout import RunLayout
 from parallel_synthesis.perf.random_model import plan_for
 from parallel_synthesis.perf.spread import Spread
 from parallel_synthesis.perf.ttft_trials import Timing, Trials
@@ -22,8 +22,8 @@ from parallel_synthesis.system.terminal import counting, say
 from parallel_synthesis.team.method_config import MethodConfig
 from parallel_synthesis.team.prompting import choose_prompting
 
-# Caches and the floor take a fraction of a second, so one stall of the machine would decide a round. Each round
-# times them in turn several times, and takes their medians.
+# Unmended caches and the floor take a fraction of a second, so one stall of the machine would decide a round. Each
+# round times them in turn several times, and takes their medians.
 _REPEATS_A_ROUND = 5
 
 
@@ -35,8 +35,10 @@ class TtftOptions(Settings):
     """Workers on the question."""
     worker_tokens: tuple[PositiveInt, ...] = (1000,)
     """The length of each worker's output."""
-    kv_layout: tuple[Layout, ...] = ("anchored",)
-    """Both layouts can be timed against the same text."""
+    kv_layout: tuple[RunLayout, ...] = ()
+    """Several are timed against the same text. By default mended and anchored, or with a checkpoint anchored."""
+    recompute_share: Annotated[float, Field(ge=0, le=1)] | None = None
+    """As in a run."""
     parallel_kv_load_dir: str | None = None
     """A checkpoint, whose mapper and LoRA are then part of the time."""
     prompts: NameOrFolder | None = None
@@ -51,10 +53,18 @@ class TtftOptions(Settings):
     """Also print one JSON object, as the last line."""
 
     def check(self) -> None:
-        if not (self.workers and self.worker_tokens and self.kv_layout):
-            raise UserError("--workers, --worker_tokens and --kv_layout each need a value.")
+        if not (self.workers and self.worker_tokens):
+            raise UserError("--workers and --worker_tokens each need a value.")
+        if self.parallel_kv_load_dir and "mended" in self.layouts:
+            raise UserError("--kv_layout mended takes no checkpoint.")
+        if self.recompute_share is not None and "mended" not in self.layouts:
+            raise UserError("--recompute_share is for --kv_layout mended.")
         if self.plot and not self.plot.parent.is_dir():
             raise UserError(f"--plot: there is no folder {self.plot.parent}.")
+
+    @property
+    def layouts(self) -> tuple[RunLayout, ...]:
+        return self.kv_layout or (("anchored",) if self.parallel_kv_load_dir else ("mended", "anchored"))
 
 
 @dataclass(frozen=True)
@@ -71,17 +81,19 @@ class Arm(BaseModel):
 
     @classmethod
     def of(cls, timings: Sequence[Timing]) -> "Arm":
-        return cls(seconds=Spread.of(t.seconds for t in timings), prefilled_tokens=timings[-1].prefilled_tokens)
+        computed = timings[-1].prefilled_tokens + timings[-1].mended_tokens
+        return cls(seconds=Spread.of(timing.seconds for timing in timings), prefilled_tokens=computed)
 
 
 class Point(BaseModel):
     workers: int
     worker_tokens: int
-    kv_layout: Layout
+    kv_layout: RunLayout
     speedup: Spread
     over_floor: Spread
+    unstaged_speedup: Spread
     unstaged_over_floor: Spread
-    """When the last worker is not the longest, and every span has to move after it has ended."""
+    """Both with nothing done early: the workers end together, or in an order for which staging did not prepare."""
     speedup_over_eager_text: Spread
     text_mas: Arm
     eager_text: Arm
@@ -107,7 +119,7 @@ async def measure_ttft(settings: TtftSettings) -> Ttft:
         plan_for(settings.engine, random_weights=options.random_weights) as plan,
         bench_toolbox().for_task() as tools,
     ):
-        config = MethodConfig("parallel_kv")
+        config = MethodConfig("parallel_kv", recompute_share=options.recompute_share)
         if name := options.parallel_kv_load_dir:
             checkpoint = plan.load_checkpoint(name)
             config = replace(config, mapper=checkpoint.mapper, lora=checkpoint.lora, checkpoint=checkpoint)
@@ -158,19 +170,19 @@ class _Round:
     floor: Timing
 
     @classmethod
-    async def of(cls, trials: Trials, layout: Layout) -> "_Round":
+    async def of(cls, trials: Trials, layout: RunLayout) -> "_Round":
         caches, unstaged, floor = [], [], []
-        for _ in range(_REPEATS_A_ROUND):
+        for _ in range(1 if layout == "mended" else _REPEATS_A_ROUND):
             caches.append(await trials.caches(layout))
             floor.append(await trials.floor(caches[-1]))
-            unstaged.append(await trials.caches(layout, staged=False) if trials.stages else caches[-1])
+            unstaged.append(await trials.caches(layout, staged=False) if trials.stages(layout) else caches[-1])
         return cls(_median(caches), _median(unstaged), _median(floor))
 
 
 async def _measure(trials: Trials, options: TtftOptions, workers: int, tokens: int, *, is_first: bool) -> list[Point]:
     text: list[Timing] = []
     eager_text: list[Timing] = []
-    rounds: dict[Layout, list[_Round]] = {layout: [] for layout in options.kv_layout}
+    rounds: dict[RunLayout, list[_Round]] = {layout: [] for layout in options.layouts}
     if is_first:
         await trials.warm_up()
     for _ in range(options.rounds):
@@ -179,7 +191,7 @@ async def _measure(trials: Trials, options: TtftOptions, workers: int, tokens: i
         for layout in rounds:
             rounds[layout].append(await _Round.of(trials, layout))
 
-    def point(layout: Layout) -> Point:
+    def point(layout: RunLayout) -> Point:
         caches, floor = [each.caches for each in rounds[layout]], [each.floor for each in rounds[layout]]
         return Point(
             workers=workers,
@@ -188,6 +200,7 @@ async def _measure(trials: Trials, options: TtftOptions, workers: int, tokens: i
             speedup=_ratio(text, caches),
             speedup_over_eager_text=_ratio(eager_text, caches),
             over_floor=_ratio(caches, floor),
+            unstaged_speedup=_ratio(text, [each.unstaged for each in rounds[layout]]),
             unstaged_over_floor=_ratio([each.unstaged for each in rounds[layout]], floor),
             text_mas=Arm.of(text),
             eager_text=Arm.of(eager_text),

@@ -22,7 +22,7 @@ def plot_ttft(result: Ttft, path: Path) -> None:
                 [point.worker_tokens for point in line],
                 [spread.median for spread in spreads],
                 [[s.median - s.lowest for s in spreads], [s.highest - s.median for s in spreads]],
-                fmt="o-" if layout == "anchored" else "s--",
+                fmt={"mended": "o-", "anchored": "s--", "paper": "^:"}[layout],
                 capsize=2,
                 label=f"{workers} workers, {layout}",
             )

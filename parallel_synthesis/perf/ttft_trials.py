@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from parallel_synthesis.engines.protocol import Memory, Sampling, Span
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.kv.layout import Layout, SpanShape
+from parallel_synthesis.kv.layout import RunLayout, SpanShape
 from parallel_synthesis.perf.filler import filler
 from parallel_synthesis.spec.team import AgentSettings
 from parallel_synthesis.team.agent.budget import reply_reserve
+from parallel_synthesis.team.mender import Mender
 from parallel_synthesis.team.method_config import MethodConfig
 from parallel_synthesis.team.prompts import Prompts, Report
 from parallel_synthesis.team.solver import Question, Solver
@@ -40,6 +41,8 @@ class Timing:
     prefilled_tokens: int
     memory_tokens: int = 0
     prepare_sec: float = 0.0
+    mended_tokens: int = 0
+    """Computed to make the memory, on the clock or before it."""
 
 
 class Trials:
@@ -47,7 +50,6 @@ class Trials:
     """What text_mas puts around a worker's output, at most."""
 
     def __init__(self, engine: LocalEngine, config: MethodConfig, prompts: Prompts, tools: TaskTools) -> None:
-        self.stages = engine.backend.gains_from_staging
         self._engine = engine
         self._solver = Solver(engine, config, prompts, _ONE_TOKEN)
         self._question = Question("bench", _QUESTION, [], tools)
@@ -67,6 +69,9 @@ class Trials:
         instruction = model.chat.next_turn(prompts.synthesizer(None, [Report(1)]))
         reserve = 2 * reply_reserve(_ONE_TOKEN, model.context_length)
         return model.context_length - len(prompt) - len(instruction) - reserve
+
+    def stages(self, layout: RunLayout) -> bool:
+        return layout == "mended" or self._engine.backend.gains_from_staging
 
     async def run_workers(self, workers: int, worker_tokens: int) -> None:
         """Their outputs are prefilled, not decoded. That is outside the timing, and leaves the same caches."""
@@ -92,12 +97,18 @@ class Trials:
         """
         return await self._text([*self._texts[:-1], self._new_text(self._worker_tokens)])
 
-    async def caches(self, layout: Layout, *, staged: bool = True) -> Timing:
-        """The workers are equally long, so staging always pays. Without it, the time is that of a lost bet."""
+    async def caches(self, layout: RunLayout, *, staged: bool = True) -> Timing:
+        """Staged, the workers end one after another. Otherwise they end together."""
         solver = replace(self._solver, config=replace(self._solver.config, layout=layout))
         anchor = await solver.anchor(self._prompt_ids)
         earlier = [branch.span for branch in self._branches[:-1] if branch.span]
-        memory = await solver.stage(earlier, anchor) if staged else None
+        memory: Memory | Mender | None = None
+        if staged and layout == "mended":
+            memory = solver.mender(_QUESTION, self._opening)
+            memory.stage(self._branches[:-1], 1)
+            await memory.wait()
+        elif staged:
+            memory = await solver.stage(earlier, anchor)
         # The last worker ends anew each time, since vLLM copies its span only in the synthesizer's first step.
         # Its old span goes first, as in a run, so that freeing it is not timed.
         self._branches.pop()
@@ -132,7 +143,11 @@ class Trials:
         return timing
 
     async def _synthesize(
-        self, solver: Solver, branches: Sequence[Branch], anchor: Span | None = None, staged: Memory | None = None
+        self,
+        solver: Solver,
+        branches: Sequence[Branch],
+        anchor: Span | None = None,
+        staged: Memory | Mender | None = None,
     ) -> tuple[Timing, list[int]]:
         question = replace(self._question, log=TaskLog())
         record = await solver.synthesize(question, self._opening, branches, anchor, staged=staged)
@@ -140,14 +155,15 @@ class Trials:
         if first is None or first.ttft_sec is None:
             raise UserError(f"The synthesizer failed: {record.error}")
         prefilled, prepare_sec = first.turn.prefilled_tokens or 0, first.cache_prepare_sec or 0.0
-        return Timing(first.ttft_sec, prefilled, record.memory_tokens, prepare_sec), record.token_ids
+        mended = (record.prefilled_tokens or 0) - sum(turn.prefilled_tokens or 0 for turn in record.turns)
+        return Timing(first.ttft_sec, prefilled, record.memory_tokens, prepare_sec, mended), record.token_ids
 
     async def _finish_worker(self, number: int) -> Branch:
         text = filler(self._engine.chat, self._worker_tokens, ("worker", number))
         token_ids = self._prompt_ids + self._engine.chat.encode(text)
         shape = SpanShape.between(len(self._prompt_ids), len(token_ids))
         result = await self._request(f"worker-{number}", token_ids, keep=shape.runs)
-        return Branch(text, None, Span(result.handle, shape))
+        return Branch(text, None, Span(result.handle, shape, 0, token_ids[len(self._prompt_ids) :]))
 
     async def _request(self, session: str, token_ids: list[int], new_tokens: int = 0, **options: Any) -> TokenResult:
         """The session stays open, so that its cache stays in place."""

@@ -61,17 +61,18 @@ class WholeRun(Arm):
 
 
 async def measure_run(settings: WholeRunSettings) -> WholeRun:
-    workload, memory = settings.workload, PeakMemory()
+    workload = settings.workload
     with_spans = "parallel_kv" in workload.methods
     async with AsyncExitStack() as stack:
         plan = stack.enter_context(plan_for(settings.engine, with_spans, random_weights=workload.random_weights))
         configs = _configs(workload, plan)
         wordings = [wording for config in configs for wording in config.wordings]
         prompts = choose_prompting(plan, workload.prompts, wordings).prompts
-        stack.callback(asyncio.create_task(memory.watch()).cancel)
         loaded = await stack.enter_async_context(AsyncExitStack())
         engine = await plan.open_local(next((config.loras for config in configs if config.loras), []))
         loaded.push_async_callback(engine.close)
+        memory = PeakMemory()
+        stack.callback(asyncio.create_task(memory.watch()).cancel)
         sizes, ceiling = workload.sizes(engine.context_length), workload.concurrency or plan.default_concurrency
         tracks = [Track(engine, prompts, config, sizes, ceiling) for config in configs]
         ours = tracks[0]
@@ -111,9 +112,7 @@ async def measure_run(settings: WholeRunSettings) -> WholeRun:
 
 def _configs(workload: Workload, plan: EnginePlan) -> list[MethodConfig]:
     """Each method in each mode. With no mode given, all take parallel_kv's, so that they compare."""
-    caches = MethodConfig("parallel_kv", workload.workers, "anchored")
-    if workload.checkpoint:
-        caches = resolve(MethodSettings("parallel_kv", workload.workers, workload.checkpoint), plan)
+    caches = resolve(MethodSettings("parallel_kv", workload.workers, workload.checkpoint), plan)
     configs = []
     for mode in dict.fromkeys(workload.worker_memory_mode or [caches.memory_mode]):
         for method in dict.fromkeys(workload.methods):
@@ -136,7 +135,10 @@ async def _shares_of_bare(
             await ours.run()
         await loaded.aclose()
     bare_seconds = []
-    with closing(BareVllm(plan, ours.agent)) as bare, counting("round beside bare vLLM", workload.rounds) as advance:
+    with (
+        closing(BareVllm(plan, ours.agent, ours.config)) as bare,
+        counting("round beside bare vLLM", workload.rounds) as advance,
+    ):
         await bare.repeat(warm_up.questions, 1)
         for number in range(workload.rounds):
             lap = ours.laps[number] if number < len(ours.laps) else await ours.run()
@@ -160,7 +162,7 @@ def _arm(track: Track, others: Sequence[Track], warm_up: Lap) -> Arm:
         ttft_sec=median(times) if times else None,
         worker_turn_sec=median(lap.worker_turn_sec for lap in track.laps),
         prefilled_tokens=last.prefilled_tokens,
-        least_prefilled_tokens=sum(least_prefill(agents, shared) for agents in last.questions),
+        least_prefilled_tokens=sum(least_prefill(agents, shared, config) for agents in last.questions),
     )
     for other in others if config.method == "parallel_kv" and track.admits_by_memory else ():
         if (other.config.method, other.config.memory_mode) == ("text_mas", config.memory_mode):

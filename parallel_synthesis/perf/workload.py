@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from parallel_synthesis.engines.backend import shared_length
 from parallel_synthesis.perf.filler import filler
 from parallel_synthesis.spec.tools import Environment, ToolSettings
+from parallel_synthesis.team.method_config import MethodConfig
 from parallel_synthesis.tools.base import Caller, Output
 from parallel_synthesis.tools.search import Search
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -51,11 +52,16 @@ def new_prompt_tokens(agent: AgentRecord) -> list[int]:
     return [now.prompt_tokens - last.prompt_tokens - last.output_tokens for last, now in pairwise(agent.turns)]
 
 
-def least_prefill(agents: Sequence[AgentRecord], shared_tokens: int) -> int:
-    """What no cache can spare one question: its own part of the prompt once, tools' results, and the synthesizer's."""
+def new_to_synthesizer(agents: Sequence[AgentRecord], config: MethodConfig) -> int:
+    """The tokens of its first prompt that the method has it compute."""
     first, last = agents[0], agents[-1]
-    prompts = first.turns[0].prompt_tokens - shared_tokens
-    if last.kind == "synthesizer":
-        prompts += last.turns[0].prompt_tokens
-        prompts -= 0 if last.memory_tokens else shared_length(first.token_ids, last.token_ids)
+    reused = sum(handover.cached_tokens - handover.recomputed_tokens for handover in last.given)
+    cached = 0 if config.is_side_by_side else shared_length(first.token_ids, last.token_ids) + reused
+    return last.turns[0].prompt_tokens - cached
+
+
+def least_prefill(agents: Sequence[AgentRecord], shared_tokens: int, config: MethodConfig) -> int:
+    """What no cache can spare one question: its own part of the prompt once, tools' results, and the synthesizer's."""
+    prompts = agents[0].turns[0].prompt_tokens - shared_tokens
+    prompts += new_to_synthesizer(agents, config) if agents[-1].kind == "synthesizer" else 0
     return prompts + sum(sum(new_prompt_tokens(agent)) for agent in agents)

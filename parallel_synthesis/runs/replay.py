@@ -99,6 +99,7 @@ def _spec_of_a_vote(request: Request, source: RunSpec) -> RunSpec:
         parallel_kv_load_dir=None,
         checkpoint_revision=None,
         kv_layout="auto",
+        recompute_share=None,
         worker_memory_mode="final_output",
         trained_on_tasks=0,
         merged_shards=None,

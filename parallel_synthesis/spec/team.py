@@ -38,8 +38,12 @@ class MethodSettings(Settings):
     """Parts of the checkpoint to use. auto is all that it has for this method."""
     same_base_model: Annotated[bool, EXECUTION, For("model_name", "method")] = False
     """The model is the checkpoint's base model under another name."""
-    kv_layout: Annotated[Literal["auto", "paper", "anchored"], _FOR_CHECKPOINT] = "auto"
-    """auto is the checkpoint's layout, or anchored with no checkpoint."""
+    kv_layout: Annotated[Literal["auto", "mended", "paper", "anchored"], _FOR_CHECKPOINT] = "auto"
+    """auto is the checkpoint's layout, or with none mended: text_mas's own prompt, from caches."""
+    recompute_share: Annotated[
+        Annotated[float, Field(ge=0, le=1)] | None, For("method", "parallel_kv_load_dir", "kv_layout")
+    ] = None
+    """The share of each worker's cached tokens that mending computes again; 1 gives text. By default it suits them."""
     prompts: Annotated[NameOrFolder | None, EXECUTION] = None
     """default, paper, or a folder of templates that replace some. By default the stored run's or the checkpoint's."""
     worker_memory_mode: MemoryMode | None = None

@@ -36,7 +36,7 @@ def _without_use(settings: RunSettings) -> Iterator[Unused]:
         names = ["stop_when_agreed", "worker_approaches", *["parallel_kv_num_parallel_agents"] * (method.workers > 1)]
         yield from ((name, f"{said} has one agent") for name in names)
     if not method.reads_caches:
-        yield "kv_layout", f"{said} reads no caches"
+        yield from ((name, f"{said} reads no caches") for name in ("kv_layout", "recompute_share"))
     if not method.has_synthesizer:
         for name, harmless in (("load_components", "none"), ("worker_memory_mode", "final_output")):
             yield from [(name, f"{said} has no synthesizer")] * (getattr(method, name) != harmless)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.kv.layout import Layout
+from parallel_synthesis.kv.layout import RunLayout
 from parallel_synthesis.spec.inputs import Wording
 from parallel_synthesis.spec.team import MethodSettings
 from parallel_synthesis.transcript.records import MemoryMode, MethodName
@@ -26,16 +26,22 @@ log = logging.getLogger(__name__)
 class MethodConfig:
     method: MethodName
     num_workers: int = 3
-    layout: Layout | None = None
+    layout: RunLayout | None = None
     """Set for parallel_kv only."""
     mapper: CacheMapper | None = None
     lora: Lora | None = None
     repeat_answers: bool = False
-    """Give each worker's short answer as text too, since an untrained model mixes up parallel caches."""
+    """Give each worker's short answer as text too, since an untrained model mixes up caches that lie side by side."""
     checkpoint: Checkpoint | None = None
     memory_mode: MemoryMode = "final_output"
     stop_when_agreed: int | None = None
     varied_approaches: bool = False
+    recompute_share: float | None = None
+
+    @property
+    def is_side_by_side(self) -> bool:
+        """Its caches stand in front of the synthesizer's tokens, and for none of them."""
+        return self.layout not in (None, "mended")
 
     @property
     def loras(self) -> list[Lora]:
@@ -57,7 +63,15 @@ def resolve(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
     if card and mode not in (card.memory_mode, *card.other_memory_modes):
         log.warning("The checkpoint was trained in the memory mode %s, and runs in %s.", card.memory_mode, mode)
     varied = settings.worker_approaches == "varied"
-    return replace(config, memory_mode=mode, stop_when_agreed=settings.stop_when_agreed, varied_approaches=varied)
+    if settings.recompute_share is not None and config.layout != "mended":
+        raise UserError(f"--recompute_share would have no effect: the {config.layout} layout recomputes nothing.")
+    return replace(
+        config,
+        memory_mode=mode,
+        stop_when_agreed=settings.stop_when_agreed,
+        varied_approaches=varied,
+        recompute_share=settings.recompute_share,
+    )
 
 
 def _with_weights(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
@@ -76,17 +90,13 @@ def _with_weights(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
         if mapper:
             raise UserError("text_mas has no caches to map. Use --load_components lora_only or none.")
         return MethodConfig(method, num_workers, lora=lora, checkpoint=checkpoint)
-    own_layout = checkpoint.card.layout if checkpoint else "anchored"
+    own_layout = checkpoint.card.layout if checkpoint else "mended"
     if own_layout == "text":
         raise UserError(f"The checkpoint {name} was trained for --method text_mas.")
     layout = own_layout if settings.kv_layout == "auto" else settings.kv_layout
-    if not checkpoint:
-        log.warning(
-            "parallel_kv has no checkpoint, and an untrained model mixes up facts from parallel caches. "
-            "Pass --parallel_kv_load_dir; `parallel-synthesis train` makes one for %s.",
-            engine.model.name,
-        )
-    elif layout != own_layout:
+    if checkpoint and layout == "mended":
+        raise UserError(f"--kv_layout mended takes no checkpoint. {name} was trained in the {own_layout} layout.")
+    if checkpoint and layout != own_layout:
         log.warning("The checkpoint was trained in the %s layout, and runs in the %s layout.", own_layout, layout)
     repeat_answers = checkpoint is None and layout == "anchored"
     return MethodConfig(method, num_workers, layout, mapper, lora, repeat_answers, checkpoint)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from parallel_synthesis.team.agent.budget import reply_reserve
 from parallel_synthesis.team.agent.deadline import Deadline
 from parallel_synthesis.team.agent.loop import Agent
 from parallel_synthesis.team.memory_modes import WHOLE_TRANSCRIPTS, SpanChoice, as_text
+from parallel_synthesis.team.mender import Mender
 from parallel_synthesis.team.method_config import MethodConfig
 from parallel_synthesis.team.prompts import Documents, Prompts
 from parallel_synthesis.team.synthesizer_input import Branch, InputBuilder, SynthesizerInput
@@ -68,7 +69,7 @@ class Solver:
 
     def span_choice(self, messages: Sequence[Message]) -> SpanChoice:
         """For a worker whose conversation begins with `messages`."""
-        mode, is_anchored = self.config.memory_mode, self.config.layout == "anchored"
+        mode, is_anchored = self.config.memory_mode, self.config.layout != "paper"
         cuts_system = mode == "full_prompt_output_no_system" and not is_anchored
         system_tokens = self.kv_engine.chat.system_tokens(messages) if cuts_system else 0
         return SpanChoice(mode, is_anchored, system_tokens)
@@ -84,13 +85,29 @@ class Solver:
         branches: Sequence[Branch],
         anchor: Span | None,
         workers_done: float | None = None,
-        staged: Memory | None = None,
+        staged: Memory | Mender | None = None,
     ) -> AgentRecord:
         """TTFT counts from `workers_done`, or from now, so it includes all preparation."""
         workers_done = workers_done or time.perf_counter()
-        given = self.input_builder(question.text).build(opening, branches, anchor)
-        given = replace(given, memory=given.memory and given.memory.using(staged))
+        given = await self.input_for(question.text, opening, branches, anchor, staged)
         return await self.run_synthesizer(question, given, workers_done)
+
+    async def input_for(
+        self,
+        question: str,
+        opening: Sequence[Message],
+        branches: Sequence[Branch],
+        anchor: Span | None,
+        staged: Memory | Mender | None = None,
+    ) -> SynthesizerInput:
+        if isinstance(staged, Mender) or self.config.layout == "mended":
+            async with aclosing(staged if isinstance(staged, Mender) else self.mender(question, opening)) as mender:
+                return await mender.finish(branches)
+        given = self.input_builder(question).build(opening, branches, anchor)
+        return replace(given, memory=given.memory and given.memory.using(staged))
+
+    def mender(self, question: str, opening: Sequence[Message]) -> Mender:
+        return Mender(self.kv_engine, self.input_builder(question), opening)
 
     async def stage(self, spans: Sequence[Span], anchor: Span | None) -> Memory | None:
         """For all workers but the last. It only saves time, so its failure is none of the task's."""
@@ -109,6 +126,7 @@ class Solver:
             given.start(self.engine, self.config),
             ready_at=ready_at,
             memory_tokens=given.memory.num_tokens if given.memory else 0,
+            prefilled_tokens=given.prefilled_tokens,
             given=given.given,
         )
         return (await agent.run()).record

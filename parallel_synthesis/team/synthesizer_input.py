@@ -31,6 +31,10 @@ class SynthesizerInput:
     messages: list[Message]
     memory: Memory | None = None
     given: Sequence[Handover] = ()
+    texts: Sequence[str] = ()
+    """The workers', as the messages have them."""
+    prefilled_tokens: int | None = None
+    """Computed to make the memory."""
 
     def start(self, engine: Engine, config: MethodConfig) -> Conversation:
         return engine.start(self.messages, memory=self.memory, lora=config.lora, urgent=True)
@@ -55,9 +59,9 @@ class InputBuilder:
         cached = [branch for branch in spoke if branch.span]
         if self.config.layout and cached:
             return self._from_caches(opening, cached, anchor)
-        return self._from_text(opening, spoke)
+        return self.from_text(opening, spoke)
 
-    def _from_text(self, opening: Sequence[Message], branches: Sequence[Branch]) -> SynthesizerInput:
+    def from_text(self, opening: Sequence[Message], branches: Sequence[Branch]) -> SynthesizerInput:
         texts = whole = [self.engine.plain(branch.text.strip(), keep=REPLY_TAGS) for branch in branches]
         blank = [Report(number, "") for number in range(1, len(texts) + 1)]
         probe = self.engine.start(self._messages(opening, blank))
@@ -69,7 +73,7 @@ class InputBuilder:
         for handover, before, after in zip(given, whole, texts, strict=True):
             if after != before:
                 handover.dropped_tokens = max(probe.count(before) - probe.count(after), 1)
-        return SynthesizerInput(self._messages(opening, reports), given=given)
+        return SynthesizerInput(self._messages(opening, reports), given=given, texts=texts)
 
     def _from_caches(
         self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None

@@ -30,11 +30,11 @@ async def run_workers(
     opening: Sequence[Message],
     capture: ChooseSpan | None = None,
     prefilled_tokens: int | None = None,
-    on_one_left: Callable[[list[Outcome]], None] | None = None,
+    on_progress: Callable[[list[Outcome | None]], None] | None = None,
 ) -> list[Outcome]:
     """One outcome for each worker. `prefilled_tokens` were computed for them beforehand, and count for the first.
 
-    `on_one_left` is given the outcomes of the others once a single worker is still running.
+    `on_progress` is given their outcomes whenever one has ended, with None for those that still run.
     """
     question, log = replace(question, deadline=question.deadline.for_workers()), question.log
     workers = [
@@ -49,7 +49,7 @@ async def run_workers(
         for number, messages in enumerate(_openings(solver, question, opening), 1)
     ]
     outcomes = {worker.role: Outcome(log.agents[worker.role].record) for worker in workers}
-    ended: list[Outcome] = []
+    ended: dict[str, Outcome | None] = dict.fromkeys(outcomes)
 
     def have_agreed() -> bool:
         records = [outcome.record for outcome in outcomes.values()]
@@ -59,9 +59,9 @@ async def run_workers(
         outcomes[worker.role] = await worker.run()
         if have_agreed():
             raise _Agreed
-        ended.append(outcomes[worker.role])
-        if on_one_left and len(ended) == len(workers) - 1:
-            on_one_left(ended)
+        ended[worker.role] = outcomes[worker.role]
+        if on_progress:
+            on_progress(list(ended.values()))
 
     with suppress(TimeoutError, _Agreed):  # one slow worker must not cost the others' work
         async with question.deadline.clock.limit(question.deadline.seconds_left):

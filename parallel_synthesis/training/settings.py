@@ -108,7 +108,7 @@ class PaceSettings(Settings):
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """Fit the mapper and the synthesizer's LoRA, so that parallel_kv works on a model of your choice."""
+    """Fit the mapper and the synthesizer's LoRA, so that a model reads caches with nothing recomputed."""
 
     target: TargetSettings = field(default_factory=TargetSettings)
     data: DataSettings = field(default_factory=DataSettings)

@@ -152,6 +152,8 @@ class Handover(BaseModel):
 
     role: str
     cached_tokens: int = 0
+    recomputed_tokens: Annotated[int, OMIT_IF_EMPTY] = 0
+    """Of the cached ones, to mend them."""
     text_chars: int = 0
     dropped_tokens: int = 0
     """Taken from the start, since the workers did not fit the context together."""
@@ -178,7 +180,7 @@ class AgentRecord(BaseModel):
     output_tokens: int = 0
     prefilled_tokens: int | None = None
     memory_tokens: int = 0
-    """Cached tokens that a synthesizer read in front of its own."""
+    """Tokens that a synthesizer read from caches. Mended ones are its first `token_ids`; others stand before them."""
     token_ids: list[int] = []
     """The whole conversation, once. Every turn's prompt is a prefix of it, but for what `set_aside` lists."""
     set_aside: Annotated[list[Eviction], OMIT_IF_EMPTY] = []

@@ -23,7 +23,7 @@ from tests.engines.test_oracle import TOLERANCE
 pytestmark = pytest.mark.parametrize("rig", marked("transformers-qwen3", "vllm-two-ranks-small-pool"), indirect=True)
 END_OF_TURN = 2
 # With no second chance, and a short brief.
-PROMPTS = Prompts(named_set("paper") | {"synthesizer.jinja": named_set()["synthesizer.jinja"]})
+PROMPTS = Prompts(named_set("paper") | {"synthesizer.jinja": "{{ task or '' }} Decide."})
 
 
 class Watched:
@@ -31,6 +31,7 @@ class Watched:
 
     def __init__(self, backend):
         self.end_session, self._backend, self.seen = backend.end_session, backend, []
+        self.mend = backend.mend
         self.gains_from_staging, self.pool = backend.gains_from_staging, backend.pool
 
     async def generate(self, request):
@@ -117,7 +118,7 @@ async def test_the_others_spans_are_staged_while_the_last_worker_runs(rig, monke
 
     async def generate(request):
         if request.sampling.seed == turn_seed(42, "t", "sub_agent_1", 1):
-            await staged.wait()
+            await asyncio.wait_for(staged.wait(), 120)
         result = await real(request)
         if request.pieces:
             sessions.append(request.session)
@@ -125,7 +126,7 @@ async def test_the_others_spans_are_staged_while_the_last_worker_runs(rig, monke
         return result
 
     monkeypatch.setattr(engine.backend, "generate", generate)
-    (*workers, synthesizer), seen = await solve(rig, monkeypatch, "paper", "full_prompt_output", "Where to? " * 35)
+    (*workers, synthesizer), seen = await solve(rig, monkeypatch, "paper", "full_prompt_output", "Where to? " * 45)
     assert len(sessions) == 1 + len(synthesizer.turns)
     assert len(set(sessions)) == 1
     spans = [span_of(worker, "paper", "full_prompt_output") for worker in workers]

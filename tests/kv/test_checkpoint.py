@@ -74,12 +74,18 @@ def test_a_new_mapper_is_the_identity():
     assert CacheMapper()([5, 9], 3).reshape(-1, 4).tolist() == [list(IDENTITY)] * 6
 
 
-def test_auto_is_the_checkpoints_layout_or_anchored_with_a_warning(tiny_model, tiny_checkpoint, caplog):
+def test_auto_is_the_checkpoints_layout_or_mended(tiny_model, tiny_checkpoint, caplog):
     trained = resolve(MethodSettings(parallel_kv_load_dir=tiny_checkpoint), plan_for(tiny_model))
     assert (trained.layout, trained.repeat_answers, caplog.text) == ("paper", False, "")
     untrained = resolve(MethodSettings(), plan_for(tiny_model))
-    assert (untrained.layout, untrained.repeat_answers) == ("anchored", True)
-    assert "parallel-synthesis train" in caplog.text
+    assert (untrained.layout, untrained.repeat_answers, caplog.text) == ("mended", False, "")
+    assert resolve(MethodSettings(kv_layout="anchored"), plan_for(tiny_model)).repeat_answers
+
+
+@pytest.mark.parametrize("flags", [{"kv_layout": "mended"}, {"recompute_share": 0}])
+def test_a_checkpoint_is_never_mended(tiny_model, tiny_checkpoint, flags):
+    with pytest.raises(UserError, match=f"--{next(iter(flags))}"):
+        resolve(MethodSettings(parallel_kv_load_dir=tiny_checkpoint, **flags), plan_for(tiny_model))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,9 @@ pytestmark = pytest.mark.slow
 
 
 async def test_text_prefills_the_workers_and_the_floor_prefills_what_caches_do(tiny_model, tiny_checkpoint):
-    options = TtftOptions((2, 3), (100, 1200), ("anchored", "paper"), tiny_checkpoint, rounds=2)
+    options = TtftOptions(
+        (2, 3), (100, 1200), ("anchored", "paper"), checkpoint=tiny_checkpoint, prompts="default", rounds=2
+    )
     points = (await measure_ttft(TtftSettings(options, EngineSettings(tiny_model, "transformers")))).points
     assert {(point.workers, point.worker_tokens) for point in points} == {(2, 100), (3, 100), (2, 1200)}
     for point in points:
@@ -26,6 +28,12 @@ async def test_text_prefills_the_workers_and_the_floor_prefills_what_caches_do(t
         assert point.worker_tokens < point.eager_text.prefilled_tokens < point.worker_tokens + 50
         assert point.floor.prefilled_tokens == point.parallel_kv.prefilled_tokens
         assert (point.parallel_kv.prefilled_tokens < 60) == (point.kv_layout == "anchored")
+
+
+async def test_mending_computes_its_share_of_what_text_does(tiny_model):
+    options = TtftOptions(worker_tokens=(600,), kv_layout=("mended",), recompute_share=0.25, rounds=1)
+    (point,) = (await measure_ttft(TtftSettings(options, EngineSettings(tiny_model, "transformers")))).points
+    assert 450 < point.parallel_kv.prefilled_tokens < 450 + 250 < 1800 < point.text_mas.prefilled_tokens
 
 
 def test_a_shape_is_timed_with_no_download(tmp_path):
@@ -60,11 +68,13 @@ async def test_caches_and_text_get_the_same_uneven_workers_and_text_prefills_the
     assert (sizes.reply_tokens, sizes.result_tokens) == (30, 120)  # a tenth, like the context
     turns = [sizes.turns_of(question, worker) for question in range(2) for worker in range(3)]
     assert len(set(turns)) > 1
-    # A whole transcript is all that its worker was told, which caches prefill too, and all that it wrote.
-    handed_on = 30 * len(turns), arms["parallel_kv", modes[1]].prefilled_tokens + 30 * sum(turns)
-    for mode, tokens in zip(modes, handed_on, strict=True):
+    # So short a last reply is simply prefilled.
+    for mode, least, most in zip(modes, (0, 0.5), (0, 1.3), strict=True):
         caches, text = arms["parallel_kv", mode], arms["text_mas", mode]
-        assert 0.8 * tokens < text.prefilled_tokens - caches.prefilled_tokens < 1.5 * tokens
+        handed_on = (30 + 120) * sum(turns) - 120 * len(turns)
+        saved = text.least_prefilled_tokens - caches.least_prefilled_tokens
+        assert least * handed_on - 30 < saved < most * handed_on + 30
+        assert caches.prefilled_tokens < 1.15 * caches.least_prefilled_tokens
         assert caches.over_text.median == pytest.approx(text.seconds.median / caches.seconds.median)
 
 

@@ -86,19 +86,15 @@ def test_commands_that_need_no_model_import_no_torch():
 @pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
 @pytest.mark.slow
 def test_parallel_kv_with_a_real_model(tmp_path, engine):
-    flags = ["--demo", "--max_samples", 2, "--model_name", SMALL, "--engine", engine, "--max_new_tokens", 8]
-    process = run(GAIA, *flags, "--output_dir", "out", "--disable_python_interpreter", cwd=tmp_path)
-    succeeded(process)
-    assert "parallel-synthesis train" in process.stderr
+    flags = ["--demo", "--max_samples", 2, "--model_name", SMALL, "--engine", engine, "--max_new_tokens", 16]
+    flags += ["--worker_memory_mode", "full_prompt_output"]  # last replies this short would have no need of caches
+    succeeded(run(GAIA, *flags, "--output_dir", "out", "--disable_python_interpreter", cwd=tmp_path))
     rows = read_rows(tmp_path / "out")
     assert len(rows) == 2
     for row in rows:
         *workers, synthesizer = row["agents"]
-        outputs = sum(worker["turns"][-1]["output_tokens"] for worker in workers)
-        assert synthesizer["memory_tokens"] == workers[0]["turns"][0]["prompt_tokens"] + outputs
-        assert synthesizer["turns"][0]["prefilled_tokens"] == synthesizer["turns"][0]["prompt_tokens"] < 100
-        first_turns = [worker["turns"][0]["prefilled_tokens"] for worker in workers]
-        assert (
-            max(first_turns) <= 32
-        )  # the shared prompt was computed once, as the anchor, and vLLM reuses whole blocks
+        assert any(each["cached_tokens"] > each["recomputed_tokens"] > 0 for each in synthesizer["given"])
+        assert synthesizer["memory_tokens"] > workers[0]["turns"][0]["prompt_tokens"] - 10
+        first = synthesizer["turns"][0]
+        assert first["prefilled_tokens"] == first["prompt_tokens"] - synthesizer["memory_tokens"]
         assert 0 < row["cache_prepare_sec"] < row["ttft_sec"]

@@ -73,7 +73,7 @@ async def test_on_a_server_nothing_is_asked_or_run_twice(server, tool_format):
     assert {request.body for request in chat.requests} == first_time
 
 
-@pytest.mark.parametrize("layout", ["anchored", "paper"])
+@pytest.mark.parametrize("layout", ["mended", "anchored", "paper"])
 @pytest.mark.slow
 async def test_parallel_kv_rebuilds_its_caches_from_the_tokens(tiny_model, layout):
     engine = EngineSettings(tiny_model, "transformers", dtype="float32")

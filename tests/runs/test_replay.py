@@ -91,11 +91,8 @@ async def test_the_papers_run_is_rebuilt_from_its_messages_for_another_model(tmp
     (row,) = RunFolder(source).rows()
     assert (row.level, row.files, row.workers[0].final_answer) == (2, ["map 1.txt"], "Tessel")
     assert row.workers[0].tool_calls[0].result.endswith("It sails to Tessel.")
-    (synthesizer,) = (
-        await replay(
-            source, tmp_path / "replay", "--model_name", tiny_model, "--method", "parallel_kv", "--max_new_tokens", 6
-        )
-    ).values()
+    flags = ["--model_name", tiny_model, "--method", "parallel_kv", "--worker_memory_mode", "full_prompt_output"]
+    (synthesizer,) = (await replay(source, tmp_path / "replay", *flags, "--max_new_tokens", 6)).values()
     assert synthesizer.memory_tokens > 0
     assert read_json(tmp_path / "replay/run_args.json")["gaia_config"] == "2023_level2"
     assert "THE SOLUTION" not in (tmp_path / "replay/preds.jsonl").read_text()

@@ -113,12 +113,16 @@ def test_the_default_rate_follows_the_objective(squad, tmp_path, tiny_model, obj
 def test_bench_quality_pairs_each_row_with_text(squad, tmp_path):
     flags = ["--model_name", SMALL, "--engine", "transformers", "--data", squad, "--problems", 4, "--only"]
     flags += [f"anchored_{name}" for name in ("untrained", "no_caches", "other_caches")]
+    flags += ["--recompute_share", 1, "--plot", "shares.png"]
     printed = succeeded(
         run("parallel-synthesis", "bench", "quality", *flags, "--max_new_tokens", 8, "--json", cwd=tmp_path)
     )
     rows = json.loads(printed.splitlines()[-1])["conditions"]
     text, caches = rows["text_mas"], rows["anchored_untrained"]
     assert (text["samples"], text["same_as_text"], text["against_text"]) == (4, 1, None)
+    assert rows["parallel_kv_1"]["predictions"] == text["predictions"]
+    assert all(row["ttft_sec"] > 0 for row in rows.values())
+    assert (tmp_path / "shares.png").read_bytes().startswith(b"\x89PNG")
     assert caches["against_text"]["f1_difference"]["value"] == pytest.approx(caches["f1"] - text["f1"])
     assert caches["f1"] > rows["anchored_no_caches"]["f1"] == rows["anchored_other_caches"]["f1"] == 0
 
@@ -126,10 +130,10 @@ def test_bench_quality_pairs_each_row_with_text(squad, tmp_path):
 def test_the_reversed_row_reads_the_same_text_in_another_order(squad, tiny_model, monkeypatch):
     read, run_synthesizer = [], Solver.run_synthesizer
 
-    def watched(solver, question, given):
+    def watched(solver, question, given, ready_at):
         if "ferry 0" in question.text:
             read.append(re.findall(r"Ferry \d sails", given.messages[-1].content))
-        return run_synthesizer(solver, question, given)
+        return run_synthesizer(solver, question, given, ready_at)
 
     monkeypatch.setattr(Solver, "run_synthesizer", watched)
     options = QualityOptions(data=squad, only=("text_mas_reversed",), max_new_tokens=1)

@@ -183,7 +183,7 @@ def test_bench_quality_has_every_row(trained, tmp_path, tiny_model):
     rows = json.loads(printed.splitlines()[-1])["conditions"]
     variants = ("untrained", "trained", "no_caches", "other_caches")
     assert rows.keys() == {f"{layout}_{variant}" for layout in ("paper", "anchored") for variant in variants} | {
-        "text_mas", "text_mas_trained", "anchored_untrained_with_answers", "majority_vote",
+        "text_mas", "parallel_kv", "text_mas_trained", "anchored_untrained_with_answers", "majority_vote",
     }  # fmt: skip
     assert {row["samples"] for row in rows.values()} == {3}
 

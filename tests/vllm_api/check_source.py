@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import vllm
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1
+from vllm.forward_context import set_forward_context
 from vllm.sampling_params import RequestOutputKind
 
 from parallel_synthesis.engines.vllm.connector import RankCalls, SpanConnector
@@ -56,6 +57,14 @@ def test_an_attention_layer_registers_itself_and_has_its_backend():
     setup = methods_of("model_executor/layers/attention/attention.py", "Attention")["__init__"]
     assigned = {ast.unparse(node) for node in ast.walk(setup) if isinstance(getattr(node, "ctx", None), ast.Store)}
     assert assigned >= {"self.impl", "compilation_config.static_forward_context[prefix]", "self.kv_cache_dtype"}
+
+
+def test_mending_can_run_the_model_with_an_attention_of_its_own():
+    attention = methods_of("model_executor/layers/attention/attention.py", "Attention")
+    assert [arg.arg for arg in attention["forward"].args.args[:4]] == ["self", "query", "key", "value"]
+    assert "get_model" in methods_of("v1/worker/gpu_worker.py", "Worker")
+    assert "skip_compiled" in positional(set_forward_context)
+    assert "skip_compiled" in (ROOT / "compilation/decorators.py").read_text()
 
 
 def test_our_calls_do_not_clash_with_those_of_the_gpu_worker():

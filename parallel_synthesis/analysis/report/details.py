@@ -96,6 +96,7 @@ def _handed_on(worker: AgentRecord, synthesizer: AgentRecord) -> str:
         return "left out"
     facts = [
         handover.cached_tokens and f"{handover.cached_tokens:,} tokens as cache",
+        handover.recomputed_tokens and f"{handover.recomputed_tokens:,} of them recomputed",
         handover.text_chars and f"{handover.text_chars:,} characters as text",
         handover.answer_repeated and "its answer as text",
         handover.dropped_tokens and f"its first {handover.dropped_tokens:,} tokens did not fit",

@@ -5,7 +5,7 @@ import time
 from parallel_synthesis.engines.admission.footprint import Footprint, Session
 from parallel_synthesis.engines.admission.ledger import padded, prefix_chunks
 from parallel_synthesis.engines.admission.scheduler import Scheduler
-from parallel_synthesis.engines.backend import Generator, TokenRequest, TokenResult
+from parallel_synthesis.engines.backend import Generator, MendRequest, TokenRequest, TokenResult
 
 _SPLICED = -1
 
@@ -48,6 +48,12 @@ class Gate:
             return result
         finally:
             scheduler.finish_request(question, session, chunks)
+
+    async def mend(self, request: MendRequest) -> object:
+        handle = await self._backend.mend(request)
+        self._question.spans[handle] = len(request.section.token_ids)
+        self._question.note_peak()
+        return handle
 
     def end_session(self, session: str) -> None:
         self._scheduler.end_session(self._question, session)

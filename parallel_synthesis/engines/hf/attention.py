@@ -5,12 +5,16 @@ into its sequence's buffer in place, so no step copies a cache.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
+
+from parallel_synthesis.kv import cpu_attention
+from parallel_synthesis.kv.mending import Attend
 
 NAME = "parallel_synthesis_packed"
 
@@ -64,20 +68,28 @@ def packed_attention(
     value: torch.Tensor,
     attention_mask: None,
     *,
-    segments: list[Segment],
+    segments: Sequence[Segment] = (),
+    attend: Attend | None = None,
     scaling: float | None = None,
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     num_heads, kv_heads, head_size = query.shape[1], key.shape[1], query.shape[3]
-    fresh = torch.cat([key, value])
+    fresh, scale = torch.cat([key, value]), scaling or head_size**-0.5
+    if attend:
+        return attend(module.layer_idx, query[0], fresh, scale).transpose(0, 1)[None], None
     outputs = []
     for segment in segments:
         cache = segment.keys_and_values(module.layer_idx, fresh)
-        # The query heads that share a KV head become extra rows, so the cache is never repeated.
-        grouped = query[:, :, segment.rows].reshape(1, kv_heads, -1, head_size)
-        mask = segment.mask(query, num_heads // kv_heads, sliding_window)
-        output = scaled_dot_product_attention(grouped, cache[:1], cache[1:], mask, scale=scaling)
+        grouped = query[0, :, segment.rows].unflatten(0, (kv_heads, -1))
+        if not sliding_window and cpu_attention.suits(grouped, segment.length):
+            positions = torch.arange(segment.length - segment.num_tokens, segment.length)
+            output = cpu_attention.attend(grouped, cache, positions, scale)
+        else:
+            # The query heads that share a KV head become extra rows, so the cache is never repeated.
+            mask = segment.mask(query, num_heads // kv_heads, sliding_window)
+            rows = grouped.reshape(1, kv_heads, -1, head_size)
+            output = scaled_dot_product_attention(rows, cache[:1], cache[1:], mask, scale=scale)
         outputs.append(output.reshape(1, num_heads, -1, head_size).transpose(1, 2))
     return torch.cat(outputs, dim=1), None
 

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 import psutil
 import torch
 
-from parallel_synthesis.engines.backend import TokenRequest, TokenResult, Usage
+from parallel_synthesis.engines.backend import MendRequest, TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.hf.loading import load_model
 from parallel_synthesis.engines.hf.scheduler import Scheduler, SequenceState
 from parallel_synthesis.engines.model_files import ModelFiles
@@ -35,6 +35,11 @@ class TransformersBackend:
         sequence = SequenceState(request)
         self._commands.put(partial(self._scheduler.add, sequence))
         return await asyncio.wrap_future(sequence.future)
+
+    async def mend(self, request: MendRequest) -> object:
+        answer: Future[object] = Future()
+        self._commands.put(partial(self._mend, request, answer))
+        return await asyncio.wrap_future(answer)
 
     def end_session(self, session: str) -> None:
         self._commands.put(partial(self._scheduler.end_session, session))
@@ -65,6 +70,13 @@ class TransformersBackend:
                     self._step()
                 else:
                     self._commands.get()()
+
+    def _mend(self, request: MendRequest, answer: Future[object]) -> None:
+        if answer.set_running_or_notify_cancel():
+            try:
+                answer.set_result(self._scheduler.mend(request))
+            except Exception as error:
+                answer.set_exception(GenerationError(f"Mending a worker's cache failed: {describe(error)}"))
 
     def _step(self) -> None:
         if self._dead:

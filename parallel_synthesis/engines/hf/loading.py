@@ -1,7 +1,6 @@
 """Loading a model's weights for the transformers engine."""
 
 import importlib.util
-import platform
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 from parallel_synthesis.engines.hf import attention
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.cpu_attention import HAS_ONEDNN
 from parallel_synthesis.kv.rotation import cache_obstacle
 
 
@@ -25,8 +25,7 @@ def load_model(model: ModelFiles, load_in_4bit: bool = False, *, trainable: bool
     else:
         network = AutoModelForCausalLM.from_pretrained(model.fetch_weights(), device_map=model.device, **options)
     network.eval().requires_grad_(False)
-    on_x86 = model.device.type == "cpu" and platform.machine() == "x86_64"
-    if on_x86 and not trainable and model.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+    if HAS_ONEDNN and model.device.type == "cpu" and model.dtype == torch.float32 and not trainable:
         _pack_linears(network)
     return network
 

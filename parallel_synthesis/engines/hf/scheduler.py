@@ -8,19 +8,21 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 from weakref import WeakSet
 
 import torch
 
 from parallel_synthesis.engines import buffers
-from parallel_synthesis.engines.backend import Pool, TokenRequest, TokenResult, Usage, shared_length
+from parallel_synthesis.engines.backend import MendRequest, Pool, TokenRequest, TokenResult, Usage, shared_length
 from parallel_synthesis.engines.hf.attention import BufferedSegment
 from parallel_synthesis.engines.hf.cache_pool import Cache, CachePool
+from parallel_synthesis.engines.hf.own_attention import OwnAttention
 from parallel_synthesis.engines.hf.row_lora import RowLora
 from parallel_synthesis.engines.hf.sampler import sample
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.kv.lora import Lora
+from parallel_synthesis.kv.mending import Mending
 from parallel_synthesis.kv.splice import SpanMap, layer_groups
 
 _SPLICED = -1  # stands in `token_ids` for a slot that a span fills
@@ -89,6 +91,15 @@ class Scheduler:
     def offload(self, session: str) -> None:
         self._retire([sequence for sequence in self.sequences if sequence.request.session == session])
         self._pool.offload(session)
+
+    def mend(self, request: MendRequest) -> KeptSpan:
+        source, *context = (cast(KeptSpan, handle).tensor for handle in (request.source, *request.context))
+        model = self._model
+        span = KeptSpan(buffers.empty(model.kv_shape(len(request.section.token_ids)), model.dtype, model.device))
+        self._switch_loras({})
+        Mending(OwnAttention(self._network), model.rotary, request.section, context, span.tensor).fill_from(source)
+        self._spans.add(span)
+        return span
 
     def usage(self) -> Usage:
         return Usage(self._pool.open_tokens, len(self._spans))

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from parallel_synthesis.engines.backend import Piece, Pool, TokenRequest, TokenResult, Usage
+from parallel_synthesis.engines.backend import MendRequest, Piece, Pool, TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.protocol import Sampling
 from parallel_synthesis.engines.vllm.engine_args import obstacle_to_moving
 from parallel_synthesis.engines.vllm.startup import fitted_context, pool_tokens, start_vllm
-from parallel_synthesis.engines.vllm.transfer import PieceOrder, Receipt, Transfer
+from parallel_synthesis.engines.vllm.transfer import MendOrder, PieceOrder, Receipt, Transfer
 from parallel_synthesis.errors import EngineDead, GenerationError, UserError, describe
 from parallel_synthesis.kv.lora import Lora
 from parallel_synthesis.spec.engine import EngineSettings
@@ -80,9 +80,7 @@ class VllmBackend:
 
     async def generate(self, request: TokenRequest) -> TokenResult:
         assert isinstance(request.extends, RemoteSpan | None)
-        handle = RemoteSpan(request.extends) if request.keep else None
-        if handle:
-            weakref.finalize(handle, self._release, handle.id).atexit = False
+        handle = self._new_span(request.extends) if request.keep else None
         output, first_token_at = await self._run(request, handle)
         completion = output.outputs[0]
         sampled = list(completion.token_ids)
@@ -98,6 +96,23 @@ class VllmBackend:
             self.preemptions += receipt.preemptions
         return result
 
+    async def mend(self, request: MendRequest) -> object:
+        handle, (source, *context) = self._new_span(), cast(list[RemoteSpan], [request.source, *request.context])
+        order = MendOrder(
+            keep_as=handle.id,
+            context_ids=[span.id for span in context],
+            source_ids=source.part_ids,
+            section=request.section,
+        ).model_dump_json()
+        for _ in range(2):
+            try:
+                if all(await self._llm.collective_rpc("mend_span", args=(order,))):
+                    return handle
+            except Exception as error:
+                raise self._failure(error) from error
+            await self._finish_copies()
+        raise GenerationError("vLLM has lost a worker's cache.")
+
     def end_session(self, session: str) -> None:
         if self._has_connector:
             self._news[session] = False
@@ -106,16 +121,30 @@ class VllmBackend:
         self._news[session] = True
 
     async def usage(self) -> Usage:
-        # Only a request reaches the scheduler's connector. Two tokens give pending copies their step.
-        output, _ = await self._run(TokenRequest("", [_STAND_IN], Sampling(1, ignore_eos=True)), None)
+        receipt = await self._finish_copies()
         await self._unreferenced.join()
         spans = await self._llm.collective_rpc("free_spans", args=([],))
-        return Usage(Receipt.model_validate(output.kv_transfer_params).other_tokens_held, max(spans))
+        return Usage(receipt.other_tokens_held, max(spans))
 
     async def close(self) -> None:
         self._freeing.cancel()
         self._llm.shutdown()
         self._folder.cleanup()
+
+    def _new_span(self, extends: RemoteSpan | None = None) -> RemoteSpan:
+        handle = RemoteSpan(extends)
+        weakref.finalize(handle, self._release, handle.id).atexit = False
+        return handle
+
+    async def _finish_copies(self) -> Receipt:
+        """Only a request reaches the scheduler's connector. Two tokens give pending copies their step."""
+        output, _ = await self._run(TokenRequest("", [_STAND_IN], Sampling(1, ignore_eos=True)), None)
+        return Receipt.model_validate(output.kv_transfer_params)
+
+    def _failure(self, error: Exception) -> Exception:
+        if self._llm.errored:
+            return EngineDead(f"vLLM stopped: {describe(error)}")
+        return GenerationError(f"vLLM failed a request: {describe(error.__cause__ or error)}")
 
     async def _run(self, request: TokenRequest, keep_as: RemoteSpan | None) -> tuple[Any, float]:
         stand_ins = [token for piece in request.pieces for token in _stand_ins(piece)]
@@ -142,9 +171,7 @@ class VllmBackend:
             self._news = {session: False for session, is_offloaded in news.items() if not is_offloaded} | self._news
             raise
         except Exception as error:
-            if self._llm.errored:
-                raise EngineDead(f"vLLM stopped: {describe(error)}") from error
-            raise GenerationError(f"vLLM failed a request: {describe(error.__cause__ or error)}") from error
+            raise self._failure(error) from error
         if (reason := output.outputs[0].finish_reason) not in ("stop", "length"):
             raise GenerationError(f"vLLM ended a request with '{reason}'.")
         return output, first_token_at

@@ -16,10 +16,11 @@ from vllm.v1.request import RequestStatus
 
 from parallel_synthesis.engines.vllm.engine_args import READABLE_CACHES
 from parallel_synthesis.engines.vllm.host_store import HostStore
+from parallel_synthesis.engines.vllm.own_attention import OwnAttention
 from parallel_synthesis.engines.vllm.paged import PagedLayer, slots_of
 from parallel_synthesis.engines.vllm.sessions import SessionBlocks
 from parallel_synthesis.engines.vllm.span_store import SpanStore
-from parallel_synthesis.engines.vllm.transfer import PieceOrder, Receipt, Transfer
+from parallel_synthesis.engines.vllm.transfer import MendOrder, PieceOrder, Receipt, Transfer
 from parallel_synthesis.kv.rotation import Rotary
 
 
@@ -188,6 +189,11 @@ class SpanConnector(KVConnectorBase_V1):
     def register_kv_caches(self, kv_caches: dict[str, torch.Tensor]) -> None:
         self._caches = kv_caches
 
+    @property
+    def attentions(self) -> dict[str, Any]:
+        modules = self._vllm_config.compilation_config.static_forward_context
+        return {name: modules[name] for name in sorted(self._caches, key=extract_layer_index)}
+
     def open_host_store(self) -> bool:
         """False if the cache is not a tensor of blocks, alike for all layers."""
         caches = list(self._caches.values())
@@ -200,10 +206,8 @@ class SpanConnector(KVConnectorBase_V1):
 
     def open_store(self, rotary: Rotary) -> str | None:
         """Check the cache's layout. Returns what is wrong with it, if anything."""
-        modules = self._vllm_config.compilation_config.static_forward_context
         layers = []
-        for name in sorted(self._caches, key=extract_layer_index):
-            attention = modules[name]
+        for name, attention in self.attentions.items():
             backend = type(attention.impl).__name__
             if (kind := attention.kv_cache_dtype) not in READABLE_CACHES:
                 return f"""its KV cache is {kind}. Pass --engine_args '{{"kv_cache_dtype": "fp8"}}'"""
@@ -286,6 +290,16 @@ class RankCalls:
     @torch.inference_mode()
     def open_span_store(self, frequencies: list[float], head_dim: int, layers_with_rope: list[bool]) -> str | None:
         return get_kv_transfer_group().open_store(Rotary(tuple(frequencies), head_dim, tuple(layers_with_rope)))
+
+    @torch.inference_mode()
+    def mend_span(self: Any, order_json: str) -> bool:
+        """False if a span that it needs has yet to be copied out of the pool."""
+        connector, order = get_kv_transfer_group(), MendOrder.model_validate_json(order_json)
+        if not all(span_id in connector.store for span_id in (*order.context_ids, *order.source_ids)):
+            return False
+        attentions = list(connector.attentions.values())
+        connector.store.mend(order, OwnAttention(self.get_model(), attentions, self.vllm_config))
+        return True
 
     def free_spans(self, span_ids: list[str]) -> int:
         """Returns how many spans are left, with the copies of paused conversations."""

@@ -6,6 +6,8 @@ import torch
 
 from parallel_synthesis.engines import buffers
 from parallel_synthesis.engines.vllm.paged import PagedLayer, Reader
+from parallel_synthesis.engines.vllm.transfer import MendOrder
+from parallel_synthesis.kv.mending import Mending, Network
 from parallel_synthesis.kv.rotation import Rotary
 from parallel_synthesis.kv.splice import SpanMap, SpanTransform, layer_groups
 
@@ -31,18 +33,10 @@ class SpanStore:
         if span_id in self._freed_early:
             self._freed_early.remove(span_id)
             return
-        cache, dtype = self._layers[0].cache, self._layers[0].dtype
-        num_tokens = 0 if slots is None else len(slots)
-        shape = torch.Size((len(self._layers), 2, num_tokens, cache.shape[1], self._rotary.head_dim))
-        on_device = sum(span.nbytes for span in self._spans.values() if span.is_cuda)
-        if on_device + shape.numel() * dtype.itemsize <= self._device_budget:
-            span = buffers.empty(shape, dtype, self._device)
-        else:
-            span = buffers.on_host(shape, dtype, self._device)
-        self._spans[span_id] = span
+        self._spans[span_id] = span = self._room_for(0 if slots is None else len(slots))
         if slots is None:
             return
-        gather = self._read(slots.to(self._device), cache.shape[2])
+        gather = self._read(slots.to(self._device), self._layers[0].cache.shape[2])
         for layers in layer_groups(len(span), span[0].nbytes, self._device):
             parts = [part for layer in self._layers[layers] for part in layer.read(gather)]
             target = span[layers].flatten(0, 1)
@@ -67,7 +61,23 @@ class SpanStore:
             for layer, (keys, values) in zip(self._layers[layers], mapped, strict=True):
                 layer.write(keys, values, slots)
 
+    def mend(self, order: MendOrder, network: Network) -> None:
+        kept = self._room_for(len(order.section.token_ids))
+        cache = kept if kept.device == self._device else torch.empty_like(kept, device=self._device)
+        parts = [self._spans[part_id].to(self._device, non_blocking=True) for part_id in order.source_ids]
+        source = torch.cat(parts, dim=2) if len(parts) > 1 else parts[0]
+        context = [self._spans[span_id].transpose(2, 3) for span_id in order.context_ids]
+        Mending(network, self._rotary, order.section, context, cache.transpose(2, 3)).fill_from(source.transpose(2, 3))
+        self._spans[order.keep_as] = kept.copy_(cache, non_blocking=True)
+
     def free(self, span_id: str) -> None:
         # The caller hears of a request's end one step before its span is copied, and may be quicker.
         if self._spans.pop(span_id, None) is None:
             self._freed_early.add(span_id)
+
+    def _room_for(self, num_tokens: int) -> torch.Tensor:
+        first = self._layers[0]
+        shape = torch.Size((len(self._layers), 2, num_tokens, first.cache.shape[1], self._rotary.head_dim))
+        on_device = sum(span.nbytes for span in self._spans.values() if span.is_cuda)
+        fits = on_device + shape.numel() * first.dtype.itemsize <= self._device_budget
+        return (buffers.empty if fits else buffers.on_host)(shape, first.dtype, self._device)

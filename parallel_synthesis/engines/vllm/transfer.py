@@ -3,6 +3,7 @@
 import torch
 from pydantic import BaseModel
 
+from parallel_synthesis.kv.alignment import Section
 from parallel_synthesis.kv.layout import Placement
 from parallel_synthesis.kv.splice import SpanTransform
 
@@ -16,6 +17,16 @@ class PieceOrder(BaseModel):
     @property
     def transform(self) -> SpanTransform:
         return SpanTransform(self.placement, torch.tensor(self.coefficients))
+
+
+class MendOrder(BaseModel):
+    """This one goes straight to the ranks."""
+
+    keep_as: str
+    context_ids: list[str]
+    source_ids: list[str]
+    """The parts of the worker's span."""
+    section: Section
 
 
 class Transfer(BaseModel):

@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import aclosing
 from dataclasses import replace
+from itertools import takewhile
 
 from parallel_synthesis.engines.protocol import Memory, Span
 from parallel_synthesis.team.agent.loop import Outcome
@@ -19,15 +20,36 @@ async def solve(solver: Solver, question: Question) -> Decision:
     opening = solver.opening(question)
     # Computed before the workers start, who then find it in the prefix cache.
     anchor = await solver.anchor(solver.kv_engine.chat.first_prompt(opening))
-    capture = solver.span_choice(opening)
-    with closing(_Staging(solver, anchor)) as staging:
-        prefilled_tokens = anchor.prefilled_tokens if anchor else None
-        outcomes = await run_workers(solver, question, opening, capture, prefilled_tokens, staging.begin)
-    workers_done = time.perf_counter()
-    if decision := decided_by_workers(solver, [outcome.record for outcome in outcomes]):
-        return decision
-    branches = await _branches(solver, opening, [each for each in outcomes if each.record.has_finished])
-    return Decision(await solver.synthesize(question, opening, branches, anchor, workers_done, staging.memory))
+    capture, prefilled_tokens = solver.span_choice(opening), anchor.prefilled_tokens if anchor else None
+    is_mended = solver.config.layout == "mended"
+    async with aclosing(_Mending(solver, question, opening) if is_mended else _Staging(solver, anchor)) as early:
+        outcomes = await run_workers(solver, question, opening, capture, prefilled_tokens, early.carry_on)
+        workers_done = time.perf_counter()
+        if decision := decided_by_workers(solver, [outcome.record for outcome in outcomes]):
+            return decision
+        branches = await _branches(solver, opening, [each for each in outcomes if each.record.has_finished])
+        given = await solver.input_for(question.text, opening, branches, anchor, early.staged)
+    del outcomes, branches  # mended caches take the place of the workers' own
+    return Decision(await solver.run_synthesizer(question, given, workers_done))
+
+
+class _Mending:
+    """Mends each worker's cache once it and all before it have ended."""
+
+    def __init__(self, solver: Solver, question: Question, opening: Sequence[Message]) -> None:
+        self._solver, self._opening = solver, opening
+        self.staged = solver.mender(question.text, opening)
+
+    def carry_on(self, outcomes: Sequence[Outcome | None]) -> None:
+        if all(outcomes):
+            return
+        wanted = [each for each in outcomes if not each or each.record.has_finished]
+        ready = [each for each in takewhile(lambda each: each and each.span, wanted) if each]
+        branches = [replace(self._solver.text_branch(each.record, self._opening), span=each.span) for each in ready]
+        self.staged.stage(branches, len(wanted) - len(ready))
+
+    async def aclose(self) -> None:
+        await self.staged.aclose()
 
 
 class _Staging:
@@ -36,18 +58,19 @@ class _Staging:
     def __init__(self, solver: Solver, anchor: Span | None) -> None:
         self._solver, self._anchor = solver, anchor
         self._task: asyncio.Task[None] | None = None
-        self.memory: Memory | None = None
+        self.staged: Memory | None = None
 
-    def begin(self, outcomes: Sequence[Outcome]) -> None:
-        self._task = asyncio.create_task(self._stage([outcome.span for outcome in outcomes if outcome.span]))
+    def carry_on(self, outcomes: Sequence[Outcome | None]) -> None:
+        if outcomes.count(None) == 1:
+            self._task = asyncio.create_task(self._stage([each.span for each in outcomes if each and each.span]))
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         if self._task:
             self._task.cancel()
         self._task = None  # a cancelled task refers to the spans through its traceback
 
     async def _stage(self, spans: Sequence[Span]) -> None:
-        self.memory = await self._solver.stage(spans, self._anchor)
+        self.staged = await self._solver.stage(spans, self._anchor)
 
 
 async def _branches(solver: Solver, opening: Sequence[Message], outcomes: Sequence[Outcome]) -> list[Branch]:

@@ -1,0 +1,136 @@
+"""Makes a section's cache from a worker's: moved to where the prompt has those tokens, and partly computed again.
+
+A moved token has seen its worker's context, not the synthesizer's. That matters for the few that the synthesizer
+attends to. So its last words are run once over the moved cache, and the tokens that they look at most are run through
+the model in their new place. The rest follow their drift.
+
+Caches are [layers, key or value, KV heads, tokens, head size].
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from parallel_synthesis.kv import cpu_attention
+from parallel_synthesis.kv.alignment import Section
+from parallel_synthesis.kv.drift import Drift
+from parallel_synthesis.kv.rotation import Rotary
+from parallel_synthesis.kv.splice import SpanMap, SpanTransform, layer_groups
+
+TOKENS_A_PASS = 1024
+"""The same on every engine, since it decides which tokens' drift reaches which."""
+
+Attend = Callable[[int, torch.Tensor, torch.Tensor, float], torch.Tensor]
+"""Takes a layer's number, its queries [heads, tokens, head size], its keys and values, and the scale of their product.
+
+It gives the attention's output, shaped like the queries.
+"""
+
+
+class Network(Protocol):
+    """A model whose attention is ours to compute."""
+
+    def run(self, token_ids: torch.Tensor, positions: torch.Tensor, attend: Attend) -> None: ...
+
+    def sum_over_ranks(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Each rank has only some of the heads."""
+
+
+@dataclass(frozen=True)
+class Mending:
+    network: Network
+    rotary: Rotary
+    section: Section
+    context: Sequence[torch.Tensor]
+    """The caches of all that comes before the section."""
+    cache: torch.Tensor
+    """The section's own, to be filled."""
+
+    def fill_from(self, span: torch.Tensor) -> None:
+        section, is_missing = self.section, self._move(span)
+        is_wanted = is_missing.clone() if section.num_reused else torch.ones_like(is_missing)
+        if section.needs_probe:
+            is_wanted[self._attention_paid(is_missing).topk(section.num_recomputed).indices] = True
+        wanted, reused = is_wanted.nonzero()[:, 0], (~is_wanted).nonzero()[:, 0]
+        for first in range(0, len(wanted), TOKENS_A_PASS):
+            slots = wanted[first : first + TOKENS_A_PASS]
+            now, reused = (reused, reused) if slots[-1] == wanted[-1] else _split(reused, slots[-1])
+            self._recompute(slots, ~is_missing[slots], now)
+
+    def _move(self, span: torch.Tensor) -> torch.Tensor:
+        """Returns which of the section's tokens the span does not have."""
+        cache = self.cache
+        is_missing = torch.ones(cache.shape[3], dtype=torch.bool, device=cache.device)
+        for match in self.section.matches:
+            slots = slice(match.position - self.section.start, match.stop - self.section.start)
+            transform = SpanTransform.moving(match.position, match.num_tokens, match.shift, len(span))
+            span_map = SpanMap(transform, self.rotary, cache.device)
+            source = span[:, :, :, match.offset : match.offset + match.num_tokens]
+            for layers in layer_groups(len(span), source[0].nbytes, cache.device):
+                span_map.apply(source[layers].to(cache.device), layers, out=cache[layers, :, :, slots])
+            is_missing[slots] = False
+        cache[:, :, :, is_missing] = 0  # a mask hides no NaN that fresh memory may hold
+        return is_missing
+
+    def _attention_paid(self, is_missing: torch.Tensor) -> torch.Tensor:
+        """To each of the section's tokens, by the probe if it stood right behind them."""
+        start, stop, device = self.section.start, self.section.start + len(is_missing), self.cache.device
+        positions = torch.arange(stop, stop + len(self.section.probe_ids), device=device)
+        is_hidden = torch.arange(start, stop + len(positions), device=device) > positions[:, None]
+        is_hidden[:, : len(is_missing)] = is_missing
+        paid = torch.zeros(len(is_missing), device=device)
+
+        def attend(layer: int, queries: torch.Tensor, fresh: torch.Tensor, scale: float) -> torch.Tensor:
+            keys, values = self._joined(layer, self.cache[layer], fresh)
+            logits = cpu_attention.times((queries * scale).unflatten(0, (len(keys), -1)), keys.mT)
+            logits[..., start:].masked_fill_(is_hidden, -torch.inf)
+            weights = torch.softmax(logits, -1, out=logits)
+            if layer >= len(self.cache) // 3:  # the lower layers attend by position more than by meaning
+                paid.add_(weights[..., start:stop].sum((0, 1, 2), dtype=paid.dtype))
+            return cpu_attention.times(weights, values).flatten(0, 1)
+
+        self.network.run(torch.tensor(self.section.probe_ids, device=device), positions, attend)
+        return self.network.sum_over_ranks(paid).masked_fill(is_missing, -1)
+
+    def _recompute(self, slots: torch.Tensor, were_moved: torch.Tensor, reused: torch.Tensor) -> None:
+        rows = were_moved.nonzero()[:, 0]
+        drift = Drift(slots[rows], reused, self.rotary) if len(reused) and len(rows) else None
+        positions, length = slots + self.section.start, int(slots[-1]) + 1
+        is_hidden = torch.arange(self.section.start + length, device=slots.device) > positions[:, None]
+        mask = self.cache.new_zeros(is_hidden.shape).masked_fill_(is_hidden, -torch.inf)
+
+        def attend(layer: int, queries: torch.Tensor, fresh: torch.Tensor, scale: float) -> torch.Tensor:
+            if drift:
+                drift.spread(layer, self.cache[layer], fresh[:, :, rows])
+            self.cache[layer][:, :, slots] = fresh
+            if layer == len(self.cache) - 1:  # no key or value depends on its output
+                return queries
+            grouped = queries.unflatten(0, (fresh.shape[1], -1))
+            joined = self._joined(layer, self.cache[layer, :, :, :length])
+            if cpu_attention.suits(grouped, joined.shape[2]):
+                return cpu_attention.attend(grouped, joined, positions, scale).flatten(0, 1)
+            keys, values = joined[:, :, None].expand(-1, -1, grouped.shape[1], -1, -1)
+            return scaled_dot_product_attention(grouped, keys, values, mask, scale=scale).flatten(0, 1)
+
+        self.network.run(slots.new_tensor(self.section.token_ids)[slots], positions, attend)
+
+    def _joined(self, layer: int, *behind: torch.Tensor) -> torch.Tensor:
+        """One layer at a time, so that a long context is never held twice."""
+        parts = [*(cache[layer].to(self.cache.device, non_blocking=True) for cache in self.context), *behind]
+        shape = (*parts[0].shape[:2], sum(part.shape[2] for part in parts), parts[0].shape[3])
+        return torch.cat(parts, dim=2, out=self._room[: math.prod(shape)].view(shape))
+
+    @cached_property
+    def _room(self) -> torch.Tensor:
+        """For every layer in turn, since fresh pages cost more than the copy."""
+        length = self.section.start + len(self.section.token_ids) + len(self.section.probe_ids)
+        return self.cache.new_empty(length * self.cache[0, :, :, 0].numel())
+
+
+def _split(slots: torch.Tensor, at: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    return slots[slots < at], slots[slots > at]

@@ -1,0 +1,161 @@
+"""Mended caches on both engines: against text, and against mending as it is defined."""
+
+import asyncio
+import gc
+from dataclasses import replace
+from typing import get_args
+
+import pytest
+
+from parallel_synthesis.engines.backend import Usage
+from parallel_synthesis.engines.protocol import Memory, Sampling
+from parallel_synthesis.kv.alignment import Section, align
+from parallel_synthesis.kv.layout import SpanShape
+from parallel_synthesis.perf.filler import filler
+from parallel_synthesis.spec.team import AgentSettings
+from parallel_synthesis.spec.tools import Environment
+from parallel_synthesis.team.method_config import MethodConfig
+from parallel_synthesis.team.methods import parallel_kv
+from parallel_synthesis.team.prompts import Prompts, named_set
+from parallel_synthesis.team.rebuild import rebuild
+from parallel_synthesis.team.solver import Question, Solver
+from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.transcript.messages import Message
+from parallel_synthesis.transcript.records import AgentRecord, MemoryMode
+from tests.engines.conftest import marked
+from tests.support.mending_oracle import mended_logprobs
+from tests.support.oracle import TOLERANCE, gap
+
+PROMPTS = Prompts(named_set() | {"system.jinja": "Answer.", "nudges.jinja": ""})
+TINY_RIGS = marked("transformers-qwen3", "vllm-two-ranks-small-pool")
+
+
+def solver_for(rig, mode="full_prompt_output", share=None, new_tokens=4):
+    config = MethodConfig("parallel_kv", 3, "mended", memory_mode=mode, recompute_share=share, varied_approaches=True)
+    return Solver(rig.engine, config, PROMPTS, AgentSettings(max_new_tokens=new_tokens, temperature=0))
+
+
+def stored_worker(chat, opening, number):
+    turns = [
+        Message(role=role, content=filler(chat, 75, (number, role, n)))
+        for n, role in enumerate(["assistant", "user", "assistant"])
+    ]
+    return AgentRecord(name="Worker", role=f"w{number}", kind="worker", input="", messages=[*opening, *turns])
+
+
+async def greedy_reply(engine, messages, memory):
+    conversation = engine.start(messages, memory=memory)
+    reply = await conversation.reply(Sampling(4, ignore_eos=True, logprobs=True))
+    conversation.close()
+    return conversation.token_ids, reply
+
+
+@pytest.mark.parametrize("rig", TINY_RIGS, indirect=True)
+@pytest.mark.parametrize("mode", get_args(MemoryMode))
+async def test_the_prompt_is_texts_and_with_all_recomputed_so_is_the_reply(rig, mode):
+    opening = PROMPTS.opening([], "Where to?", [])
+    workers = [stored_worker(rig.engine.chat, opening, number) for number in range(3)]
+    branches, _ = await rebuild(solver := solver_for(rig, mode), opening, workers, use_tokens=False)
+    text = replace(solver, config=MethodConfig("text_mas", memory_mode=mode))
+    messages = (await text.input_for("Where to?", opening, branches, None)).messages
+    gaps = {}
+    for share in (0.1, 1):
+        given = await solver_for(rig, mode, share).input_for("Where to?", opening, branches, None)
+        token_ids, reply = await greedy_reply(rig.engine, given.messages, given.memory)
+        assert token_ids[: reply.prompt_tokens] == rig.engine.chat.first_prompt(messages)
+        assert all(each.cached_tokens > 70 for each in given.given)
+        assert reply.prefilled_tokens < 40
+        gaps[share] = gap(rig.oracle.plain_logprobs(token_ids), token_ids, reply)
+    assert gaps[1] < TOLERANCE < gaps[0.1]
+
+
+@pytest.mark.parametrize("rig", marked("transformers-qwen3"), indirect=True)
+async def test_short_replies_cost_what_they_cost_as_text(rig):
+    with Toolbox([], Environment()).for_task() as tools:
+        await parallel_kv.solve(solver_for(rig, "final_output"), question := Question("t", "Where?", [], tools))
+    *workers, synthesizer = question.log.records
+    assert [each.text_chars > 0 for each in synthesizer.given] == [True] * len(workers)
+    assert synthesizer.memory_tokens == 0
+    assert synthesizer.prefilled_tokens == sum(turn.prefilled_tokens for turn in synthesizer.turns)
+
+
+@pytest.mark.parametrize(
+    "rig",
+    marked("transformers-qwen3", "transformers-yarn", "transformers-smollm3", "vllm", "vllm-two-ranks-small-pool"),
+    indirect=True,
+)
+@pytest.mark.parametrize("num_recomputed", [0, 9])
+async def test_a_section_is_mended_as_defined(rig, num_recomputed):
+    engine, chat = rig.engine, rig.engine.chat
+    text = filler(chat, 50, "read")
+    worker = chat.encode(f"{filler(chat, 30, 'elsewhere')}\n{text}")
+    messages = [Message(role="user", content=f"Read this.\n{text}\nWhat did it say?")]
+    prompt, probe, shape = chat.first_prompt(messages), chat.encode("What now?"), SpanShape.between(20, len(worker))
+    (match,) = align(prompt, range(len(prompt)), worker[20:], shape)
+    start = match.position - 2  # so that the section has tokens which the worker lacks
+    section = Section(
+        start,
+        tuple(prompt[start : match.stop - 1]),
+        (replace(match, num_tokens=match.num_tokens - 1),),
+        num_recomputed,
+        tuple(probe),
+    )
+    before = await engine.prefill(prompt[:start], SpanShape.between(0, start))
+    mended = await engine.mend([before], await engine.prefill(worker, shape), section)
+    token_ids, reply = await greedy_reply(engine, messages, Memory([before, mended], is_mended=True))
+
+    moved = range(match.position, match.stop - 1)
+    with rig.oracle.model.disable_adapter():
+        expected = mended_logprobs(
+            rig.oracle.model.get_base_model(), token_ids, start, moved, worker, 20 + match.offset, probe, num_recomputed
+        )
+    assert gap(expected, token_ids, reply) < TOLERANCE
+
+
+async def solve_in_order(rig, monkeypatch, order):
+    """Each worker's last reply is held back until the one before it has ended. Also gives the mends after the last."""
+    mend, late = rig.engine.backend.mend, []
+    has_ended = {number: asyncio.Event() for number in order}
+    start_agent = Solver.agent
+
+    def agent(solver, question, name, *args, **extras):
+        made = start_agent(solver, question, name, *args, **extras)
+        if made.kind == "worker":
+            number, run = int(name[-1]), made.run
+
+            async def held():
+                outcome = await run()
+                for earlier in order[: order.index(number)]:
+                    await has_ended[earlier].wait()
+                await asyncio.sleep(0.3)
+                has_ended[number].set()
+                return outcome
+
+            made.run = held
+        return made
+
+    async def counted(request):
+        late.append(all(event.is_set() for event in has_ended.values()))
+        return await mend(request)
+
+    monkeypatch.setattr(Solver, "agent", agent)
+    monkeypatch.setattr(rig.engine.backend, "mend", counted)
+    with Toolbox([], Environment()).for_task() as tools:
+        await parallel_kv.solve(
+            solver_for(rig, share=0.1, new_tokens=90), question := Question("t", "Where?", [], tools)
+        )
+    monkeypatch.undo()
+    return question.log.records[-1], late
+
+
+@pytest.mark.parametrize("rig", TINY_RIGS, indirect=True)
+@pytest.mark.slow
+async def test_the_order_in_which_workers_end_changes_only_what_is_done_early(rig, monkeypatch):
+    replies = set()
+    for order, num_late in (((1, 2, 3), 1), ((1, 3, 2), 2), ((3, 2, 1), 3)):
+        synthesizer, late = await solve_in_order(rig, monkeypatch, order)
+        assert (len(late), sum(late)) == (3, num_late)
+        replies.add(tuple(synthesizer.token_ids))
+    assert len(replies) == 1
+    gc.collect()
+    assert await rig.engine.backend.usage() == Usage(cache_tokens=0, spans=0)
