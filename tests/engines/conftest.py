@@ -32,7 +32,8 @@ FP8_RIG = ("vllm", SMALL, {"kv_cache_tokens": 2048, "engine_args": '{"kv_cache_d
 
 
 def marked(*names):
-    return [pytest.param(name, marks=pytest.mark.vllm if "vllm" in name else ()) for name in names or RIGS]
+    on_vllm = pytest.mark.vllm, pytest.mark.xdist_group("rigs")  # in one process, so that each starts once
+    return [pytest.param(name, marks=on_vllm if "vllm" in name else ()) for name in names or RIGS]
 
 
 @pytest.fixture(scope="session")

@@ -65,6 +65,8 @@ async def test_the_length_limit_is_exact(ask):
     assert (reply.output_tokens, reply.finish) == (5, "length")
 
 
+# The other vLLM speculates, and its draws then depend on whether any request of the batch has a draft.
+@pytest.mark.parametrize("engine", marked("transformers", "vllm-two-ranks-small-pool", "openai"), indirect=True)
 async def test_the_seed_alone_decides_a_sample(ask):
     replies = await asyncio.gather(*(ask("Invent a name.").reply(Sampling(8, 1.5, 0.95, seed)) for seed in (1, 2, 1)))
     assert replies[0].text == replies[2].text != replies[1].text
