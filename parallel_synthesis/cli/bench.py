@@ -90,7 +90,7 @@ def quality(prog: str, args: Sequence[str]) -> None:
     if not settings.quality.parallel_kv_load_dir:
         say("For the trained rows, pass checkpoints from `parallel-synthesis train` in --parallel_kv_load_dir.")
     if settings.quality.plot:
-        plot_shares(result, sorted(settings.quality.recompute_share), settings.quality.plot)
+        plot_shares(result, settings.quality.recompute_share, settings.quality.plot)
     if settings.quality.json:
         print(result.model_dump_json())
 

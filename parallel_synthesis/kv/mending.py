@@ -7,16 +7,15 @@ the model in their new place. The rest follow their drift.
 Caches are [layers, key or value, KV heads, tokens, head size].
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from typing import Protocol
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from parallel_synthesis.kv import cpu_attention
+from parallel_synthesis.kv import buffers, cpu_attention
 from parallel_synthesis.kv.alignment import Section
 from parallel_synthesis.kv.drift import Drift
 from parallel_synthesis.kv.rotation import Rotary
@@ -64,17 +63,17 @@ class Mending:
 
     def _move(self, span: torch.Tensor) -> torch.Tensor:
         """Returns which of the section's tokens the span does not have."""
-        cache = self.cache
-        is_missing = torch.ones(cache.shape[3], dtype=torch.bool, device=cache.device)
+        own = self.cache
+        is_missing = torch.ones(own.shape[3], dtype=torch.bool, device=own.device)
         for match in self.section.matches:
             slots = slice(match.position - self.section.start, match.stop - self.section.start)
             transform = SpanTransform.moving(match.position, match.num_tokens, match.shift, len(span))
-            span_map = SpanMap(transform, self.rotary, cache.device)
+            span_map = SpanMap(transform, self.rotary, own.device)
             source = span[:, :, :, match.offset : match.offset + match.num_tokens]
-            for layers in layer_groups(len(span), source[0].nbytes, cache.device):
-                span_map.apply(source[layers].to(cache.device), layers, out=cache[layers, :, :, slots])
+            for layers in layer_groups(len(span), source[0].nbytes, own.device):
+                span_map.apply(source[layers].to(own.device), layers, out=own[layers, :, :, slots])
             is_missing[slots] = False
-        cache[:, :, :, is_missing] = 0  # a mask hides no NaN that fresh memory may hold
+        own[:, :, :, is_missing] = 0  # a mask hides no NaN that fresh memory may hold
         return is_missing
 
     def _attention_paid(self, is_missing: torch.Tensor) -> torch.Tensor:
@@ -101,8 +100,11 @@ class Mending:
         rows = were_moved.nonzero()[:, 0]
         drift = Drift(slots[rows], reused, self.rotary) if len(reused) and len(rows) else None
         positions, length = slots + self.section.start, int(slots[-1]) + 1
-        is_hidden = torch.arange(self.section.start + length, device=slots.device) > positions[:, None]
-        mask = self.cache.new_zeros(is_hidden.shape).masked_fill_(is_hidden, -torch.inf)
+
+        @cache
+        def mask() -> torch.Tensor:
+            is_hidden = torch.arange(self.section.start + length, device=slots.device) > positions[:, None]
+            return self.cache.new_zeros(is_hidden.shape).masked_fill_(is_hidden, -torch.inf)
 
         def attend(layer: int, queries: torch.Tensor, fresh: torch.Tensor, scale: float) -> torch.Tensor:
             if drift:
@@ -115,21 +117,15 @@ class Mending:
             if cpu_attention.suits(grouped, joined.shape[2]):
                 return cpu_attention.attend(grouped, joined, positions, scale).flatten(0, 1)
             keys, values = joined[:, :, None].expand(-1, -1, grouped.shape[1], -1, -1)
-            return scaled_dot_product_attention(grouped, keys, values, mask, scale=scale).flatten(0, 1)
+            return scaled_dot_product_attention(grouped, keys, values, mask(), scale=scale).flatten(0, 1)
 
         self.network.run(slots.new_tensor(self.section.token_ids)[slots], positions, attend)
 
     def _joined(self, layer: int, *behind: torch.Tensor) -> torch.Tensor:
         """One layer at a time, so that a long context is never held twice."""
-        parts = [*(cache[layer].to(self.cache.device, non_blocking=True) for cache in self.context), *behind]
+        parts = [*(part[layer].to(self.cache.device, non_blocking=True) for part in self.context), *behind]
         shape = (*parts[0].shape[:2], sum(part.shape[2] for part in parts), parts[0].shape[3])
-        return torch.cat(parts, dim=2, out=self._room[: math.prod(shape)].view(shape))
-
-    @cached_property
-    def _room(self) -> torch.Tensor:
-        """For every layer in turn, since fresh pages cost more than the copy."""
-        length = self.section.start + len(self.section.token_ids) + len(self.section.probe_ids)
-        return self.cache.new_empty(length * self.cache[0, :, :, 0].numel())
+        return torch.cat(parts, dim=2, out=buffers.empty(shape, self.cache.dtype, self.cache.device))
 
 
 def _split(slots: torch.Tensor, at: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from pydantic import BaseModel, Field, PositiveInt
+from pydantic import BaseModel, PositiveInt
 
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Sampling, Span
@@ -21,7 +21,7 @@ from parallel_synthesis.perf.quality_cases import Case, GeneratedCases, ReadingC
 from parallel_synthesis.perf.quality_scores import ConditionResult, Prediction, score_rows
 from parallel_synthesis.spec.base import Settings
 from parallel_synthesis.spec.engine import EngineSettings
-from parallel_synthesis.spec.team import AgentSettings, MethodSettings, NameOrFolder
+from parallel_synthesis.spec.team import AgentSettings, MethodSettings, NameOrFolder, Share
 from parallel_synthesis.system.concurrency import for_each
 from parallel_synthesis.system.terminal import counting
 from parallel_synthesis.team.memory_modes import WHOLE_TRANSCRIPTS
@@ -72,12 +72,13 @@ class QualityOptions(Settings):
     """By default all of a question's paragraphs are dealt out, and each worker has at least one."""
     without_answer: bool = False
     """Give the workers only paragraphs that lack the answer, to see whether the synthesizer turns to a tool."""
-    recompute_share: tuple[Annotated[float, Field(ge=0, le=1)], ...] = ()
+    recompute_share: tuple[Share, ...] = ()
     """Adds a row for each: parallel_kv with that share of the cached tokens recomputed."""
     plot: Path | None = None
     """Draw those rows' agreement with text, and their time to first token, into this PNG file."""
 
     def check(self) -> None:
+        object.__setattr__(self, "recompute_share", tuple(sorted(set(self.recompute_share))))
         if not self.data and (self.paragraphs_per_worker or self.without_answer):
             raise UserError("--paragraphs_per_worker and --without_answer need --data.")
         if self.plot and not (self.recompute_share and self.plot.parent.is_dir()):
@@ -124,7 +125,7 @@ async def measure_quality(settings: QualitySettings) -> Quality:
     usual_mode: MemoryMode = "full_prompt_output" if options.data else "final_output"
     mode = options.worker_memory_mode or (checkpoints[0].card.memory_mode if checkpoints else usual_mode)
     workers_reply = bool(options.data) and mode not in WHOLE_TRANSCRIPTS
-    default, shares = resolve(MethodSettings("parallel_kv"), plan), sorted(set(options.recompute_share))
+    default, shares = resolve(MethodSettings("parallel_kv"), plan), options.recompute_share
     conditions = conditions_for(default, checkpoints, shares, options.only, on_real_questions=bool(options.data))
     wordings, benchmark = [checkpoint.wording for checkpoint in checkpoints], source.benchmark
     prompts = choose_prompting(plan, options.prompts, wordings, benchmark.answers).prompts

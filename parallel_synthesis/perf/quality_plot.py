@@ -1,5 +1,6 @@
 """What each share of recomputed tokens buys and costs, from `bench quality`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from parallel_synthesis.perf.conditions import DEFAULT, TEXT, row_of_share
@@ -8,7 +9,7 @@ from parallel_synthesis.runs.stats import wilson
 from parallel_synthesis.system.files import writing
 
 
-def plot_shares(result: Quality, shares: list[float], path: Path) -> None:
+def plot_shares(result: Quality, shares: Sequence[float], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 3.4), layout="constrained")

@@ -17,7 +17,7 @@ from parallel_synthesis.perf.ttft_trials import Timing, Trials
 from parallel_synthesis.perf.workload import bench_toolbox
 from parallel_synthesis.spec.base import Settings
 from parallel_synthesis.spec.engine import EngineSettings
-from parallel_synthesis.spec.team import MAX_WORKERS, NameOrFolder
+from parallel_synthesis.spec.team import MAX_WORKERS, NameOrFolder, Share
 from parallel_synthesis.system.terminal import counting, say
 from parallel_synthesis.team.method_config import MethodConfig
 from parallel_synthesis.team.prompting import choose_prompting
@@ -37,7 +37,7 @@ class TtftOptions(Settings):
     """The length of each worker's output."""
     kv_layout: tuple[RunLayout, ...] = ()
     """Several are timed against the same text. By default mended and anchored, or with a checkpoint anchored."""
-    recompute_share: Annotated[float, Field(ge=0, le=1)] | None = None
+    recompute_share: Share | None = None
     """As in a run."""
     parallel_kv_load_dir: str | None = None
     """A checkpoint, whose mapper and LoRA are then part of the time."""

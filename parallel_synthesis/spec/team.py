@@ -21,6 +21,7 @@ def _name_or_folder(value: object) -> object:
     return str(path.absolute()) if path and value not in PROMPT_SETS and (path.is_dir() or value == path) else value
 
 
+Share = Annotated[float, Field(ge=0, le=1)]
 NameOrFolder = Annotated[str, BeforeValidator(_name_or_folder)]
 
 
@@ -40,9 +41,7 @@ class MethodSettings(Settings):
     """The model is the checkpoint's base model under another name."""
     kv_layout: Annotated[Literal["auto", "mended", "paper", "anchored"], _FOR_CHECKPOINT] = "auto"
     """auto is the checkpoint's layout, or with none mended: text_mas's own prompt, from caches."""
-    recompute_share: Annotated[
-        Annotated[float, Field(ge=0, le=1)] | None, For("method", "parallel_kv_load_dir", "kv_layout")
-    ] = None
+    recompute_share: Annotated[Share | None, For("method", "parallel_kv_load_dir", "kv_layout")] = None
     """The share of each worker's cached tokens that mending computes again; 1 gives text. By default it suits them."""
     prompts: Annotated[NameOrFolder | None, EXECUTION] = None
     """default, paper, or a folder of templates that replace some. By default the stored run's or the checkpoint's."""

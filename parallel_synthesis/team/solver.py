@@ -100,9 +100,11 @@ class Solver:
         anchor: Span | None,
         staged: Memory | Mender | None = None,
     ) -> SynthesizerInput:
-        if isinstance(staged, Mender) or self.config.layout == "mended":
-            async with aclosing(staged if isinstance(staged, Mender) else self.mender(question, opening)) as mender:
-                return await mender.finish(branches)
+        if self.config.layout == "mended":
+            staged = staged or self.mender(question, opening)
+        if isinstance(staged, Mender):
+            async with aclosing(staged):
+                return await staged.finish(branches)
         given = self.input_builder(question).build(opening, branches, anchor)
         return replace(given, memory=given.memory and given.memory.using(staged))
 

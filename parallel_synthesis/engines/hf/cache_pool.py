@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import torch
 
-from parallel_synthesis.engines import buffers
 from parallel_synthesis.engines.backend import shared_length
 from parallel_synthesis.engines.model_files import ModelFiles
+from parallel_synthesis.kv import buffers
 
 # Ended conversations that stay for their prefixes: the system prompt, and a question's shared prompt.
 _SPARE_CACHES = 4

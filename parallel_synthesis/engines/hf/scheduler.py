@@ -13,7 +13,6 @@ from weakref import WeakSet
 
 import torch
 
-from parallel_synthesis.engines import buffers
 from parallel_synthesis.engines.backend import MendRequest, Pool, TokenRequest, TokenResult, Usage, shared_length
 from parallel_synthesis.engines.hf.attention import BufferedSegment
 from parallel_synthesis.engines.hf.cache_pool import Cache, CachePool
@@ -21,6 +20,7 @@ from parallel_synthesis.engines.hf.own_attention import OwnAttention
 from parallel_synthesis.engines.hf.row_lora import RowLora
 from parallel_synthesis.engines.hf.sampler import sample
 from parallel_synthesis.engines.model_files import ModelFiles
+from parallel_synthesis.kv import buffers
 from parallel_synthesis.kv.lora import Lora
 from parallel_synthesis.kv.mending import Mending
 from parallel_synthesis.kv.splice import SpanMap, layer_groups

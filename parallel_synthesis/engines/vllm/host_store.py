@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from parallel_synthesis.engines import buffers
+from parallel_synthesis.kv import buffers
 
 
 class HostStore:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import torch
 
-from parallel_synthesis.engines import buffers
 from parallel_synthesis.engines.vllm.paged import PagedLayer, Reader
 from parallel_synthesis.engines.vllm.transfer import MendOrder
+from parallel_synthesis.kv import buffers
 from parallel_synthesis.kv.mending import Mending, Network
 from parallel_synthesis.kv.rotation import Rotary
 from parallel_synthesis.kv.splice import SpanMap, SpanTransform, layer_groups

@@ -1,6 +1,6 @@
 import torch
 
-from parallel_synthesis.engines import buffers
+from parallel_synthesis.kv import buffers
 
 
 def large():
