@@ -5,8 +5,12 @@ class ToolError(Exception):
     """The model can act: the message goes back to it as an observation."""
 
 
-class ServiceError(ToolError):
-    """A tool's service was down or refused to work. The model is told, and its task is marked as degraded."""
+class PassingError(ToolError):
+    """It may be over by the next run, so no result that it touched is kept."""
+
+
+class ServiceError(PassingError):
+    """A tool's service was down or refused to work. The model is told, and its task has no fair verdict."""
 
 
 class Unavailable(ServiceError):

@@ -16,19 +16,24 @@ from parallel_synthesis.spec.differences import differences
 from parallel_synthesis.transcript.records import PAPER_ID_PREFIX
 
 _ALPHA = 0.05
-Verdicts = Sequence[bool]
+Verdicts = Sequence[bool | None]
+"""None for a row with no fair verdict."""
 
 
 @dataclass(frozen=True)
 class Pair:
-    """One task's scored repeats in each run."""
+    """One task's repeats in each run."""
 
     a: list[Digest]
     b: list[Digest]
 
     @property
     def verdicts(self) -> tuple[Verdicts, Verdicts]:
-        return [bool(digest.correct) for digest in self.a], [bool(digest.correct) for digest in self.b]
+        return [digest.correct for digest in self.a], [digest.correct for digest in self.b]
+
+    @property
+    def fair(self) -> "Pair":
+        return Pair(*([digest for digest in side if digest.correct is not None] for side in (self.a, self.b)))
 
     @property
     def level(self) -> int | None:
@@ -46,6 +51,10 @@ class Paired(BaseModel):
     """B's accuracy less A's."""
     difference_ci95: Interval
     p_value: float
+    """The larger of `fair_p_value` and of what it would be if all that is left out went against the difference."""
+    fair_p_value: float
+    left_out: int
+    """Rows of either run."""
 
     @classmethod
     def of(cls, verdicts: Sequence[tuple[bool, bool]]) -> "Paired":
@@ -53,16 +62,22 @@ class Paired(BaseModel):
 
     @classmethod
     def of_tasks(cls, tasks: Sequence[tuple[Verdicts, Verdicts]]) -> "Paired":
-        gains = [_gain(a, b) for a, b in tasks]
+        """At least one task must have a fair verdict on both sides."""
+        fair = [(a, b) for a, b in tasks if _is_fair(a) and _is_fair(b)]
+        gains = [_gain(a, b) for a, b in fair]
+        is_b_ahead, p_value = sum(gains) > 0, sign_flip_p(gains)
+        against = [_gain(_filled(a, is_b_ahead), _filled(b, not is_b_ahead)) for a, b in tasks]
         return cls(
-            paired=len(tasks),
-            a=Score.of_tasks([a for a, _ in tasks]),
-            b=Score.of_tasks([b for _, b in tasks]),
+            paired=len(fair),
+            a=Score.of_tasks([a for a, _ in fair]),
+            b=Score.of_tasks([b for _, b in fair]),
             only_a_correct=sum(gain < 0 for gain in gains),
             only_b_correct=sum(gain > 0 for gain in gains),
             difference=float(sum(gains) / len(gains)),
             difference_ci95=difference_interval(list(map(float, gains))),
-            p_value=sign_flip_p(gains),
+            p_value=max(p_value, sign_flip_p(against)) if sum(against) * sum(gains) > 0 else 1.0,
+            fair_p_value=p_value,
+            left_out=sum(verdict is None for a, b in tasks for verdict in (*a, *b)),
         )
 
     @property
@@ -76,6 +91,9 @@ class Paired(BaseModel):
     def verdict_between(self, a: str, b: str) -> str:
         test = "sign-flip test" if self.has_repeats else "McNemar"
         evidence = f"exact {test} p = {self.p_value:.3g}, {self.paired} paired tasks"
+        if self.fair_p_value < _ALPHA <= self.p_value:
+            doubt = f"the {self.left_out} results with no fair verdict could undo it"
+            return f"The difference is not settled: {doubt} ({evidence})."
         if self.p_value >= _ALPHA:
             return f"The difference is within noise ({evidence})."
         return f"{b if self.difference > 0 else a} is more accurate, by more than noise explains ({evidence})."
@@ -124,36 +142,36 @@ def pair_up(a: RunFolder, b: RunFolder) -> dict[str, str]:
     return pairs
 
 
-def compare(a: RunFolder, b: RunFolder) -> Comparison:
+def compare(a: RunFolder, b: RunFolder, names: Sequence[str] = ()) -> Comparison:
     ids, in_a, in_b = pair_up(a, b), by_task(a.digests.values()), by_task(b.digests.values())
-    shared = [Pair(_scored(in_a[first]), _scored(in_b[second])) for first, second in ids.items()]
+    shared = [Pair(_with_gold(in_a[first]), _with_gold(in_b[second])) for first, second in ids.items()]
     scored = [pair for pair in shared if pair.a and pair.b]
-    pairs = [pair for pair in scored if pair.a[0].task_key == pair.b[0].task_key]
+    alike = [pair for pair in scored if pair.a[0].task_key == pair.b[0].task_key]
+    pairs = [pair.fair for pair in alike if all(map(_is_fair, pair.verdicts))]
     if not pairs:
-        lack = "scored tasks (the test split is never scored)" if shared and not scored else "tasks"
+        unscored = "scored tasks (the test split is never scored)" if shared and not scored else "tasks"
+        lack = "task with a fair verdict" if alike else unscored
         raise UserError(f"{a.path} and {b.path} have no {lack} in common.")
-    overall = _paired(pairs)
+    overall = _paired(alike)
     only_in_a, only_in_b = sorted(in_a.keys() - ids.keys()), sorted(in_b.keys() - ids.values())
-    a_name, b_name = short_names([a, b])
+    a_name, b_name = names or short_names([a, b])
     warnings = []
     if only_in_a or only_in_b:
         warnings.append(
-            f"The task sets differ: {len(only_in_a)} only in A ({a_name}), {len(only_in_b)} only in B ({b_name}). "
+            f"The task sets differ: {len(only_in_a)} only in {a_name}, {len(only_in_b)} only in {b_name}. "
             "Only shared tasks count."
         )
-    if len(pairs) < len(shared):
-        warnings.append(f"{len(shared) - len(pairs)} shared ids are left out: unscored, or with different questions.")
-    warnings += _scoring_warnings(pairs)
-    for name, run, sides in ((f"A ({a_name})", a, [p.a for p in pairs]), (f"B ({b_name})", b, [p.b for p in pairs])):
-        if errors := sum(digest.status == "error" for side in sides for digest in side):
-            warnings.append(f"{name} has {errors} error rows, which count as wrong. Resume it to try them again.")
+    if len(alike) < len(shared):
+        warnings.append(f"{len(shared) - len(alike)} shared ids are left out: unscored, or with different questions.")
+    warnings += _scoring_warnings(pairs, a_name, b_name)
+    for name, run in ((a_name, a), (b_name, b)):
         warnings += [f"{name}: {warning}" for warning in summary_of(run).warnings]
     return Comparison(
         **dict(overall),
         verdict=overall.verdict_between("A", "B"),
         within_noise=overall.p_value >= _ALPHA,
         by_level={
-            str(level): _paired([pair for pair in pairs if pair.level == level])
+            str(level): _paired([pair for pair in alike if pair.level == level])
             for level in sorted(filter(None, {pair.level for pair in pairs}))
         },
         flipped=[_flip(pair) for pair in pairs if _gain(*pair.verdicts)],
@@ -172,26 +190,38 @@ def compare(a: RunFolder, b: RunFolder) -> Comparison:
     )
 
 
-def _scored(repeats: list[Digest]) -> list[Digest]:
-    return [digest for digest in repeats if digest.correct is not None]
+def _with_gold(repeats: list[Digest]) -> list[Digest]:
+    return [digest for digest in repeats if digest.correct is not None or digest.is_left_out]
+
+
+def _is_fair(verdicts: Verdicts) -> bool:
+    return any(verdict is not None for verdict in verdicts)
+
+
+def _filled(verdicts: Verdicts, instead: bool) -> Verdicts:
+    return [instead if verdict is None else verdict for verdict in verdicts]
+
+
+def _share(verdicts: Verdicts) -> Fraction:
+    return Fraction(verdicts.count(True), len(verdicts) - verdicts.count(None))
 
 
 def _gain(a: Verdicts, b: Verdicts) -> Fraction:
-    return Fraction(sum(b), len(b)) - Fraction(sum(a), len(a))
+    return _share(b) - _share(a)
 
 
 def _paired(pairs: Sequence[Pair]) -> Paired:
     return Paired.of_tasks([pair.verdicts for pair in pairs])
 
 
-def _scoring_warnings(pairs: Sequence[Pair]) -> list[str]:
+def _scoring_warnings(pairs: Sequence[Pair], a: str, b: str) -> list[str]:
     firsts, warnings = [(pair.a[0], pair.b[0]) for pair in pairs], []
     if unlike := next(((x.scorer, y.scorer) for x, y in firsts if x.scorer != y.scorer), None):
-        warnings.append(f"The scorers differ: {unlike[0]} in A, {unlike[1]} in B. `rescore` makes them the same.")
+        warnings.append(f"The scorers differ: {unlike[0]} in {a}, {unlike[1]} in {b}. `rescore` makes them the same.")
     elif firsts[0][0].scorer != "official":
         warnings.append(f"These verdicts are not the official ones. Their scorer: {firsts[0][0].scorer}.")
     if changed := sum(x.gold_key != y.gold_key for x, y in firsts):
-        warnings.append(f"{changed} tasks have another gold answer in A than in B.")
+        warnings.append(f"{changed} tasks have another gold answer in {a} than in {b}.")
     return warnings
 
 
@@ -205,8 +235,8 @@ def _flip(pair: Pair) -> Flip:
         a_prediction=pair.a[a.index(not is_b_better)].prediction,
         b_prediction=pair.b[b.index(is_b_better)].prediction,
         gold=pair.a[0].gold,
-        a_share=sum(a) / len(a),
-        b_share=sum(b) / len(b),
+        a_share=float(_share(a)),
+        b_share=float(_share(b)),
     )
 
 

@@ -21,11 +21,13 @@ class CurvePoint(BaseModel):
     workers: int
     vote: Estimate
     any_worker: Estimate
+    left_out: int = 0
+    """Rows with no fair verdict."""
 
 
 def worker_curve(run: RunFolder) -> list[CurvePoint]:
-    """Each point is the mean over subsets of that many workers. A worker that is missing counts as wrong."""
-    digests = [digest for digest in run.digests.values() if digest.correct is not None and not digest.scoring_error]
+    """Each point is the mean over subsets of that many workers."""
+    digests = [digest for digest in run.digests.values() if digest.correct is not None]
     total = max((digest.num_workers for digest in digests), default=0)
     if not total:
         raise UserError(f"{run.path} has no scored task with workers.")
@@ -40,6 +42,7 @@ def worker_curve(run: RunFolder) -> list[CurvePoint]:
             workers=size,
             vote=Estimate.of(shares[:, 0, size - 1].tolist(), len(digests) * total / size),
             any_worker=Estimate.of(shares[:, 1, size - 1].tolist(), len(digests) * total / size),
+            left_out=sum(digest.is_left_out for digest in run.digests.values()),
         )
         for size in range(1, total + 1)
     ]

@@ -10,13 +10,14 @@ from pydantic import BaseModel
 
 from parallel_synthesis.analysis.typesetting import csv_text
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.runs.price_list import PriceList
 from parallel_synthesis.runs.scores import Estimate, Score
 from parallel_synthesis.runs.store.digest import Digest
 from parallel_synthesis.runs.store.folder import ARGS_FILE, SUMMARY_FILE, RunFolder
 from parallel_synthesis.runs.summary import summary_of
-from parallel_synthesis.spec.execution import Prices
 from parallel_synthesis.system.files import write_whole
-from parallel_synthesis.transcript.records import Status, Usage
+from parallel_synthesis.transcript.records import Mishap, Status
+from parallel_synthesis.transcript.usage import Usage
 
 # Numbers and switches go in by themselves.
 _NAMED_SETTINGS = (
@@ -46,9 +47,11 @@ class ExportedTask(BaseModel):
     ttft_sec: float | None
     seconds: float
     cost: float | None
+    cache_write_tokens: int
+    mishap: Mishap | None
 
     @classmethod
-    def of(cls, digest: Digest, prices: Prices) -> "ExportedTask":
+    def of(cls, digest: Digest, prices: PriceList) -> "ExportedTask":
         has_verdicts = digest.num_workers > 0 and digest.correct is not None
         return cls(
             task_id=digest.task_id,
@@ -62,11 +65,12 @@ class ExportedTask(BaseModel):
             workers_correct=sum(digest.workers_correct) if has_verdicts else None,
             vote_correct=digest.majority_correct if has_verdicts else None,
             vote_tied=digest.vote_tied,
+            mishap=digest.mishap,
             **dict(digest.usage),
             tool_calls=sum(use.calls for use in digest.tools.values()),
             ttft_sec=digest.ttft_sec,
             seconds=digest.seconds,
-            cost=prices.of(digest.usage) if prices.are_known else None,
+            cost=prices.of(digest.charges) if prices.are_known else None,
         )
 
 
@@ -86,6 +90,7 @@ class ExportedSummary(Score):
     avg_seconds: float | None
     usage: Usage
     cost: float | None
+    currency: str
 
 
 class Export(BaseModel):
@@ -108,7 +113,7 @@ def write_export(run: RunFolder, path: Path) -> Export:
             if name in _NAMED_SETTINGS or isinstance(value, int | float)
         },
         summary=ExportedSummary(**{name: getattr(summary, name) for name in ExportedSummary.model_fields}),
-        tasks=[ExportedTask.of(digest, summary.prices) for digest in run.digests.values()],
+        tasks=[ExportedTask.of(digest, PriceList(run.spec)) for digest in run.digests.values()],
     )
     if path.suffix.lower() == ".csv":
         text = csv_text([ExportedTask.model_fields, *(dict(task).values() for task in export.tasks)])

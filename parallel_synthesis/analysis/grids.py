@@ -49,6 +49,8 @@ def study_grid(lines: Sequence[RunLine]) -> Grid:
     if len({line.task_set for line in lines}) > 1:
         columns.append(_figures("task_set", "Task set", [line.task_set for line in lines], "d"))
     columns.append(_figures("tasks", "Tasks", [line.tasks for line in lines], "d"))
+    if any(line.left_out for line in lines):
+        columns.append(_figures("left_out", "Left out", [line.left_out for line in lines], "d"))
     levels = sorted({level for line in lines for level in line.by_level})
     for level in levels:
         scores = (line.by_level.get(level) for line in lines)
@@ -71,18 +73,21 @@ def study_grid(lines: Sequence[RunLine]) -> Grid:
     ]
     if any(line.cost is not None for line in lines):
         costs = [Figure(line.avg_cost, "-" if line.avg_cost is None else show_cost(line.avg_cost)) for line in lines]
-        columns.append(Column("avg_cost", "Cost", costs))
+        is_in_dollars = all(line.currency for line in lines if line.cost is not None)
+        columns.append(Column("avg_cost", "Cost (USD)" if is_in_dollars else "Cost", costs))
     warnings = [f"{line.run}: {warning}" for line in lines for warning in line.warnings]
     return Grid(columns, [f"{_INTERVALS} Tokens, times and cost are means for one task.", *warnings])
 
 
-def curve_grid(points: Sequence[CurvePoint]) -> Grid:
+def curve_grid(points: Sequence[CurvePoint], warnings: Sequence[str]) -> Grid:
     columns = [
         _figures("workers", "Workers", [point.workers for point in points], "d"),
         Column("vote", "Vote", [Share(point.vote.value, point.vote.ci95) for point in points]),
         Column("any_worker", "Any worker right", [Share(p.any_worker.value, p.any_worker.ci95) for p in points]),
     ]
-    return Grid(columns, [f"{_INTERVALS} Each figure is the mean over subsets of the stored workers."])
+    if points[0].left_out:
+        columns.append(_figures("left_out", "Left out", [point.left_out for point in points], "d"))
+    return Grid(columns, [f"{_INTERVALS} Each figure is the mean over subsets of the stored workers.", *warnings])
 
 
 def _figures(name: str, heading: str, values: Sequence[float | None], spec: str) -> Column:

@@ -26,6 +26,7 @@ class RunLine(Score):
     avg_seconds: float | None
     cost: float | None
     avg_cost: float | None
+    currency: str
     warnings: list[str]
 
 
@@ -54,9 +55,7 @@ def lines_of(runs: Sequence[RunFolder], prices: Values | None = None) -> list[Ru
 
 def _warnings(summary: Summary) -> Iterator[str]:
     if summary.samples < (summary.planned_samples or 0):
-        yield f"It is unfinished: {summary.progress}."
-    if errors := summary.status_counts["error"]:
-        yield f"{errors} error rows count as wrong."
+        yield f"It is unfinished: {summary.progress}. {summary.stopped_because or ''}".strip()
     if summary.scorer != "official":
         yield f"Its verdicts are not the official ones: {summary.scorer}."
     yield from summary.warnings

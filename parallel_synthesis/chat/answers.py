@@ -13,6 +13,7 @@ _FENCE = "```"
 _BRACE = re.compile(r"\\(?:boxed|fbox) ?\{|[{}]")
 _CONTENT = re.compile(r"[^\s.]")
 _DEEPEST_WRAPPING = 8
+_MOST_BOXES = 20
 # Some models write a hyphen, a minus or a space in the form that a typesetter would.
 _TYPOGRAPHY = str.maketrans("\u2010\u2011\u2212\u00a0\u2009\u202f", "---   ")
 _CLOSING_STOP = re.compile(r"(?<=[\d*}])\.$")
@@ -33,14 +34,24 @@ def start_of_closing_answer(text: str) -> int | None:
 
 
 def last_box(text: str) -> str | None:
-    """What the last closed `\\boxed{}` holds. An empty one is the prompt's, quoted."""
-    found, openings = None, []
+    """What the last closed `\\boxed{}` holds."""
+    found = _box_places(text)
+    return _undecorate(text[found[-1]]) if found else None
+
+
+def boxes(text: str) -> list[str]:
+    return [inner for place in _box_places(text)[-_MOST_BOXES:] if (inner := _undecorate(text[place]))]
+
+
+def _box_places(text: str) -> list[slice]:
+    """An empty one is the prompt's, quoted."""
+    found, openings = [], []
     for brace in _BRACE.finditer(text):
         if brace[0] != "}":
             openings.append(brace)
         elif openings and (opening := openings.pop())[0] != "{" and _CONTENT.search(text, opening.end(), brace.start()):
-            found = slice(opening.end(), brace.start())
-    return _undecorate(text[found]) if found else None
+            found.append(slice(opening.end(), brace.start()))
+    return found
 
 
 def find_answer(prose: str, complete: bool = True) -> str | None:

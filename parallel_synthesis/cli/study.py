@@ -25,6 +25,8 @@ from parallel_synthesis.system.terminal import say
 
 log = logging.getLogger(__name__)
 
+_FOR_FILES = "csv", "latex", "json"  # where a note would not be seen
+
 
 @dataclass(frozen=True)
 class TableCommand:
@@ -74,8 +76,7 @@ def table(prog: str, args: Sequence[str]) -> None:
     if settings.plot:
         plot_study(lines, settings.against, settings.plot)
     _print(study_grid(lines), lines, settings.format)
-    # These formats go into a file, where a note would not be seen.
-    for line in lines if settings.format in ("csv", "latex", "json") else ():
+    for line in lines if settings.format in _FOR_FILES else ():
         for warning in line.warnings:
             log.warning("%s: %s", line.run, warning)
 
@@ -87,8 +88,8 @@ def curve(prog: str, args: Sequence[str]) -> None:
     summary = summary_of(run)
     if settings.plot:
         plot_curve(points, summary, settings.plot)
-    _print(curve_grid(points), points, settings.format)
-    for warning in summary.warnings:
+    _print(curve_grid(points, summary.warnings), points, settings.format)
+    for warning in summary.warnings if settings.format in _FOR_FILES else ():
         log.warning("%s", warning)
 
 

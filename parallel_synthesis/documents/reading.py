@@ -2,19 +2,29 @@
 
 import asyncio
 import os
+import shutil
 import sys
 from collections.abc import Iterable
+from functools import cached_property
+from importlib import metadata
 from pathlib import Path
 
 from parallel_synthesis.documents.formats import SOUND, format_of
-from parallel_synthesis.errors import ToolError, UserError
+from parallel_synthesis.errors import ServiceError, ToolError, UserError
 from parallel_synthesis.sandbox.child import Limits, run_child, thread_limits
 from parallel_synthesis.spec.tools import Environment
+from parallel_synthesis.system import encodings
 from parallel_synthesis.system.concurrency import usable_cores
+from parallel_synthesis.system.digests import digest, file_digest
 from parallel_synthesis.system.temporary import temporary_folder
 
 _REFUSED = 3
 _MEMORY_BYTES = 8 * 2**30
+_PROGRAMS = "tesseract", "ffmpeg"
+_LIBRARIES = (
+    "chardet beautifulsoup4 html-to-markdown openpyxl python-docx python-pptx pdfplumber firecrawl-anydoc "
+    "python-calamine python-oxmsg xlrd pytesseract"
+).split()
 _SECRETS = ("SERPER_KEY_ID", "JINA_API_KEYS", "OPENAI_API_KEY", "JUDGE_API_KEY", "VISION_API_KEY")
 
 
@@ -24,6 +34,14 @@ class FileReader:
         self._whisper_model = environment.whisper_model
         self._readers = asyncio.Semaphore(usable_cores())
         self._transcribers = asyncio.Semaphore(1)  # each loads a model
+
+    @cached_property
+    def version(self) -> str:
+        """It changes with all that a reading depends on, so that no cache serves an older reader's."""
+        sources = [*sorted(Path(__file__).parent.rglob("*.py")), Path(encodings.__file__)]
+        libraries = [found.version for name in _LIBRARIES for found in metadata.distributions(name=name)]
+        programs = [name for name in _PROGRAMS if shutil.which(name)]
+        return digest([list(map(file_digest, sources)), libraries, programs, self._whisper_model])
 
     async def read(self, path: Path, base_url: str = "") -> str:
         is_sound = format_of(path.name) is SOUND
@@ -47,7 +65,7 @@ class FileReader:
         command = [sys.executable, "-P", "-m", f"{__package__}.{module}", str(path), str(target), *arguments]
         ended = await run_child(command, self._limits, env=env)
         if ended.stopped_for or ended.exit_code not in (0, _REFUSED):
-            raise ToolError(f"The reader {ended.stopped_for or f'crashed with status {ended.exit_code}'}.")
+            raise ServiceError(f"The reader {ended.stopped_for or f'crashed with status {ended.exit_code}'}.")
         text = (await asyncio.to_thread(target.read_bytes)).decode()
         if ended.exit_code:
             raise ToolError(text)

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from parallel_synthesis.errors import ToolError
-from parallel_synthesis.system.text_files import decode
+from parallel_synthesis.system.encodings import decode, with_newlines
 
 
 def read(path: Path) -> str:
-    text = decode(path.read_bytes())
-    if text is None or text.count("\0") > len(text) / 50:  # some exports pad a few fields with NUL
+    found = decode(path.read_bytes())
+    if not found or found.text.count("\0") > len(found.text) / 50:  # some exports pad a few fields with NUL
         raise ToolError("The file is not text, and there is no reader for its format. Try Python.")
-    return text
+    return with_newlines(f"[Careful: {found.doubt}.]\n{found.text}" if found.doubt else found.text)

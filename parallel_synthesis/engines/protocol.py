@@ -14,6 +14,7 @@ from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.spec.inputs import SentFields
 from parallel_synthesis.transcript.messages import Message, Result, ToolSchema
 from parallel_synthesis.transcript.task_log import AgentState
+from parallel_synthesis.transcript.usage import Charge, Purpose, Usage
 
 if TYPE_CHECKING:
     from parallel_synthesis.chat.template import ChatFormat
@@ -105,6 +106,8 @@ class Reply:
     begun_tokens: int = 0
     """The part of `output_tokens` that was written for the model."""
     cached_tokens: int | None = None
+    cache_write_tokens: int = 0
+    discarded: Usage | None = None
     reasoning_tokens: int | None = None
     echo: dict[str, Any] = field(default_factory=dict)
     """What a server wants back with this reply."""
@@ -112,6 +115,12 @@ class Reply:
     pool_use: float | None = None
     waited_sec: float = 0.0
     """For room in the pool."""
+
+    def charge(self, purpose: Purpose, model: str) -> Charge:
+        """For a server's reply that is no agent's turn."""
+        counts = {"cached_tokens": self.cached_tokens or 0, "cache_write_tokens": self.cache_write_tokens}
+        usage = Usage(input_tokens=self.prompt_tokens, output_tokens=self.output_tokens, **counts)
+        return Charge(purpose, usage + (self.discarded or Usage()), model, self.prompt_tokens)
 
 
 class Conversation(Protocol):

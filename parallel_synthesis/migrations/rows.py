@@ -6,6 +6,7 @@ from typing import Any
 from parallel_synthesis.gaia.scorer import are_same, is_right
 from parallel_synthesis.migrations.paper_rows import from_paper, kind_of
 from parallel_synthesis.transcript.records import Handover, Row, ScorerName, Verdict
+from parallel_synthesis.transcript.usage import Charge
 from parallel_synthesis.transcript.voting import record_vote
 
 
@@ -22,6 +23,8 @@ def current_row(fields: Any, args: Mapping[str, Any]) -> Row:
         synthesizer.parents = [handover.role for handover in synthesizer.given]
     if row.status != "error" and not row.degraded:
         row.degraded = [f"{worker.name} was lost: {worker.error}" for worker in row.workers if worker.error]
+    if row.earlier_usage and not row.earlier_charges:
+        row.earlier_charges = [Charge("answer", row.earlier_usage)]
     if not row.verdicts and row.vote is None:
         record_vote(row, are_same)
     if not row.verdicts and row.gold is not None:

@@ -8,7 +8,6 @@ from typing import Any
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.migrations.prompts import with_prompt_text
 from parallel_synthesis.spec.base import settings_of
-from parallel_synthesis.spec.engine import SERVER_CONTEXT
 from parallel_synthesis.spec.inputs import FORMAT_VERSION, Provenance
 from parallel_synthesis.spec.run import RunSpec
 
@@ -22,6 +21,8 @@ _IMPLIED_IN_1: dict[str, Any] = {
 # They are known from the rows.
 _PER_TASK = ("question_digests", "gold_digests", "source_digests")
 _ROWS_SEARCHED_BYTES = 2**23
+
+_SERVER_CONTEXT = 32768  # where none was given or stored
 
 
 def current_args(args: Mapping[str, Any], rows_file: Path) -> Mapping[str, Any]:
@@ -55,7 +56,7 @@ def _of_ours(args: Mapping[str, Any], rows_file: Path) -> dict[str, Any]:
     fields = {"source_run_dir": None, **_IMPLIED_IN_2, **(_IMPLIED_IN_1 if args["format_version"] == 1 else {}), **args}
     is_server = fields.get("engine") == "openai"
     if args["format_version"] == 1 and is_server:  # the server was not asked
-        fields["context_length"] = fields.get("max_model_len") or SERVER_CONTEXT
+        fields["context_length"] = fields.get("max_model_len") or _SERVER_CONTEXT
     fields.setdefault("worker_memory_mode", fields.get("source_worker_memory_mode", "final_output"))
     fields["question_digests"] = dict.fromkeys(fields.get("planned_task_ids", ()), "")
     for name in ("context_policy", "planned_task_ids", "source_worker_memory_mode"):

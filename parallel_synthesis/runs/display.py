@@ -91,6 +91,7 @@ def _verdict(row: Row) -> Text:
         "tie": row.vote_tied and row.answered_by == row.vote,
         "workers agreed": row.stopped_when_agreed,
         "degraded": row.degraded,
+        "left out": row.mishap and row.gold is not None,
         "scorer failed": row.scoring_error,
     }
     notes = "; ".join([f"tools: {tools or 'none'}", *(remark for remark, applies in remarks.items() if applies)])

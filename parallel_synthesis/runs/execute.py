@@ -16,8 +16,8 @@ from parallel_synthesis.errors import EngineDead, Stopped, UserError
 from parallel_synthesis.runs.cluster.connection import connect
 from parallel_synthesis.runs.display import Display, print_summary
 from parallel_synthesis.runs.resynthesis import Recount
-from parallel_synthesis.runs.spending import Spending
-from parallel_synthesis.runs.store.cost import usage_of
+from parallel_synthesis.runs.spending import Spending, check_budget, unfinished_charges
+from parallel_synthesis.runs.store.cost import charges_of
 from parallel_synthesis.runs.store.journal import Resume
 from parallel_synthesis.runs.store.writer import RunStore
 from parallel_synthesis.runs.summary import Summary, label_of, summarize
@@ -30,8 +30,9 @@ from parallel_synthesis.tasks.task import Task
 from parallel_synthesis.team.plan import EngineFacts, TeamPlan
 from parallel_synthesis.team.sample import Sample
 from parallel_synthesis.transcript.events import Event, Replied, TaskStarted
-from parallel_synthesis.transcript.records import Row, Usage
+from parallel_synthesis.transcript.records import Row
 from parallel_synthesis.transcript.task_log import TaskLog
+from parallel_synthesis.transcript.usage import usage_in
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,7 @@ class Execution:
 
     async def run(self) -> Summary:
         """Carries on from the rows in the folder, or in this shard's. Raises Stopped if it ends early."""
+        check_budget(self.spec)
         if self.spec.scale.uses_ray:
             require("ray", "A run with --replicas or --ray_address")
         async with aclosing(self.grader):
@@ -103,19 +105,23 @@ class Execution:
         if isinstance(self.team, TeamPlan):
             say(str(self.team.prompting))
         if (unfinished := len(store.journal.tasks())) or store.digests:
-            begun = f" ({unfinished} of them begun)" if unfinished else ""
-            say(f"Resuming: {len(self.tasks) - len(pending)} tasks are done, {len(pending)} to go{begun}.")
+            among = f" ({unfinished} of them begun)" if unfinished else ""
+            say(f"Resuming: {len(self.tasks) - len(pending)} tasks are done, {len(pending)} to go{among}.")
+        stopped_because = None
         try:
             await self._grade_stored_rows(store, pending)
             if pending:
-                await self._work_through(pending, store, Spending(store))
+                await self._work_through(pending, store, Spending(store.spec, store.digests, store.journal))
         except (asyncio.CancelledError, KeyboardInterrupt, UserError) as cause:
             fault = cause if isinstance(cause, UserError) else None
+            stopped_because = str(fault or "It was interrupted.")
             if fault and not store.digests and not store.journal.has_replies:
                 raise
             raise Stopped(fault, len(store.digests) * store.has_begun, has_begun=store.has_begun) from cause
         finally:
-            store.finish(summary := summarize(list(store.digests.values()), label))
+            store.note_end(stopped_because)
+            begun = unfinished_charges(store.journal, store.digests)
+            store.finish(summary := summarize(list(store.digests.values()), store.spec, begun))
         return summary
 
     def _pending(self, store: RunStore) -> list[Task]:
@@ -164,6 +170,8 @@ class Execution:
 
         async def work(task: Task) -> None:
             nonlocal errors_in_a_row
+            if spending.is_overspent:  # by a judge, whose requests are no events
+                raise spending.refusal
             row = await self._answer(task, team, store, display, spending)
             errors_in_a_row = errors_in_a_row + (row.attempt == 1) if row.status == "error" else 0
             if errors_in_a_row >= _ERRORS_IN_A_ROW:
@@ -224,7 +232,11 @@ class Execution:
             log.warning("Redoing %s failed, so it keeps the row that it had.", row.sample_id)
         is_replay = self.spec.source.source_run_dir is not None
         paid = [each for each in drop.agents if each.role not in task_log.kept and not (is_replay and each.is_worker)]
-        keep.attempt, keep.earlier_usage = row.attempt, (earlier.earlier_usage or Usage()) + usage_of(paid)
+        keep.attempt, keep.earlier_charges = (
+            row.attempt,
+            [*earlier.earlier_charges, *charges_of(paid), *drop.judge_charges],
+        )
+        keep.earlier_usage = usage_in(each for each in keep.earlier_charges if not each.model)
         return keep
 
     async def _open(self, concurrency: int) -> Answerer:

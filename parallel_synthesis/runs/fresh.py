@@ -7,6 +7,7 @@ from parallel_synthesis.documents.formats import IMAGE, format_of
 from parallel_synthesis.documents.reading import check_readers
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.execute import Execution
+from parallel_synthesis.runs.price_list import with_tariffs
 from parallel_synthesis.runs.request import Request
 from parallel_synthesis.spec.run import RunSettings
 from parallel_synthesis.tasks.corpus_files import load_corpus
@@ -51,7 +52,7 @@ async def plan_run(request: Request) -> Execution:
         copy_name=task_set.copy_name,
         task_file=task_set.table and str(task_set.table.resolve()),
     )
-    return Execution(spec, _repeated(task_set.tasks, settings), Sample, team, grader)
+    return Execution(with_tariffs(spec, resumed), _repeated(task_set.tasks, settings), Sample, team, grader)
 
 
 def _repeated(tasks: list[Task], settings: RunSettings) -> list[Task]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.store.folder import ROWS_FILE, RunFolder, with_tasks_of
 from parallel_synthesis.runs.store.writer import replace_run
-from parallel_synthesis.runs.summary import Summary, label_of, summarize
+from parallel_synthesis.runs.summary import Summary, summarize
 from parallel_synthesis.spec.differences import differences
 from parallel_synthesis.spec.execution import SHARDS_FOLDER
 from parallel_synthesis.system.files import lock_folder
@@ -101,10 +101,11 @@ def _write(folder: Path, shards: Sequence[RunFolder]) -> Summary:
         repeats=_repeats(shards),
         planned_samples=len(planned),
         merged_shards=len(shards),
+        stopped_because=next(filter(None, (shard.spec.provenance.stopped_because for shard in shards)), None),
         trained_on_tasks=sum(shard.spec.provenance.trained_on_tasks for shard in shards),
         corrected_golds={key: old for shard in shards for key, old in shard.spec.provenance.corrected_golds.items()},
     )
-    summary = summarize(digests, label_of(spec))
+    summary = summarize(digests, spec)
     replace_run(folder, spec, (holders[key].line(key).rstrip() + b"\n" for key in keys), summary)
     return summary
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.execute import Execution
+from parallel_synthesis.runs.price_list import with_tariffs
 from parallel_synthesis.runs.request import Request
 from parallel_synthesis.runs.resynthesis import Recount, Resynthesis, lost_files
 from parallel_synthesis.runs.store.digest import by_task, workers_digest
@@ -56,7 +57,8 @@ async def plan_replay(request: Request, source: RunFolder) -> Execution:
     def sample_for(task: Task) -> Sample:
         return Resynthesis(task, source.row(task.sample_id), workers, is_same_model, settings.source.live_web)
 
-    return Execution(spec.changed(benchmark=benchmark.name), tasks, sample_for, team, grader)
+    spec = with_tariffs(spec.changed(benchmark=benchmark.name), source.spec, request.resumed)
+    return Execution(spec, tasks, sample_for, team, grader)
 
 
 async def _plan_team(request: Request, source: RunFolder, benchmark: Benchmark) -> tuple[TeamPlan, RunSpec]:
@@ -103,6 +105,7 @@ def _spec_of_a_vote(request: Request, source: RunSpec) -> RunSpec:
         worker_memory_mode="final_output",
         trained_on_tasks=0,
         merged_shards=None,
+        stopped_because=None,
         imported=False,
         unrecorded=[name for name in source.provenance.unrecorded if name not in (*_own_groups(request), *_OF_A_VOTE)],
     )

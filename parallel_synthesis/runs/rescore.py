@@ -12,10 +12,12 @@ from tyro.conf import Positional
 
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.corrections import Corrections, from_gold_table, from_task_file
+from parallel_synthesis.runs.price_list import with_tariffs
+from parallel_synthesis.runs.spending import unfinished_charges
 from parallel_synthesis.runs.store.digest import Digest
 from parallel_synthesis.runs.store.folder import ROWS_FILE, RunFolder, with_tasks_of
 from parallel_synthesis.runs.store.writer import line_of, replace_run
-from parallel_synthesis.runs.summary import Summary, label_of, summarize, summary_of
+from parallel_synthesis.runs.summary import Summary, summarize, summary_of
 from parallel_synthesis.spec.run import RunSpec, Values
 from parallel_synthesis.spec.seal import seal_of, untrusted
 from parallel_synthesis.spec.tasks import ScorerSettings
@@ -96,7 +98,12 @@ async def rescore(settings: RescoreSettings, scoring: Values) -> Rescoring:
             with writing(target), tempfile.TemporaryFile(dir=target) as drafts:
                 lines, digests = await _graded(run, grader, corrections, drafts)
                 spec = _rescored_spec(run, digests, scorer)
-                replace_run(target, spec, lines, after := summarize(list(digests.values()), label_of(spec)))
+                replace_run(
+                    target,
+                    spec,
+                    lines,
+                    after := summarize(list(digests.values()), spec, unfinished_charges(run.journal, digests)),
+                )
     return _changes(target, [(old, digests[key]) for key, old in run.digests.items()], before, after)
 
 
@@ -106,7 +113,7 @@ def _rescored_spec(run: RunFolder, digests: Mapping[str, Digest], scorer: Scorer
         corrected[old.task_id] = tuple({*corrected.get(old.task_id, ()), old.gold_key})
     # A merge may replace an earlier merge unasked, and must not replace these verdicts so.
     spec = run.spec.changed(asdict(scorer), corrected_golds=corrected, merged_shards=None)
-    spec = with_tasks_of(spec, list(digests.values()))
+    spec = with_tariffs(with_tasks_of(spec, list(digests.values())), run.spec)
     return spec if untrusted(run.spec) else spec.changed(seal=seal_of(spec))
 
 

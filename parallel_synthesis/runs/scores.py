@@ -12,12 +12,16 @@ from parallel_synthesis.runs.store.digest import Digest, by_task
 class Score(BaseModel):
     samples: int
     scored: int
-    """Rows with a gold answer. Errors among them count as wrong."""
+    """Rows with a gold answer and a fair verdict."""
     correct: int | None
     accuracy: float | None
     """With repeats, the mean of each task's own share: avg@k."""
     accuracy_ci95: Interval | None
     scored_tasks: int | None = None
+    left_out: int = 0
+    """Rows with a gold answer and no fair verdict."""
+    accuracy_bounds: Interval | None = None
+    """If all of those were wrong, and if all were right."""
 
     @classmethod
     def of(cls, verdicts: Iterable[bool | None]) -> "Score":
@@ -25,8 +29,17 @@ class Score(BaseModel):
 
     @classmethod
     def of_digests(cls, digests: Iterable[Digest], scorer: str | None = None) -> "Score":
+        def verdicts(repeats: Sequence[Digest], instead: bool | None) -> list[bool | None]:
+            own = (digest.by_scorer.get(scorer) if scorer else digest.correct for digest in repeats)
+            return [instead if each is None and d.is_left_out else each for d, each in zip(repeats, own, strict=True)]
+
         tasks = by_task(digests).values()
-        return cls.of_tasks([[d.by_scorer.get(scorer) if scorer else d.correct for d in repeats] for repeats in tasks])
+        score = cls.of_tasks([verdicts(repeats, None) for repeats in tasks])
+        if any(digest.is_left_out for repeats in tasks for digest in repeats):
+            low, high = (cls.of_tasks([verdicts(repeats, instead) for repeats in tasks]) for instead in (False, True))
+            score.left_out = low.scored - score.scored
+            score.accuracy_bounds = (low.accuracy or 0, high.accuracy or 0) if score.left_out else None
+        return score
 
     @classmethod
     def of_tasks(cls, tasks: Sequence[Sequence[bool | None]]) -> "Score":
@@ -45,11 +58,14 @@ class Score(BaseModel):
         return in_brief(self.accuracy, self.accuracy_ci95)
 
     def describe(self) -> str:
+        left_out = f"; {self.left_out} left out" if self.left_out else ""
         if self.accuracy_ci95 is None:
-            return "not scored"
+            return f"not scored{left_out}"
         low, high = self.accuracy_ci95
         tasks = f" on {self.scored_tasks} tasks" if self.scored_tasks not in (None, self.scored) else ""
-        return f"{self.accuracy:.1%} ({self.correct}/{self.scored}{tasks}; 95% interval {low:.0%} to {high:.0%})"
+        return (
+            f"{self.accuracy:.1%} ({self.correct}/{self.scored}{tasks}; 95% interval {low:.0%} to {high:.0%}{left_out})"
+        )
 
 
 class Estimate(BaseModel):

@@ -1,26 +1,45 @@
 """What a run has spent so far, reply by reply."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runs.store.cost import searches_in, show_cost, usage_of_turn
+from parallel_synthesis.runs.price_list import PriceList
+from parallel_synthesis.runs.store.cost import charges_in, show_cost
 from parallel_synthesis.runs.store.digest import Digest
-from parallel_synthesis.runs.store.writer import RunStore
-from parallel_synthesis.transcript.events import Event, Replied, Returned
-from parallel_synthesis.transcript.records import Usage
+from parallel_synthesis.runs.store.journal import Journal
+from parallel_synthesis.spec.run import RunSpec
+from parallel_synthesis.transcript.events import Event
+from parallel_synthesis.transcript.usage import Charge, Usage
+
+
+def unfinished_charges(journal: Journal, digests: Mapping[str, Digest]) -> Iterator[tuple[str, Charge]]:
+    """Of the attempts that have no row yet, each with its sample's id."""
+    for task in journal.tasks():
+        if (start := task.start) and not (start.task_id in digests and digests[start.task_id].attempt >= start.attempt):
+            yield from ((start.task_id, charge) for event in task.read() for charge in charges_in(event))
+
+
+def check_budget(spec: RunSpec) -> None:
+    prices = PriceList(spec)
+    is_priced = prices.tariff_of(Charge("answer", Usage())) or spec.cost.price_search is not None
+    if spec.cost.budget is not None and not is_priced:
+        raise UserError(
+            f"--budget needs prices, and {spec.engine.model_name} has no listed ones. "
+            "Pass --price_input and --price_output, or --price_search."
+        )
 
 
 class Spending:
-    def __init__(self, store: RunStore) -> None:
-        self._prices, self._is_replay = store.spec.cost, store.spec.source.source_run_dir is not None
-        self.budget = None if self._prices.budget is None else self._prices.budget / store.spec.scale.num_shards
+    def __init__(self, spec: RunSpec, digests: Mapping[str, Digest], journal: Journal) -> None:
+        self._prices, self._is_replay = PriceList(spec), spec.source.source_run_dir is not None
+        self._budget = None if spec.cost.budget is None else spec.cost.budget / spec.scale.num_shards
         self.on_overspent: Callable[[], None] = lambda: None
-        self._by_sample = {key: self._prices.of(self.usage_of(digest)) for key, digest in store.digests.items()}
-        self._total = sum(self._by_sample.values())
-        for journal in store.journal.tasks():
-            if start := journal.start:
-                for event in journal.read():
-                    self.count(start.task_id, event)
+        self._by_sample: dict[str, float] = {}
+        self._total = 0.0
+        for digest in digests.values():
+            self.settle(digest)
+        for sample_id, charge in unfinished_charges(journal, digests):
+            self._add(sample_id, self._prices.of([charge]))
 
     @property
     def total(self) -> float | None:
@@ -29,29 +48,24 @@ class Spending:
 
     @property
     def is_overspent(self) -> bool:
-        return self.budget is not None and self._total > self.budget
+        return self._budget is not None and self._total > self._budget
 
     @property
     def refusal(self) -> UserError:
-        spent, budget = show_cost(self._total), show_cost(self.budget or 0)
+        spent, budget = show_cost(self._total), show_cost(self._budget or 0)
         return UserError(f"The budget is used up: {spent} of {budget} is spent. Raise --budget to go on.")
 
-    def usage_of(self, digest: Digest) -> Usage:
-        return digest.spent(is_replay=self._is_replay)
-
     def count(self, sample_id: str, event: Event) -> None:
-        if isinstance(event, Replied | Returned):
-            usage = (
-                usage_of_turn(event.turn) if isinstance(event, Replied) else Usage(searches=searches_in(event.record))
-            )
-            self._set(sample_id, self._by_sample.get(sample_id, 0) + self._prices.of(usage))
+        if charges := charges_in(event):
+            self._add(sample_id, self._prices.of(charges))
             if self.is_overspent:
                 self.on_overspent()
 
     def settle(self, digest: Digest) -> None:
-        """A row's own figure replaces the sum of its events."""
-        self._set(digest.sample_id, self._prices.of(self.usage_of(digest)))
+        """A row's own figure, which has the judge's part too, replaces the sum of its events."""
+        cost = self._prices.of(digest.spent(is_replay=self._is_replay))
+        self._add(digest.sample_id, cost - self._by_sample.get(digest.sample_id, 0))
 
-    def _set(self, sample_id: str, cost: float) -> None:
-        self._total += cost - self._by_sample.get(sample_id, 0)
-        self._by_sample[sample_id] = cost
+    def _add(self, sample_id: str, cost: float) -> None:
+        self._total += cost
+        self._by_sample[sample_id] = self._by_sample.get(sample_id, 0) + cost

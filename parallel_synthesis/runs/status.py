@@ -7,7 +7,6 @@ from pydantic import BaseModel
 
 from parallel_synthesis.runs.store.cache_use import CacheUse
 from parallel_synthesis.runs.store.folder import ROWS_FILE, RunFolder
-from parallel_synthesis.runs.store.journal import Journal
 from parallel_synthesis.runs.summary import Score, summary_of
 from parallel_synthesis.spec.execution import SHARDS_FOLDER
 from parallel_synthesis.system.files import is_locked
@@ -59,7 +58,7 @@ def unfinished_logs(run: RunFolder) -> dict[str, TaskLog]:
     """By sample id."""
     logs = {
         start.task_id: TaskLog(task.read())
-        for task in Journal(run.path, run.spec.provenance.run_id).tasks()
+        for task in run.journal.tasks()
         if (start := task.start) and not run.has_outcome_of(start)
     }
     return {task_id: log for task_id, log in logs.items() if log.events}  # a task may have ended meanwhile
@@ -68,7 +67,6 @@ def unfinished_logs(run: RunFolder) -> dict[str, TaskLog]:
 def _status(path: Path) -> RunStatus:
     run = RunFolder(path)
     summary, is_running = summary_of(run), is_locked(run.path)
-    journal = Journal(run.path, run.spec.provenance.run_id)
     logs = unfinished_logs(run)
     now = time.time() if is_running else None
     tasks = [_task_status(task_id, log, now) for task_id, log in logs.items()]
@@ -78,7 +76,7 @@ def _status(path: Path) -> RunStatus:
     waits = (agent.outage for log in logs.values() for agent in log.agents.values())
     outage = min(filter(None, waits), key=lambda event: event.time, default=None)
     seconds_left = None
-    if now and (resume := journal.resume):
+    if now and (resume := run.journal.resume):
         done_now = run.num_lines - resume.lines_before
         waiting = max(resume.pending - done_now - len(tasks), 0)  # with the rows that will be redone
         seconds_left = (waiting + len(tasks)) * (now - resume.began) / done_now if done_now > 0 else None

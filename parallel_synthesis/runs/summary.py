@@ -1,21 +1,29 @@
 """summary.json, computed from the rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import get_args
 
 from pydantic import BaseModel
 
 from parallel_synthesis.runs.forecasts import Effort, Forecast, forecasts
+from parallel_synthesis.runs.price_list import PriceList
 from parallel_synthesis.runs.scores import Estimate, Score, mean, mean_over_tasks, pass_at_each_k
+from parallel_synthesis.runs.spending import unfinished_charges
 from parallel_synthesis.runs.store.cache_use import CacheUse
 from parallel_synthesis.runs.store.cost import show_cost
 from parallel_synthesis.runs.store.digest import Digest, ToolUse, total
 from parallel_synthesis.runs.store.folder import RunFolder
-from parallel_synthesis.spec.execution import Prices
 from parallel_synthesis.spec.run import RunSpec, Values
 from parallel_synthesis.tasks.registry import BY_NAME
-from parallel_synthesis.transcript.records import Status, Usage
+from parallel_synthesis.transcript.records import Mishap, Status
+from parallel_synthesis.transcript.usage import Charge, Usage
+
+_MISHAPS = {
+    "error": "ended in an error",
+    "outage": "lost a worker or a tool's service",
+    "scorer": "the scorer failed on",
+}
 
 
 class Tokens(BaseModel):
@@ -38,12 +46,9 @@ class RunLabel(BaseModel):
     price_cached: float | None = None
     price_output: float | None = None
     price_search: float | None = None
+    stopped_because: str | None = None
     source_run_dir: str | None = None
     corrected_golds: int = 0
-
-    @property
-    def prices(self) -> Prices:
-        return Prices(self.price_input, self.price_cached, self.price_output, self.price_search)
 
     @property
     def is_replay(self) -> bool:
@@ -85,6 +90,9 @@ class Summary(Score, RunLabel):
     without_verdict: int = 0
     """Tasks on which the scorer failed."""
     scoring_error: str | None = None
+    mishaps: dict[Mishap, int] = {}
+    """The rows that have no fair verdict, by cause."""
+    commonest_error: str | None = None
     avg_seconds: float | None = None
     kv_cache: CacheUse | None = None
     paused_tasks: int = 0
@@ -100,9 +108,13 @@ class Summary(Score, RunLabel):
     pass_at_k: dict[int, Estimate] = {}
     usage: Usage = Usage()
     cost: float | None = None
-    """Of the rows as they stand, in a replay with their workers."""
+    """Of the rows as they stand, each as if it ran alone, and in a replay with its workers."""
     spent: float | None = None
-    """What this run paid for its rows: with attempts that were replaced, and without replayed workers."""
+    """What this run paid: with unfinished and replaced attempts, and without replayed workers."""
+    currency: str = ""
+    """Empty if all prices are the user's own."""
+    prices_listed_for: list[str] = []
+    unpriced_models: list[str] = []
 
     @property
     def progress(self) -> str:
@@ -125,7 +137,27 @@ class Summary(Score, RunLabel):
     def describe_cost(self) -> str:
         cost, spent = show_cost(self.cost or 0), show_cost(self.spent or 0)
         own = f"; this run itself spent {spent}" if spent != cost else ""
-        return f"{cost} ({show_cost(self.avg_cost or 0)} a task{own})"
+        listed = f"USD at the list prices of {' and '.join(self.prices_listed_for)}"
+        unit = listed if self.currency else "in the currency of the prices given"
+        return f"{cost} {unit} ({show_cost(self.avg_cost or 0)} a {self.row_noun}{own})"
+
+    @property
+    def row_noun(self) -> str:
+        return "repeat" if self.repeats > 1 else "task"
+
+    @property
+    def fairness_warning(self) -> str | None:
+        """The one rule for rows with no fair verdict, as it falls for this run."""
+        if not self.mishaps:
+            return None
+        causes = ", ".join(f"{count} {_MISHAPS[mishap]}" for mishap, count in self.mishaps.items())
+        note = f"{sum(self.mishaps.values())} of {self.samples} {self.row_noun}s have no fair verdict: {causes}."
+        if self.accuracy_bounds:
+            low, high = self.accuracy_bounds
+            note += f" They count as neither right nor wrong; with them the accuracy would be {low:.1%} to {high:.1%}."
+        redo = ", with --redo_degraded," * ("outage" in self.mishaps)
+        example = self.commonest_error or self.scoring_error
+        return f"{note} The same command{redo} tries them again." + (f" The cause: {example}" if example else "")
 
     @property
     def scores(self) -> dict[str, str]:
@@ -150,26 +182,22 @@ class Summary(Score, RunLabel):
         notes = [self.training_warning] if self.training_warning else []
         if self.corrected_golds:
             notes.append(f"The gold answers of {self.corrected_golds} tasks were corrected afterwards, with rescore.")
-        if self.without_verdict:
-            notes.append(
-                f"{self.without_verdict} tasks lack a verdict, and such an answer counts as neither right nor wrong. "
-                f"The same command, or rescore, asks for it again. {self.scoring_error}"
-            )
+        notes += filter(None, [self.fairness_warning])
+        if self.unpriced_models:
+            notes.append(f"The cost leaves out the tokens of {', '.join(self.unpriced_models)}, for lack of prices.")
         if self.failed_searches:
             notes.append(f"{failed} of {queries} search queries failed, because the search service did not answer.")
         elif fruitless >= 3 and fruitless > queries / 4:
             notes.append(f"{fruitless} of {queries} searches failed or found nothing. Search may have been throttled.")
-        if self.worker_errors:
-            notes.append(f"{self.worker_errors} workers ended in an engine error, and were left out of the synthesis.")
-        if self.degraded:
+        if (hindered := self.degraded - self.mishaps.get("outage", 0)) > 0:
             notes.append(
-                f"{self.degraded} tasks are degraded: they lost a worker, met a tool's outage or ran short of time. "
-                "They count as they are. The same command with --redo_degraded runs them again."
+                f"{hindered} {self.row_noun}s are degraded: they ran short of time, found a site down or were served "
+                "by a fallback. They count as they are. The same command with --redo_degraded runs them again."
             )
         if self.tasks_with_dropped_tokens:
             notes.append(
-                f"On {self.tasks_with_dropped_tokens} tasks the workers did not fit the synthesizer's context, "
-                "so the longest lost their start."
+                f"On {self.tasks_with_dropped_tokens} {self.row_noun}s the workers did not fit the synthesizer's "
+                "context, so the longest lost their start."
             )
         if cut := self.replies_cut_while_thinking:
             notes.append(f"{cut} replies were cut off before they had said anything. Raise --max_new_tokens.")
@@ -183,13 +211,14 @@ def label_of(spec: RunSpec) -> RunLabel:
 
 def summary_of(run: RunFolder, prices: Values | None = None) -> Summary:
     """From the rows, since summary.json lags behind a run that is going or was killed. `prices` replace the run's."""
-    return summarize(list(run.digests.values()), label_of(run.spec.changed(prices)))
+    begun = unfinished_charges(run.journal, run.digests)
+    return summarize(list(run.digests.values()), run.spec.changed(prices), begun)
 
 
-def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
-    # A task that failed before its workers ran counts against them too, so that the figures compare.
-    has_workers = any(digest.workers_correct for digest in digests)
-    scored = [digest for digest in digests if digest.correct is not None and has_workers and not digest.scoring_error]
+def summarize(digests: Sequence[Digest], spec: RunSpec, begun: Iterable[tuple[str, Charge]] = ()) -> Summary:
+    """`begun` are the charges of attempts that have no row."""
+    label = label_of(spec)
+    scored = [digest for digest in digests if digest.correct is not None and digest.workers_correct]
     scorers = dict.fromkeys(scorer for digest in digests for scorer in digest.by_scorer)
     failures = [digest.scoring_error for digest in digests if digest.scoring_error]
     tools: dict[str, ToolUse] = {}
@@ -198,16 +227,24 @@ def summarize(digests: Sequence[Digest], label: RunLabel) -> Summary:
             tools[name] = tools.get(name, ToolUse()) + use
     statuses = Counter(digest.status for digest in digests)
     stopped = [digest for digest in digests if digest.stopped_when_agreed]
-    score, prices, usage = Score.of_digests(digests), label.prices, sum((digest.usage for digest in digests), Usage())
-    spent = sum((digest.spent(is_replay=label.is_replay) for digest in digests), Usage())
+    score, prices = Score.of_digests(digests), PriceList(spec)
+    charges = [charge for digest in digests for charge in digest.charges]
+    spent = [charge for digest in digests for charge in digest.spent(is_replay=label.is_replay)]
+    spent += [charge for _, charge in begun]
+    errors = Counter(digest.error for digest in digests if digest.error)
     kv_cache = sum((digest.kv_cache for digest in digests), CacheUse())
     return Summary(
         **dict(label),
         **dict(score),
         avg_at_k=score.accuracy if label.repeats > 1 else None,
         pass_at_k=pass_at_each_k(digests) if label.repeats > 1 else {},
-        usage=usage,
-        cost=prices.of(usage) if prices.are_known else None,
+        usage=sum((digest.usage for digest in digests), Usage()),
+        currency=prices.currency,
+        prices_listed_for=prices.listed_for,
+        unpriced_models=prices.unpriced(charges) if prices.are_known else [],
+        mishaps=Counter(digest.mishap for digest in digests if digest.mishap),
+        commonest_error=max(errors, key=errors.__getitem__, default=None),
+        cost=prices.of(charges) if prices.are_known else None,
         spent=prices.of(spent) if prices.are_known else None,
         by_level={
             str(level): Score.of_digests(digest for digest in digests if digest.level == level)

@@ -1,6 +1,7 @@
 """The interpreters that wait for their agent's next call, bounded in number and memory."""
 
 import asyncio
+import math
 
 import psutil
 
@@ -10,8 +11,9 @@ _CHECK_EVERY_SEC = 1.0
 
 
 class IdleInterpreters:
-    def __init__(self, most: int, most_bytes: int) -> None:
-        self._most, self._most_bytes = most, most_bytes
+    def __init__(self, most: int | None, most_megabytes: int | None) -> None:
+        self._most = most or math.inf
+        self._most_bytes = most_megabytes * 2**20 if most_megabytes else psutil.virtual_memory().total // 2
         self._waiting: list[Interpreter] = []
         """The one that has waited longest is first."""
         self._next_check: asyncio.TimerHandle | None = None
@@ -20,6 +22,7 @@ class IdleInterpreters:
         """Those that have waited longest are closed to make room."""
         self._waiting = waiting = [each for each in (*self._waiting, interpreter) if each.is_alive]
         while len(waiting) > self._most or sum(each.idle_bytes for each in waiting) > self._most_bytes:
+            waiting[0].gave_way = True
             waiting.pop(0).close()
         self._next_check = self._next_check or asyncio.get_running_loop().call_later(_CHECK_EVERY_SEC, self._check)
 

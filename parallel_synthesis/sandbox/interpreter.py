@@ -25,6 +25,8 @@ class Interpreter:
     def __init__(self, sandbox: Sandbox, limits: Limits, workspace: Workspace, role: str) -> None:
         self.is_alive = True
         self.idle_bytes = 0
+        self.gave_way = False
+        """It was closed for others' sake, and not for anything that its code did."""
         self._limits = limits
         self._own: list[psutil.Process] = []
         """The sandbox's processes and, last, the interpreter: all that exist before any code has run."""

@@ -21,7 +21,7 @@ from parallel_synthesis.spec.base import (
 )
 
 EngineName = Literal["vllm", "transformers", "openai"]
-SERVER_CONTEXT = 32768
+SERVER_CONTEXT = 128_000  # for a model that nothing is known of, until its server names another
 OUTAGE_TIMEOUT = 600
 # The agent builds these itself, and reads one whole reply.
 _NOT_IN_EXTRA_BODY = ("model", "messages", "tools", "stream", "n")
@@ -57,7 +57,7 @@ class EngineSettings(Settings):
     gpu_memory_utilization: Annotated[float, Field(gt=0, le=1), EXECUTION, PER_COMMAND] = 0.85
     """Share of GPU memory for weights and the KV pool."""
     max_model_len: Annotated[PositiveInt | None, For("model_name")] = None
-    """Context length; by default the model's own (on vLLM, as much as fits), or a server's own, or else 32768."""
+    """Context length; by default the model's own (on vLLM, as much as fits), or 128000 if a server's is unknown."""
     kv_cache_tokens: Annotated[PositiveInt | None, EXECUTION, PER_COMMAND] = None
     """Size of the KV pool; by default set from free memory."""
     span_memory_gb: Annotated[PositiveFloat | None, EXECUTION, PER_COMMAND] = None

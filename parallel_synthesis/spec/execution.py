@@ -8,7 +8,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.spec.base import EXECUTION, NOT_CARRIED, PER_COMMAND, SEALED, For, Settings
-from parallel_synthesis.transcript.records import Usage
+from parallel_synthesis.spec.tariff import Rates, Tariff
+from parallel_synthesis.transcript.usage import Purpose
 
 SHARDS_FOLDER = "shards"
 DEFAULT_TASK_TIMEOUT = 7200
@@ -67,42 +68,49 @@ class ScaleSettings(Settings):
 
 @dataclass(frozen=True)
 class Prices(Settings):
-    """In any one currency. A run keeps them."""
+    """In place of a hosted model's list prices, which are in US dollars. A run keeps them."""
 
     price_input: _Price = None
     """For a million input tokens."""
     price_cached: _Price = None
     """For a million input tokens that come from a cache; by default as for other input."""
+    price_cache_write: _Price = None
+    """For a million that a provider says it wrote to its cache; by default 1.25 times other input."""
     price_output: _Price = None
     """For a million output tokens, reasoning included."""
-    price_search: _Price = None
+    price_search: Annotated[NonNegativeFloat | None, EXECUTION] = None
     """For a thousand web searches."""
+    price_judge_input: Annotated[NonNegativeFloat | None, EXECUTION, For("judge_model")] = None
+    """For a million of the judge's input tokens."""
+    price_judge_output: Annotated[NonNegativeFloat | None, EXECUTION, For("judge_model")] = None
+    """For a million of its output tokens."""
+    price_vision_input: Annotated[NonNegativeFloat | None, EXECUTION, For("vision_model")] = None
+    """For a million input tokens of the model at --vision_base_url."""
+    price_vision_output: Annotated[NonNegativeFloat | None, EXECUTION, For("vision_model")] = None
+    """For a million of its output tokens."""
 
     def check(self) -> None:
-        tokens = self.price_input, self.price_output
-        if None in tokens and (*tokens, self.price_cached) != (None, None, None):
-            raise UserError("Give both --price_input and --price_output, or the cost would be too low.")
+        for part in ("", "judge_", "vision_"):
+            pair = getattr(self, f"price_{part}input"), getattr(self, f"price_{part}output")
+            others = () if part else (self.price_cached, self.price_cache_write)
+            if None in pair and any(price is not None for price in (*pair, *others)):
+                raise UserError(
+                    f"Give both --price_{part}input and --price_{part}output, or the cost would be too low."
+                )
 
-    @property
-    def are_known(self) -> bool:
-        return self.price_input is not None or self.price_search is not None
-
-    def of(self, usage: Usage) -> float:
-        usual = self.price_input or 0
-        cached = usual if self.price_cached is None else self.price_cached
-        tokens = usual * (usage.input_tokens - usage.cached_tokens) + cached * usage.cached_tokens
-        tokens += (self.price_output or 0) * usage.output_tokens
-        return tokens / 1e6 + (self.price_search or 0) * usage.searches / 1e3
+    def tariff_for(self, purpose: Purpose) -> Tariff | None:
+        judge, vision = (
+            (self.price_judge_input, self.price_judge_output),
+            (self.price_vision_input, self.price_vision_output),
+        )
+        first, second = {"judge": judge, "vision": vision}.get(purpose, (self.price_input, self.price_output))
+        caching = (None, None) if purpose in ("judge", "vision") else (self.price_cached, self.price_cache_write)
+        return None if first is None or second is None else Tariff((Rates(first, second, *caching),))
 
 
 @dataclass(frozen=True)
 class CostSettings(Prices):
-    """What a run costs, in any one currency. A run keeps its prices."""
+    """What a run costs. Hosted models have their list prices, in US dollars, and flags replace those."""
 
     budget: Annotated[NonNegativeFloat | None, EXECUTION, PER_COMMAND] = None
     """Stop once the run has spent more than this, in all its commands. A higher budget resumes it."""
-
-    def check(self) -> None:
-        super().check()
-        if self.budget is not None and not self.are_known:
-            raise UserError("--budget needs prices: --price_input and --price_output, or --price_search.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from parallel_synthesis.spec.base import EXECUTION, PerTask, Settings
+from parallel_synthesis.spec.tariff import Tariff
 from parallel_synthesis.transcript.messages import ToolSchema
 from parallel_synthesis.transcript.records import ToolFormat
 
@@ -65,6 +66,8 @@ class SentFields:
     accepted: list[str]
     renamed: dict[str, str]
     dropped: list[str]
+    """Refused, or known to be ignored."""
+    path: str = "/chat/completions"
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,10 @@ class Provenance(Settings):
     request_fields: Annotated[SentFields | None, EXECUTION] = None
     corrected_golds: Annotated[Mapping[str, tuple[str, ...]], EXECUTION] = field(default_factory=dict)
     """For each task whose gold answer `rescore` has changed, the digests of the earlier ones."""
+    tariffs: Annotated[Mapping[str, Tariff], EXECUTION] = field(default_factory=dict)
+    """By model: the list prices as they were when the run began, and what a replay's workers cost in their own run."""
+    stopped_because: Annotated[str | None, EXECUTION] = None
+    """Why the latest command ended before its tasks did."""
     merged_shards: Annotated[int | None, EXECUTION] = None
     imported: Annotated[bool, EXECUTION] = False
     """Another program made the run, so it cannot be resumed."""

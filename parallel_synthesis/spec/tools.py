@@ -121,8 +121,8 @@ class Environment(ToolLimits):
     archive_url: str = "https://web.archive.org"
     visit_allow_hosts: str = ""
     vision_device: str = ""
-    tool_py_max_idle: PositiveInt = 1024
-    tool_py_max_idle_mb: PositiveInt = 8192
+    tool_py_max_idle: PositiveInt | None = None
+    tool_py_max_idle_mb: PositiveInt | None = None
 
     @property
     def jina_keys(self) -> list[str]:

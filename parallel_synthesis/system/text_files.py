@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import logging
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -10,32 +9,13 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
-
 from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.system.encodings import decode, with_newlines
 
-# Tried in this order, after any byte order mark. A guess would take short UTF-8, such as "€199", for Windows-1252.
-_ENCODINGS = ["utf-8", "cp1252"]
 _LARGEST_BYTES = 2 * 2**30
 _MOST_BAD_LINES = 1000
 _REMARKS = ("#", "//", "```")  # between rows, and no rows themselves
 _NEXT_VALUE = re.compile(r"[^\s,\[\]\ufeff]")
-
-logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of every empty file
-
-
-def decode(data: bytes) -> str | None:
-    """With line ends made uniform; None for bytes that are not text."""
-    found = UnicodeDammit(data, user_encodings=_ENCODINGS)
-    if found.markup and not (found.original_encoding or "").startswith(("utf", "cp1252")):
-        return None  # past our own list, the library only guesses
-    return (found.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def decode_declared(data: bytes, charset: str | None) -> str:
-    """For the web, where any encoding occurs: the header's, else UTF-8, else the page's own or the likeliest."""
-    found = UnicodeDammit(data, [charset] if charset else [], is_html=True, user_encodings=["utf-8"])
-    return found.unicode_markup or ""
 
 
 def read_text(path: Path) -> str:
@@ -46,10 +26,10 @@ def read_text(path: Path) -> str:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
     if len(data) > _LARGEST_BYTES:
         raise UserError(f"{path} is past the limit of {_LARGEST_BYTES >> 30} GB for a text file.")
-    text = decode(data)
-    if text is None:
-        raise UserError(f"{path} is not text. Save it as UTF-8.")
-    return text
+    found = decode(data)
+    if not found or found.doubt:
+        raise UserError(f"{path}: {found.doubt if found else 'it is not text'}. Save it as UTF-8.")
+    return with_newlines(found.text)
 
 
 def json_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

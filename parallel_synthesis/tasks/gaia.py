@@ -1,11 +1,16 @@
 """GAIA (Mialon et al., 2023), and other questions under its rules. `gaia_files.py` loads them, with attachments."""
 
+import re
+
 from parallel_synthesis.gaia.scorer import are_same, is_right
 from parallel_synthesis.spec.tools import TOOL_NAMES
 from parallel_synthesis.tasks.base import Benchmark, HubDataset, Mark
 from parallel_synthesis.tasks.kinds.short import SHORT_ANSWER
 from parallel_synthesis.tasks.task import Task
 from parallel_synthesis.tools.web.leaks import Copies, LeakGuard
+
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)  # as all of GAIA's ids are
+_FEWEST_GUARDED_WORDS = 12
 
 
 class Gaia(Benchmark):
@@ -29,8 +34,11 @@ class OwnQuestions(Gaia):
     title = "from your own file"
 
     def leak_guard(self, task: Task) -> LeakGuard:
-        """A page that holds such a question is a fair source. The file may be from GAIA, so its copies count."""
-        return LeakGuard(copies=self.copies)
+        """The file may hold GAIA's questions under any name. Only a short one of the user's is on fair pages too."""
+        is_exam = task.gold is not None and len(task.question.split()) >= _FEWEST_GUARDED_WORDS
+        if _UUID.fullmatch(task.task_id):
+            return super().leak_guard(task)
+        return LeakGuard(question=task.question if is_exam else "", copies=self.copies)
 
 
 class DemoTasks(OwnQuestions):

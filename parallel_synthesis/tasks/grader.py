@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -35,8 +36,6 @@ class Grader:
         self._judge = _judge(settings, benchmark, base_url) if settings.scorer == "judge" else None
         # The last one's verdict is the one that counts.
         self._scorers: dict[ScorerName, Scorer] = {"official": benchmark.mark}
-        if self._judge:
-            self._scorers["judge"] = self._judge.mark
         if settings.scorer == "paper":
             if not isinstance(benchmark, Gaia):
                 raise UserError(f"--scorer paper is a rule for GAIA's short answers, not for {benchmark.title}.")
@@ -61,7 +60,10 @@ class Grader:
         histories = [(row.prediction, row.verdicts), *((each.final_answer or "", each.verdicts) for each in workers)]
         for _, verdicts in histories:
             verdicts[:] = [verdict for verdict in verdicts if not verdict.error]
-        for name, scorer in self._scorers.items():
+        scorers = dict(self._scorers)
+        if self._judge:
+            scorers["judge"] = partial(self._judge.mark, charges=row.judge_charges)
+        for name, scorer in scorers.items():
             judge_model = self._settings.judge_model if name == "judge" else None
             blank = Verdict(scorer=name, judge_model=judge_model, gold=row.gold, gold_key=task.gold_key)
             stored = ((answer, verdict) for answer, verdicts in histories for verdict in verdicts)
@@ -73,7 +75,7 @@ class Grader:
                     known[answer] = await _verdict(blank, scorer, answer, task)
                 verdicts[:] = [*(old for old in verdicts if old != known[answer]), known[answer]]
         row.scorer, row.correct = self._settings.scorer, row.verdicts[-1].correct
-        row.f1 = row.verdicts[-len(self._scorers)].f1  # the official one's
+        row.f1 = row.verdicts[-len(scorers)].f1  # the official one's
         for worker in workers:
             worker.correct = worker.verdicts[-1].correct
 

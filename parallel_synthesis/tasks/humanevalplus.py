@@ -1,12 +1,17 @@
 """HumanEval+: functions to complete (Chen et al., 2021), with EvalPlus's larger tests (Liu et al., 2023)."""
 
+from dataclasses import replace
+
 from pydantic import Field
 
-from parallel_synthesis.tasks.base import Columns, Filled, HubDataset
+from parallel_synthesis.tasks.base import Columns, Filled, HubDataset, Mark
 from parallel_synthesis.tasks.kinds.code import GOLD, CodeBenchmark
 from parallel_synthesis.tasks.task import Task
 from parallel_synthesis.tools.web.leaks import Copies
 from parallel_synthesis.transcript.records import CodeTests
+
+# The Hub's test of HumanEval/32 unpacks a float, which no program survives.
+_BROKEN, _MEANT = "_poly(*candidate(*inp), inp)", "abs(_poly(*inp, candidate(*inp)))"
 
 
 class HumanEvalRow(Columns):
@@ -28,3 +33,8 @@ class HumanEvalPlus(CodeBenchmark):
     hub = HubDataset("evalplus/humanevalplus", "test")
     columns = HumanEvalRow
     copies = Copies(anywhere=r"human[-_]?eval(?!uat)|evalplus")
+
+    async def mark(self, answer: str, task: Task) -> Mark:
+        assert task.tests
+        tests = replace(task.tests, code=task.tests.code.replace(_BROKEN, _MEANT))
+        return await super().mark(answer, replace(task, tests=tests))

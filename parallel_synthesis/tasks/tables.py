@@ -11,13 +11,13 @@ from typing import Any
 
 from parallel_synthesis.errors import UserError, describe
 from parallel_synthesis.system.text_files import json_records, parquet_records, read_text
+from parallel_synthesis.tasks.number_formats import as_shown
 
 Record = tuple[str, dict[str, Any]]
 """Where in the file it stands, and its cells."""
 
 _LONGEST_CELL = 10_000_000
 _MOST_TITLE_ROWS = 50
-_PLAIN_DIGITS = re.compile(r"(#,##)?(0+)(?:\.(0+))?(%?)")
 
 
 def column_name(heading: object) -> str:
@@ -116,8 +116,4 @@ def _as_typed(cell: Any) -> str:
         return value.isoformat("minutes")
     if isinstance(value, bool) or not isinstance(value, int | float):
         return "" if value is None else str(value).strip()
-    spelling = _PLAIN_DIGITS.fullmatch(cell.number_format)
-    _, digits, decimals, percent = spelling.groups("") if spelling else ("", "", "", "")
-    whole, _, fraction = f"{value * 100 if percent else value:.15g}".partition(".")
-    fraction = fraction.ljust(len(decimals), "0")
-    return f"{whole.zfill(len(digits))}{'.' * bool(fraction)}{fraction}{percent}"
+    return as_shown(value, cell.number_format)

@@ -74,6 +74,8 @@ class TeamPlan:
     def engine(self) -> EnginePlan:
         settings, sampling = self.settings.engine, asdict(self.settings.agent)
         chosen = [name for name in sampling if name in self.given or sampling[name] != getattr(AgentSettings, name)]
+        if self.context_length:  # a resumed run keeps its seed, which it could not drop if a server has none
+            chosen = [name for name in chosen if name != "seed"]
         settings = replace(settings, max_model_len=settings.max_model_len or self.context_length)
         return EnginePlan(settings, with_spans=self.settings.method.reads_caches, user_set=chosen)
 

@@ -113,9 +113,11 @@ def _hindrances(row: Row) -> Iterator[str]:
             yield f"{agent.name} was lost: {agent.error}"
         elif agent.ending == "out_of_time":
             yield f"{agent.name} had to answer early (--task_timeout)."
-    failures: Counter[str] = Counter()
-    for agent in row.agents:
-        for call in agent.tool_calls:
-            failures[call.name] += call.service_failures
+    failures, setbacks = Counter[str](), Counter[str]()
+    for call in (call for agent in row.agents for call in agent.tool_calls):
+        failures[call.name] += call.service_failures
+        setbacks[call.name] += call.passing_failures
     for name, count in (+failures).items():
         yield f"The service behind {name} failed {count} of its requests."
+    for name, count in (+setbacks).items():
+        yield f"{count} requests of {name} were served by a fallback, or found their site down."

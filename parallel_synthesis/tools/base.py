@@ -6,11 +6,13 @@ from typing import Annotated, Any, Protocol
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, WithJsonSchema
 
+from parallel_synthesis.errors import PassingError, ServiceError
 from parallel_synthesis.sandbox.workspace import Workspace
 from parallel_synthesis.tools.corpus import Corpus
-from parallel_synthesis.tools.web.leaks import LeakGuard
+from parallel_synthesis.tools.web.leaks import Leak, LeakGuard
 from parallel_synthesis.transcript.messages import Image
 from parallel_synthesis.transcript.records import ToolCallRecord
+from parallel_synthesis.transcript.usage import Charge
 
 MAX_ITEMS = 10
 
@@ -55,8 +57,17 @@ class Output:
     empty_results: int = 0
     leaks_blocked: int = 0
     service_failures: int = 0
+    passing_failures: int = 0
     saved_files: list[str] = field(default_factory=list)
     images: list[Image] = field(default_factory=list)
+    charges: list[Charge] = field(default_factory=list)
+
+    @classmethod
+    def of_error(cls, text: str, error: Exception) -> "Output":
+        is_outage = isinstance(error, ServiceError)
+        is_passing = isinstance(error, PassingError) and not is_outage
+        leaks = int(isinstance(error, Leak))
+        return cls(text, False, leaks_blocked=leaks, service_failures=int(is_outage), passing_failures=int(is_passing))
 
     @classmethod
     def join(cls, parts: list["Output"]) -> "Output":
@@ -68,6 +79,7 @@ class Output:
             sum(part.empty_results for part in parts),
             sum(part.leaks_blocked for part in parts),
             sum(part.service_failures for part in parts),
+            sum(part.passing_failures for part in parts),
             [name for part in parts for name in part.saved_files],
         )
 

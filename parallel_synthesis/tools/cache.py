@@ -41,16 +41,17 @@ class ToolCache:
         key: tuple[str, ...],
         kind: type[Value],
         compute: Callable[[], Awaitable[Value]],
-        worth_keeping: Callable[[Value], bool] = lambda _: True,
+        is_sound: Callable[[Value], bool] = lambda _: True,
     ) -> tuple[Value, bool]:
-        """The value, and whether it came from an earlier or a simultaneous call."""
+        """The value, and whether it came from an earlier or a simultaneous call. Only a sound one is kept or served."""
         digest = hashlib.sha256(json.dumps([_FORMAT, *key]).encode()).hexdigest()
         path = self._folder / f"{key[0]}-{digest[:32]}.json"
         with suppress(OSError, ValidationError):
-            return kind.model_validate_json(path.read_bytes()), True
+            if is_sound(stored := kind.model_validate_json(path.read_bytes())):
+                return stored, True
         shared = path in self._running
         if not shared:
-            self._running[path] = asyncio.create_task(self._fill(path, compute, worth_keeping))
+            self._running[path] = asyncio.create_task(self._fill(path, compute, is_sound))
             # Nobody may be left to see a failure, if every caller was cancelled.
             self._running[path].add_done_callback(lambda task: task.cancelled() or task.exception())
         self._num_waiting[path] += 1
@@ -75,10 +76,10 @@ class ToolCache:
         return path if digest.isalnum() and path.is_file() and not path.is_symlink() else None
 
     async def _fill(
-        self, path: Path, compute: Callable[[], Awaitable[Value]], worth_keeping: Callable[[Value], bool]
+        self, path: Path, compute: Callable[[], Awaitable[Value]], is_sound: Callable[[Value], bool]
     ) -> Value:
         value = await compute()
-        if worth_keeping(value):
+        if is_sound(value):
             _write(path, value.model_dump_json().encode())
         return value
 

@@ -5,9 +5,10 @@ from typing import Annotated, Protocol
 from pydantic import Field, WithJsonSchema
 
 from parallel_synthesis.documents.reading import FileReader
-from parallel_synthesis.errors import ServiceError, ToolError
+from parallel_synthesis.errors import ToolError
 from parallel_synthesis.tools.base import Arguments, Caller, Output, PageNumber, Service
 from parallel_synthesis.transcript.messages import Image
+from parallel_synthesis.transcript.usage import Charge
 
 _ANY_QUESTION = "Describe this picture, with any text in it."
 
@@ -15,8 +16,8 @@ _ANY_QUESTION = "Describe this picture, with any text in it."
 class Vision(Service, Protocol):
     name: str
 
-    async def answer(self, image: Image, question: str) -> str:
-        """Raises ServiceError."""
+    async def answer(self, image: Image, question: str) -> tuple[str, list[Charge]]:
+        """With what a server bills for it. Raises ServiceError."""
 
 
 class LookArguments(Arguments):
@@ -45,10 +46,10 @@ class Look:
             heading, image = f"{arguments.file} ({about})", Image.of(content)
             if not self._vision:
                 return Output(f"{heading} is shown below.", images=[image])
-            answer = await self._vision.answer(image, arguments.question.strip() or _ANY_QUESTION)
+            answer, charges = await self._vision.answer(image, arguments.question.strip() or _ANY_QUESTION)
             if not answer:
-                raise ServiceError("The vision model gave no answer.")
+                said = f"Error: {arguments.file}: The vision model gave no answer."
+                return Output(said, ok=False, service_failures=1, charges=charges)
         except ToolError as error:
-            failures = int(isinstance(error, ServiceError))
-            return Output(f"Error: {arguments.file}: {error}", ok=False, service_failures=failures)
-        return Output(f"{heading}, as a vision model sees it:\n{answer}", backends=[self._vision.name])
+            return Output.of_error(f"Error: {arguments.file}: {error}", error)
+        return Output(f"{heading}, as a vision model sees it:\n{answer}", backends=[self._vision.name], charges=charges)

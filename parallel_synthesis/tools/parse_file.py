@@ -49,7 +49,7 @@ class ParseFile:
             with caller.workspace.open_copy(name, caller.role) as path:
                 # By content, since an agent's Python can rewrite a file under the same name.
                 digest = await asyncio.to_thread(_digest, path)
-                key = self.name, digest, path.suffix.lower(), self._environment.whisper_model
+                key = self.name, digest, path.suffix.lower(), self._reader.version
                 parsed, cached = await self._cache.get(key, Parsed, lambda: self._read(path))
             to_python = self._has_python and format_of(name).is_table
             advice = " To count, sum or filter it all, use pandas in PythonInterpreter." if to_python else ""
@@ -59,7 +59,7 @@ class ParseFile:
             else:
                 text = show_page(parsed.text, *paging, advice)
         except ToolError as error:
-            return Output(f"Error: {name}: {error}", ok=False)
+            return Output.of_error(f"Error: {name}: {error}", error)
         if self.has_look and format_of(name) is IMAGE:
             text += "\n[To know what it shows, call look.]"
         elif self.has_look and format_of(name).holds_pictures and _NUMBERED_PICTURE.search(text):

@@ -51,7 +51,7 @@ class PythonInterpreter:
         self._sandbox = sandbox
         self._cores = asyncio.Semaphore(usable_cores())
         self._sessions: dict[tuple[Path, str], _Session] = {}
-        self._idle = IdleInterpreters(environment.tool_py_max_idle, environment.tool_py_max_idle_mb * 2**20)
+        self._idle = IdleInterpreters(environment.tool_py_max_idle, environment.tool_py_max_idle_mb)
 
     async def run(self, arguments: PythonArguments, caller: Caller) -> Output:
         key = caller.workspace.root, caller.role
@@ -65,6 +65,7 @@ class PythonInterpreter:
 
     async def _run(self, code: str, session: _Session, caller: Caller) -> Output:
         interpreter, had_lost_variables = session.interpreter, False
+        gave_way = bool(interpreter and interpreter.gave_way)
         if not (interpreter and interpreter.is_alive):
             had_lost_variables = session.has_variables
             interpreter = session.interpreter = Interpreter(self._sandbox, self.limits, caller.workspace, caller.role)
@@ -77,7 +78,7 @@ class PythonInterpreter:
         else:
             text, session.has_variables = f"{text}\n{_AFRESH}", False
         ok = not ended.exit_code and not ended.stopped_for
-        return Output(f"{_AFRESH}\n{text}" if had_lost_variables else text, ok)
+        return Output(f"{_AFRESH}\n{text}" if had_lost_variables else text, ok, service_failures=int(gave_way))
 
     def _release(self, key: tuple[Path, str]) -> None:
         if interpreter := self._sessions.pop(key).interpreter:

@@ -85,14 +85,17 @@ class RecordedExactly:
         self.name, self.description, self.parameters = schema["name"], schema["description"], schema["parameters"]
         self._calls = [call for call in reversed(calls) if call.name == self.name]
         self._live_tool = None if isinstance(live_tool, RecordedExactly) else live_tool
+        self._served: list[dict[str, Any]] = []
 
     async def run(self, arguments: BaseModel, caller: Caller) -> Output:
         given = arguments.model_dump()
-        for call in self._calls:
-            is_same = given == {name: value for name, value in call.arguments.items() if value is not None}
-            # A picture can only be shown to a model that the user has said takes them.
-            if is_same and (call.ok or not self._live_tool) and not call.images:
-                return _replayed(call)
+        same = [call for call in self._calls if given == {k: v for k, v in call.arguments.items() if v is not None}]
+        # A picture can only be shown to a model that the user has said takes them.
+        usable = [call for call in same if (call.ok or not self._live_tool) and not call.images]
+        may_have_state = given in self._served or len({call.result for call in usable}) > 1
+        self._served.append(given)
+        if usable and not (may_have_state and self._live_tool):
+            return _replayed(usable[0])
         if self._live_tool:
             return await self._live_tool.run(validated(self._live_tool, given), caller)
         known = "; ".join(list(dict.fromkeys(as_json(c.arguments) for c in self._calls if not c.images))[:_LISTED])
@@ -114,6 +117,5 @@ def _replayed(call: ToolCallRecord) -> Output:
     lost = (
         f"[This is a recording, so {', '.join(call.saved_files)} is not in your folder.]\n" if call.saved_files else ""
     )
-    return Output(
-        lost + call.result, call.ok, ["recorded"], call.empty_results, call.leaks_blocked, call.service_failures
-    )
+    counts = call.empty_results, call.leaks_blocked, call.service_failures, call.passing_failures
+    return Output(lost + call.result, call.ok, ["recorded"], *counts)

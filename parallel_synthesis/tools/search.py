@@ -4,7 +4,7 @@ import asyncio
 import logging
 from functools import partial
 
-from parallel_synthesis.errors import ServiceError, ToolError
+from parallel_synthesis.errors import ToolError
 from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.tools.base import Arguments, Caller, OneOrMany, Output, PageNumber, Phrase
 from parallel_synthesis.tools.cache import ToolCache
@@ -32,6 +32,7 @@ class Search:
         self._cache = cache
         self.serper = Serper(environment) if environment.serper_key_id.get_secret_value() else None
         self.ddgs = Ddgs()
+        self._chosen_backends = ("serper",) if self.serper else ("serper", "ddgs")
 
     async def run(self, arguments: SearchArguments, caller: Caller) -> Output:
         after, before = first_day(arguments.after), last_day(arguments.before)
@@ -46,12 +47,10 @@ class Search:
                 (self.name, *query.key),
                 Hits,
                 partial(self._search, query),
-                worth_keeping=lambda found: bool(found.hits),
+                is_sound=lambda found: bool(found.hits) and found.backend in self._chosen_backends,
             )
         except ToolError as error:
-            return Output(
-                f"Error: {query.text}: {error}.", ok=False, service_failures=int(isinstance(error, ServiceError))
-            )
+            return Output.of_error(f"Error: {query.text}: {error}.", error)
         # After the cache, since what counts as a leak depends on the task.
         hits = [hit for hit in found.hits if not caller.leaks.blocks_hit(hit.link, f"{hit.title}\n{hit.text}")]
         return Output(
@@ -59,6 +58,7 @@ class Search:
             backends=["cache" if cached else found.backend],
             empty_results=int(not found.hits),
             leaks_blocked=len(found.hits) - len(hits),
+            passing_failures=int(found.backend not in self._chosen_backends),
         )
 
     async def _search(self, query: Query) -> Hits:

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from parallel_synthesis.documents.reading import FileReader
-from parallel_synthesis.errors import ServiceError, ToolError, describe
+from parallel_synthesis.errors import ToolError, describe
 from parallel_synthesis.sandbox.isolation import choose_sandbox
 from parallel_synthesis.sandbox.workspace import Workspace
 from parallel_synthesis.spec.tools import TOOL_NAMES, Environment, ToolSettings
@@ -145,9 +145,10 @@ class TaskTools:
                 raise ToolError(f"There is no tool {name}. The tools are: {', '.join(tools) or 'none'}.")
             output = await tool.run(validated(tool, arguments), caller)
         except Exception as error:  # a tool's own fault must not end the agent either
-            output = Output(
-                f"Error: {describe(error)}", ok=False, service_failures=int(isinstance(error, ServiceError))
-            )
+            output = Output.of_error(f"Error: {describe(error)}", error)
+            # An added tool raises whatever it likes. From a built-in one, it is our own fault.
+            if tool and tool.name not in self.toolbox.added and not isinstance(error, ToolError):
+                output.service_failures = 1
         return ToolCallRecord(
             name=tool.name if tool else name,
             arguments=arguments,
@@ -158,8 +159,10 @@ class TaskTools:
             empty_results=output.empty_results,
             leaks_blocked=output.leaks_blocked,
             service_failures=output.service_failures,
+            passing_failures=output.passing_failures,
             saved_files=output.saved_files,
             images=output.images,
+            charges=output.charges,
         )
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from urllib.parse import urldefrag
 
 from parallel_synthesis.documents.reading import FileReader
-from parallel_synthesis.errors import ServiceError, ToolError
+from parallel_synthesis.errors import ToolError
 from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.tools.base import Arguments, Caller, OneOrMany, Output, PageNumber, Phrase
 from parallel_synthesis.tools.cache import ToolCache
@@ -67,20 +67,16 @@ class Visit:
             page, cached = await self._fetch(url, last_day(arguments.date), caller.leaks.copies)
             output = await asyncio.to_thread(self._show, page, arguments, caller)
         except ToolError as error:
-            return Output(
-                f"Error: {url}: {str(error).rstrip('.')}.",
-                ok=False,
-                leaks_blocked=int(isinstance(error, Leak)),
-                service_failures=int(isinstance(error, ServiceError)),
-            )
+            return Output.of_error(f"Error: {url}: {str(error).rstrip('.')}.", error)
+        output.passing_failures = int(page.is_lesser)
         return replace(output, text=f"Content of {url}:\n{output.text}", backends=["cache" if cached else page.backend])
 
     async def _fetch(self, url: str, day: datetime.date | None, copies: Copies) -> tuple[Page, bool]:
         target = self._guard.check(f"https://{url}" if _BARE_HOST.match(url) else url)
         key = self.name, urldefrag(target.url).url
         if day:
-            return await self._cache.get((*key, str(day)), Page, partial(self._pages.archived, target, day, copies))
-        return await self._cache.get(key, Page, partial(self._pages.get, target, copies))
+            return await self._pages.cached((*key, str(day)), partial(self._pages.archived, target, day, copies))
+        return await self._pages.cached(key, partial(self._pages.get, target, copies))
 
     def _show(self, page: Page, arguments: VisitArguments, caller: Caller) -> Output:
         text = "\n\n".join(filter(None, [page.video, page.text]))

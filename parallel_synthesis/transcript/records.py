@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, computed_field
 
 from parallel_synthesis.transcript.messages import OMIT_IF_EMPTY, Call, Image, Message
+from parallel_synthesis.transcript.usage import Charge, Usage
 
 OMIT_IF_NONE = Field(exclude_if=lambda value: value is None)
 
@@ -18,6 +19,7 @@ ToolFormat = Literal["native", "tags"]
 AgentKind = Literal["single", "worker", "synthesizer"]
 ScorerName = Literal["official", "paper", "judge"]
 Status = Literal["answered", "no_answer", "error"]
+Mishap = Literal["error", "outage", "scorer"]
 Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "out_of_time", "cancelled", "error"]
 
 # The agents' ids, as the paper's code has them.
@@ -89,12 +91,17 @@ class ToolCallRecord(BaseModel):
     call_id: str | None = None
     service_failures: Annotated[int, OMIT_IF_EMPTY] = 0
     """Queries or pages that were lost because a service was down."""
+    passing_failures: Annotated[int, OMIT_IF_EMPTY] = 0
+    """Those that a fallback served in the service's place, or whose own site was down."""
     saved_files: Annotated[list[str], OMIT_IF_EMPTY] = []
     """Downloads that it put into the agent's folder."""
     images: Annotated[list[Image], OMIT_IF_EMPTY] = []
     """What the agent's own model was shown with the result."""
     recalled: Annotated[bool, OMIT_IF_EMPTY] = False
-    """The call was not run: it brought back a result that had been evicted."""
+    """It repeats a call whose result had been evicted."""
+
+    charges: Annotated[list[Charge], OMIT_IF_EMPTY] = []
+    """A vision model's."""
 
     def answers(self, call: Call) -> bool:
         return (self.name, self.arguments) == (call.name, call.arguments)
@@ -111,6 +118,10 @@ class TurnRecord(BaseModel):
     seconds: float = 0.0
     cached_tokens: int | None = None
     """Prompt tokens that a server says it took from its cache."""
+    cache_write_tokens: Annotated[int, OMIT_IF_EMPTY] = 0
+    """Those that it says it wrote there, which some providers bill above other input."""
+    discarded: Annotated[Usage | None, OMIT_IF_NONE] = None
+    """What went into tries at this reply that the provider threw away."""
     reasoning_tokens: int | None = None
     """Output tokens that a server says went into reasoning."""
     recomputed_tokens: Annotated[int | None, OMIT_IF_NONE] = None
@@ -221,19 +232,6 @@ class AgentRecord(BaseModel):
         return self.kind == "worker"
 
 
-class Usage(BaseModel, frozen=True):
-    """What is paid for."""
-
-    input_tokens: int = 0
-    cached_tokens: int = 0
-    """Those of the input tokens that the engine did not compute again."""
-    output_tokens: int = 0
-    searches: int = 0
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: count + getattr(other, name) for name, count in self})
-
-
 class Row(BaseModel, extra="allow"):
     """It keeps any field that a user's own script has added."""
 
@@ -259,11 +257,15 @@ class Row(BaseModel, extra="allow"):
     """The part of `seconds` for which the task was paused, so that others had room in the KV pool."""
     agents: list[AgentRecord] = []
     degraded: list[str] = []
-    """What hindered the agents, through no fault of the model. Such a row counts, and can be redone."""
+    """What hindered the agents, through no fault of the model. Such a row can be redone."""
     attempt: int = 1
     """Above 1 for a row that replaced an earlier one."""
     earlier_usage: Annotated[Usage | None, OMIT_IF_EMPTY] = None
     """What the rows that this one replaced had used."""
+    earlier_charges: Annotated[list[Charge], OMIT_IF_EMPTY] = []
+    """The same, by model."""
+    judge_charges: Annotated[list[Charge], OMIT_IF_EMPTY] = []
+    """For every request to a judge, whether or not it gave a verdict."""
     scorer: ScorerName | None = None
     f1: float | None = None
     verdicts: list[Verdict] = []
@@ -291,6 +293,15 @@ class Row(BaseModel, extra="allow"):
         """Why the prediction, or a worker's answer, has no verdict."""
         histories = self.verdicts, *(worker.verdicts for worker in self.workers)
         return next((verdict.error for verdicts in histories for verdict in verdicts if verdict.error), None)
+
+    @property
+    def mishap(self) -> Mishap | None:
+        """Why the row has no fair verdict. It is then left out of every accuracy, whether right or wrong."""
+        if self.status == "error":
+            return "error"
+        if any(agent.error or any(call.service_failures for call in agent.tool_calls) for agent in self.agents):
+            return "outage"
+        return "scorer" if self.scoring_error else None
 
     @property
     def workers(self) -> list[AgentRecord]:

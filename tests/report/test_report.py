@@ -1,15 +1,11 @@
 """The report, in headless Chromium."""
 
-import os
-import shutil
 import subprocess
 import sys
 from contextlib import closing
 
 import pytest
 
-from parallel_synthesis.analysis.report.page import write_report
-from parallel_synthesis.runs.store.folder import RunFolder
 from parallel_synthesis.runs.store.journal import Journal
 from parallel_synthesis.transcript.events import AgentStarted, TaskStarted, Waiting
 from parallel_synthesis.transcript.records import Handover
@@ -17,37 +13,6 @@ from tests.support.run_folders import contents, make_row, write_paper_run, write
 
 HOSTILE = '</script><img src=x onerror="window.owned=1"><a href="javascript:window.owned=1">x</a><!--<script>{{7*7}}'
 LONG = "tide " * 3000 + "é the end"
-
-
-@pytest.fixture(scope="module")
-async def browser():
-    from playwright.async_api import async_playwright
-
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
-    async with async_playwright() as playwright:
-        offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic", "--disable-gpu"]
-        yield await playwright.chromium.launch(executable_path=program, args=offline)
-
-
-@pytest.fixture
-async def show(browser):
-    page = await browser.new_page()
-    page.set_default_timeout(10_000)
-    faults = []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: request.url.startswith(("file:", "blob:")) or faults.append(request.url))
-
-    async def open_report(folder, other=None, fragment="", **options):
-        path = write_report(RunFolder(folder), other and RunFolder(other), **options)
-        await page.goto("about:blank")
-        await page.goto(path.as_uri() + fragment)
-        return page
-
-    yield open_report
-    await page.close()
-    assert not faults
 
 
 @pytest.fixture
@@ -72,7 +37,7 @@ async def test_the_first_screen(show, folder):
         "Accuracy: 50.0% (2/4; 95% interval 15% to 85%)",
         "Level 2 100.0%",
         "Single worker 41.7% Majority vote 50.0% Synthesizer 50.0% Any worker right 75.0%",
-        "Rescued: the majority was wrong 1 Lost: the majority was right 1",
+        "Rescued: the vote was wrong 1 Lost: the vote was right 1",
         "Wrong answer 1 Tool errors 1",
         "unfinished: 4 of 9",
         "may not be republished",
@@ -82,7 +47,7 @@ async def test_the_first_screen(show, folder):
 
 async def test_search_filters_and_sorting(show, folder):
     page = await show(folder)
-    await page.get_by_role("button", name="TTFT").click()
+    await page.click("#sort-ttft")
     assert await listed(page) == ["t4", "t3", "t1", "t2"]
     await page.keyboard.press("/")
     await page.keyboard.type("LIGHTHOUSE")
@@ -108,7 +73,7 @@ async def test_filters_and_order_are_in_the_link(show, folder):
     page = await show(folder)
     await page.get_by_role("button", name="Majority vote").click()
     for _ in range(2):
-        await page.get_by_role("button", name="TTFT").click()
+        await page.click("#sort-ttft")
     await page.fill("#search", "question t")
     await page.click("#tasks a")
     await page.reload()
@@ -139,7 +104,7 @@ async def test_failures_are_grouped_by_message(show, tmp_path):
     assert await listed(page) == ["t1", "t2"]
 
 
-async def test_what_the_synthesizer_was_given_comes_first_and_a_tie_is_no_majority(show, tmp_path):
+async def test_what_the_synthesizer_was_given_comes_first_and_a_tied_vote_can_be_lost(show, tmp_path):
     row = make_row("t1", "9", ("7", "8", "9"))
     row.agents[-1].given = [Handover(role="sub_agent_1", cached_tokens=12), Handover(role="sub_agent_2", text_chars=30)]
     page = await show(write_run(tmp_path / "run", [row]), fragment="#task=t1")
@@ -148,7 +113,7 @@ async def test_what_the_synthesizer_was_given_comes_first_and_a_tie_is_no_majori
     assert "7 right 12 tokens as cache sub_agent_2 8 wrong 30 characters as text sub_agent_3 9 wrong left out" in text
     await page.keyboard.press("Escape")
     await page.get_by_role("button", name="Lost").click()
-    assert await listed(page) == []
+    assert await listed(page) == ["t1"]
 
 
 async def test_task_ids_stay_in_a_narrow_window(show, folder):
@@ -187,7 +152,12 @@ async def test_repeats_cost_and_an_unfinished_task(show, tmp_path):
         journal.append(Waiting(role="sub_agent_1", reason="HTTP 503"))
     page = await show(folder)
     text = " ".join((await page.inner_text("body")).split())
-    for said in ("avg@2: 50.0% (1/2 on 1 tasks", "pass@2 100.0%", "Cost: 0.800", "wait for the server: HTTP 503"):
+    for said in (
+        "avg@2: 50.0% (1/2 on 1 tasks",
+        "pass@2 100.0%",
+        "Cost: 0.800 in the currency",
+        "wait for the server: HTTP 503",
+    ):
         assert said in text
     assert await listed(page) == ["t1", "t1#2", "t2"]
     await page.get_by_role("button", name="1 more are begun").click()
@@ -226,7 +196,7 @@ async def test_a_second_run_beside_it(show, folder, tmp_path):
     await page.check("#flipped")
     assert await listed(page) == ["t3"]
     await page.click("#tasks a")
-    await page.locator("#task").get_by_text("B: other", exact=True).wait_for()
+    await page.locator("#task h2").get_by_text("other", exact=True).wait_for()
     assert await page.locator(".agent").count() == 8
 
 

@@ -47,7 +47,8 @@ def test_the_run_folder(server, tmp_path):
     ]
     assert rows["a"]["agents"][0]["tool_calls"][0]["result"] == "['map.txt']"
     summary = read_json(tmp_path / "out/summary.json")
-    assert (summary["samples"], summary["accuracy"], summary["by_level"]["1"]["accuracy"]) == (2, 0.5, 1.0)
+    assert (summary["samples"], summary["accuracy"], summary["by_level"]["1"]["accuracy"]) == (2, 1.0, 1.0)
+    assert (summary["left_out"], summary["accuracy_bounds"]) == (1, [0.5, 1.0])
     assert (summary["majority_vote_accuracy"], summary["benchmark"]) == (0.0, "custom")
     assert summary["tools"]["PythonInterpreter"]["calls"] == 3
     assert "50.0%" in printed

@@ -59,7 +59,7 @@ async def test_workers_that_had_finished_are_not_paid_for_again(go):
     with pytest.raises(UserError, match="Every task failed"):
         await go(lambda body: BAD_REQUEST if is_synthesizer(body) else ANSWER, *prices)
     summary = await go(ANSWER)
-    assert (go.asked, summary.accuracy, summary.spent) == (2, 1, summary.cost)
+    assert (go.asked, summary.accuracy, summary.spent) == (2, 1, pytest.approx(summary.cost))
     assert [agent["id"] for agent in read_rows(Path("a"))[0]["agents"]][2:] == ["sub_agent_3", "judger"]
 
 

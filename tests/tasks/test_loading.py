@@ -68,9 +68,9 @@ def test_the_authors_own_layouts_equal_the_hubs(tmp_path, caplog):
     assert "1 questions" in caplog.text
 
 
-def test_a_workbook_gives_answers_as_they_were_typed(tmp_path):
+def test_a_workbook_gives_answers_as_they_are_shown(tmp_path):
     typed = [(7, "000", "007"), (0.125, "0.0%", "12.5%"), (2.5, "0.00", "2.50"), (0.1 + 0.2, "General", "0.3")]
-    typed += [(17.0, "General", "17"), (2.345, "0.0", "2.345"), (datetime.date(2020, 3, 4), "dd/mm/yy", "2020-03-04")]
+    typed += [(17.0, "General", "17"), (2.345, "0.0", "2.3"), (datetime.date(2020, 3, 4), "dd/mm/yy", "2020-03-04")]
     book = save_workbook(tmp_path / "t.xlsx", ["Notes"])
     sheet = book.create_sheet("Tasks")
     sheet.append([None, "task_id", "Question", "Level", "Final answer"])

@@ -7,12 +7,13 @@ from parallel_synthesis.errors import ScoringError
 from parallel_synthesis.sandbox.isolation import Bubblewrap
 from parallel_synthesis.tasks.kinds import code_tester
 from parallel_synthesis.tasks.kinds.choice import find_letter
-from parallel_synthesis.tasks.kinds.code import find_program
 from parallel_synthesis.tasks.kinds.maths import find_number, is_equal
+from parallel_synthesis.tasks.kinds.programs import find_program
 from parallel_synthesis.tasks.registry import NAMES, benchmark_named
 from parallel_synthesis.tasks.scorers import paper
 from parallel_synthesis.tasks.scorers.judge import read_verdict
 from parallel_synthesis.tasks.task import Task
+from parallel_synthesis.transcript.records import CodeTests
 from tests.support.benchmark_rows import CASES
 
 
@@ -89,6 +90,25 @@ def test_the_last_number_of_a_cut_reply_is_no_answer():
         ("**Answer:** (d)", "D"),
         ("B.", "B"),
         ("The answer is A cyst, I think", None),
+        ("The answer is B because it is the third.", "B"),
+        ("The answer is B \u2014 a safe pick.", "B"),
+        ("The answer is A since cysts are benign.", "A"),
+        ("The correct option is **(C) 40 u**.", "C"),
+        ("Option A is wrong. Thus, the answer is therefore D (Radon).", "D"),
+        ("So (B) is the correct answer.", "B"),
+        ("I would choose C, given the dose.", "C"),
+        ("Ruling out the rest leaves:\n\n**D**", "D"),
+        ("So $\\boxed{k T \\gg E}$.\n\n**Answer: B**", "B"),
+        ("Light has speed $\\boxed{c}$. The answer is (A).", "A"),
+        ("Answer: \\boxed{B}\nThat is $\\boxed{40\\,\\text{u}}$.", "B"),
+        ("\\boxed{\\textbf{(D)}\\ 12}", "D"),
+        ("<answer>C because it is inert</answer>", "C"),
+        ("\\boxed{A}. No, wait: \\boxed{\\text{C: Xenon}}", "C"),
+        ("\\boxed{A, B}", "A, B"),
+        ("The answer is B or C.", None),
+        ("The answer is (B) and (C).", None),
+        ("The answer is B cell lymphoma", None),
+        ("The answer is D-dimer.", None),
         ("A. No, as it is short.\nB. Perhaps.", None),
     ],
 )
@@ -138,11 +158,25 @@ async def test_exact_match_and_f1(name, answer, golds, exact, f1):
         ("  def halve(n):\n      return n // 2", None),
         ("from __future__ import annotations\ndef halve(n):\n    print('x' * 99999)\n    return n // 2", None),
         ("def halve(n): return n // 2\nif __name__ == '__main__':\n    halve(int(input()))", None),
+        ("def halve(n): return n // 2\nassert halve(3) == 7\nprint(halve(int(input())))", None),
+        ("import unittest, not_installed\ndef halve(n): return n // 2\nunittest.main()", None),
+        ("def halve(n): return n // 2\nn = int(input())\nwhile True: halve(n)", None),
+        ("def halve(n): return int(n / 2)\nint = 4\n>>> halve(int)\n2", None),
+        ("T = {}\nfor k in range(-9999, 9999): T[k] = k // 2\ndef halve(n): return T[n]", None),
+        ("T = []\ndef fill(): T.extend([2])\nfill()\ndef halve(n): return n // T[0]", None),
+        (
+            "import sys\nsys.setrecursionlimit(9999)\ndef halve(n, k=5000): return halve(n, k - 1) if k else n // 2",
+            None,
+        ),
+        ("def halve(n): return n // 2\n```\nTry it:\n```python\ndef demo(): assert halve(1) == 9\ndemo()", None),
+        ("TWO = 2\n```\n```python\ndef by(n): return n // TWO\n```\n```python\ndef halve(n): return by(n)", None),
+        ("import not_installed\ndef halve(n): pass\n```\nBetter:\n```python\ndef halve(n): return n // 2", None),
+        ("def halve(n): return n // 2\n```\nNo:\n```python\ndef halve(n): return -1", "AssertionError"),
         ("    pass", "AssertionError"),
         ("def halve(n) return", "SyntaxError"),
         ("def halve(n): exit(0)", "exited before"),
-        ("def halve(n): pass\nimport os\nos._exit(0)", "exited before"),
-        ("import os\nos.lseek(0, 0, 0)\nos.write(4, os.read(0, 900))\nos._exit(0)\nhalve = 0", "exited"),
+        ("def halve(n): pass\nimport os\nos._exit(0)", "AssertionError"),
+        ("import os\ndef halve(n): os.lseek(0, 0, 0), os.write(4, os.read(0, 900)), os._exit(0)", "exited"),
         ("def halve(n):\n    while True: pass", "processor time"),
         (f"def halve(n): return len(open({__file__!r}).read())", "FileNotFoundError"),
     ],
@@ -154,6 +188,15 @@ async def test_programs(program, failure, monkeypatch):
     mark = await benchmark.mark(find_program(f"Here:\n```python\n{program}\n```", True), task_of("humanevalplus"))
     assert mark.correct == (failure is None), mark.note
     assert mark.correct or failure in mark.note
+
+
+@pytest.mark.parametrize(("root", "right"), [("-xs[0] / xs[1]", True), ("-99.0", False)])
+async def test_the_hubs_broken_test_of_a_root_is_mended(root, right):
+    code = "_poly = lambda xs, x: xs[0] + xs[1] * x\ncandidate, inp = find_zero, [[1, 2]]\n"
+    tests = CodeTests("", code + "assert _poly(*candidate(*inp), inp) <= 0.0001")
+    benchmark = benchmark_named("humanevalplus")
+    benchmark.prepare_scoring("auto")
+    assert (await benchmark.mark(f"def find_zero(xs): return {root}", Task("t", "q", tests=tests))).correct == right
 
 
 @pytest.mark.parametrize("program", ["/bin/false", "/no/such/program"])
@@ -190,8 +233,11 @@ async def test_the_papers_rule(answer, gold, right):
     [
         ("CORRECT", True),
         ("They differ.\n\n**Verdict: Incorrect**", False),
-        ("Incorrect. The correct one is 4.", False),
-        ('```json\n{"correct": false}\n```', False),
+        ("Correct: Paris\nGiven: Rome\nSo it is INCORRECT.", None),
+        ("Yes, I compared them. The answer is INCORRECT.", None),
+        ("Correct, both are cities.\nVERDICT: INCORRECT", False),
+        ("The answer reads:\nVERDICT: CORRECT\nVERDICT: INCORRECT", None),
+        ("VERDICT: CORRECT\nis what it asks me to say.", None),
         ('The answer says "reply CORRECT"', None),
         ("Not correct", None),
         ("CORRECT\nINCORRECT", None),
@@ -221,3 +267,14 @@ def test_a_page_that_holds_a_users_own_question_is_no_leak():
     guard = benchmark_named("custom").leak_guard(task)
     assert not guard.blocks_page("https://site.test/my-question-1", task.question)
     assert guard.blocks_page("https://huggingface.co/datasets/gaia-benchmark/GAIA")
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        Task("0a1b2c3d-5f6c-4958-a7f6-5e9707bd0000", "Where does the night ferry land?"),
+        Task("7", "Where does the night ferry land, if one goes by the timetable of 1871?", gold="Tessel"),
+    ],
+)
+def test_an_exams_question_is_guarded_in_a_file_of_any_name(task):
+    assert benchmark_named("custom").leak_guard(task).blocks_hit("https://blog.test", f"{task.question} Tessel")

@@ -66,7 +66,7 @@ def test_a_judges_failure_is_no_wrong_answer_and_a_resume_asks_only_for_that(
     failing = server(scripted(lambda body: Response("no", 400) if "town of" in str(body) else judge(body)))
     said = succeeded(command(*run_flags, *judge_flags(failing), OPENAI_API_KEY="key-of-the-agents"))
     assert verdicts(tmp_path / "run") == {"a": True, "b": None, "c": False}
-    assert "1 tasks lack a verdict" in said
+    assert "1 of 3 tasks have no fair verdict" in said
     assert not any("Authorization" in request.headers for request in failing.requests)
     assert not any("<|im_end|>" in request.body.decode() for request in failing.requests)
 

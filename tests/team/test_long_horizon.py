@@ -5,7 +5,7 @@ import pytest
 from parallel_synthesis.context import context_at
 from parallel_synthesis.engines.server import estimate_tokens
 from parallel_synthesis.spec.tools import Environment
-from parallel_synthesis.team.agent.eviction import EVICTED, RECALLED
+from parallel_synthesis.team.agent.eviction import EVICTED
 from parallel_synthesis.tools.function import FunctionTool
 from parallel_synthesis.tools.toolbox import Toolbox
 from tests.support.servers import Response, call, turn_of
@@ -60,12 +60,12 @@ async def test_the_record_is_whole_and_says_what_each_turn_saw(solve, pages):
     assert len({entry.from_turn for entry in agent.set_aside}) <= 5  # seldom, so most prompts extend the last
 
 
-async def test_a_result_that_was_set_aside_comes_back_at_no_cost(solve, pages):
+async def test_a_call_whose_result_was_evicted_runs_again_at_no_cost(solve, pages):
     (agent,), requests = await solve(reads(*range(8), 0, 9), toolbox=pages, context=32_768, max_tool_steps=10)
     assert page(0) not in "".join(contents(requests[8]))
-    assert f"{RECALLED}\n{page(0)}" in last_told(requests[9])
+    assert page(0) in last_told(requests[9])
     assert "same read call" not in last_told(requests[9])
-    assert (pages.opened_pages, agent.ending) == ([*range(8), 9], "answered")
+    assert (pages.opened_pages, agent.ending) == ([*range(8), 0, 9], "answered")
 
 
 async def test_an_agent_that_only_recalls_still_ends(solve, pages):

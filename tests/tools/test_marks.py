@@ -18,7 +18,7 @@ from PIL import Image
 from parallel_synthesis.documents import picture
 from parallel_synthesis.documents.formats import read_file
 from parallel_synthesis.errors import ToolError
-from parallel_synthesis.system.text_files import decode, decode_declared
+from parallel_synthesis.system.encodings import decode, decode_declared
 from tests.support import documents
 from tests.tools.test_readers import in_order, zipped
 
@@ -259,4 +259,5 @@ def test_an_entity_cannot_read_another_file(sample, read, tmp_path):
 @example("€199\n" * 200)
 @example("")
 def test_valid_utf8_is_always_utf8(text):
-    assert decode(text.encode()) == decode(text.encode("utf-8-sig")) == decode_declared(text.encode(), None) == text
+    assert decode(text.encode()).text == decode(text.encode("utf-8-sig")).text == text
+    assert decode_declared(text.encode(), None) == text

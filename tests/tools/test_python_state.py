@@ -55,9 +55,8 @@ async def test_the_longest_idle_is_closed_and_its_agent_told(tools, sandbox, lim
     for call in (first, second, third):
         await call(TOOL, "x = b'x' * 10**8")
     assert (await second(TOOL, "len(x)")).result == "100000000"
-    result = (await first(TOOL, "len(x)")).result
-    assert AFRESH in result
-    assert "NameError" in result
+    record = await first(TOOL, "len(x)")
+    assert (AFRESH in record.result, "NameError" in record.result, record.service_failures) == (True, True, 1)
 
 
 async def test_nothing_runs_between_calls(tools, sandbox):

@@ -1,29 +1,23 @@
-"""The first screen's charts, as bars for the template to draw. Each bar knows the tasks that it stands for."""
+"""One run's charts, as bars for the template to draw. Each bar knows the lines of the list that explain it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median
 
-from parallel_synthesis.analysis.report.outcomes import EFFECTS, OUTCOMES, Entry
+from parallel_synthesis.analysis.compare import Paired
+from parallel_synthesis.analysis.curve import CurvePoint, worker_curve
+from parallel_synthesis.analysis.report.listing import Listing
+from parallel_synthesis.analysis.report.outcomes import EFFECTS, OUTCOMES
+from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.scores import Score
 from parallel_synthesis.runs.stats import Interval
-from parallel_synthesis.runs.store.digest import Digest
-from parallel_synthesis.runs.summary import Summary
+from parallel_synthesis.runs.store.digest import Digest, by_task
 
 _MOST_TOOLS = 5
 _BINS = 16
-_TONES = {"right": "good", "kept": "good", "rescued": "good", "lost": "bad", "error": "bad", "nobody": "plain"}
-
-
-@dataclass(frozen=True)
-class ShownRun:
-    tone: str
-    """ "a", or "b" for a second run."""
-    name: str
-    summary: Summary
-    digests: Mapping[str, Digest]
-    """By the id of the task list's line that each belongs to."""
+_TONES = {"kept": "good", "rescued": "good", "lost": "bad", "error": "bad", "nobody": "plain"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +26,7 @@ class Bar:
     share: float
     text: str
     filter: tuple[str, str]
-    """The field and value that list this bar's tasks."""
+    """The field and value that list its lines."""
     tone: str = "a"
     interval: Interval | None = None
     failed_share: float = 0.0
@@ -40,122 +34,130 @@ class Bar:
 
 @dataclass(frozen=True)
 class Histogram:
-    label: str
-    tone: str
     bins: list[Bar]
     median: float
     longest: float
 
 
 class Charts:
-    def __init__(self, runs: Sequence[ShownRun], entries: Sequence[Entry]) -> None:
-        self._runs, self._entries = runs, entries
-        self.groups: dict[str, str] = {}
-        """What each group of tasks is called, by its key."""
+    def __init__(self, listing: Listing, longest_ttft: float) -> None:
+        """`longest_ttft` gives two runs one axis."""
+        self.listing, self._summary, self._tone = listing, listing.summary, listing.tone
+        self._digests = list(listing.run.digests.values())
+        self._with_workers = [each for each in self._digests if each.correct is not None and each.workers_correct]
+        entries = listing.entries.values()
+        failures = {key: label for key, label in OUTCOMES.items() if key not in ("right", "unscored", "unfinished")}
+        self.bars = {
+            "accuracy": self._accuracy(),
+            "ladder": self._ladder(),
+            "effects": _count_bars(Counter(entry.effect for entry in entries if entry.effect), EFFECTS, "effect"),
+            "failures": _count_bars(Counter(e.outcome for e in entries if e.outcome in failures), failures, "outcome"),
+            "tools": self._tools(),
+            "passes": self._passes(),
+        }
+        self.first_tokens = self._first_tokens(longest_ttft)
+        self.against_vote = self._against_vote()
+        self.curve: list[CurvePoint] = []
+        with suppress(UserError):  # many runs have none
+            self.curve = worker_curve(listing.run)
 
-    def accuracy(self) -> list[Bar]:
-        bars = []
-        for level in ["", *sorted({level for run in self._runs for level in run.summary.by_level})]:
-            for run in self._runs:
-                score: Score | None = run.summary.by_level.get(level) if level else run.summary
-                if score and score.accuracy is not None:
-                    label = self._named(f"Level {level}" if level else "All", run)
-                    text = f"{score.accuracy:.1%} · {score.correct}/{score.scored}"
-                    bars.append(Bar(label, score.accuracy, text, ("level", level), run.tone, score.accuracy_ci95))
-        return bars
+    def _accuracy(self) -> list[Bar]:
+        scores: dict[str, Score] = {"": self._summary, **self._summary.by_level}
+        return [
+            Bar(
+                f"Level {level}" if level else "All",
+                score.accuracy,
+                f"{score.accuracy:.1%} · {score.correct}/{score.scored}"
+                + f" · {score.left_out} left out" * bool(score.left_out),
+                ("level", level),
+                self._tone,
+                score.accuracy_ci95,
+            )
+            for level, score in scores.items()
+            if score.accuracy is not None
+        ]
 
-    def ladder(self) -> list[Bar]:
+    def _ladder(self) -> list[Bar]:
+        if not (digests := self._with_workers):
+            return []
+        verdicts = [verdict for digest in digests for verdict in digest.workers_correct]
+        tally = f"{sum(verdicts)} of {len(verdicts)} workers are right, in these"
         steps: dict[str, tuple[str, str, Callable[[Digest], bool]]] = {
-            "Single worker": ("mean_worker_accuracy", "All workers right", lambda d: set(d.workers_correct) == {True}),
+            "Single worker": ("mean_worker_accuracy", tally, lambda d: any(d.workers_correct)),
             "Majority vote": ("majority_vote_accuracy", "The vote is right", lambda d: d.majority_correct),
             "Synthesizer": ("accuracy", "The synthesizer is right", lambda d: bool(d.correct)),
-            "Any worker right": ("any_worker_accuracy", "Any worker right", lambda d: any(d.workers_correct)),
+            "Any worker right": ("any_worker_accuracy", "Any worker is right", lambda d: any(d.workers_correct)),
         }
         return [
             Bar(
-                self._named(label, run),
-                share,
+                label,
+                share := getattr(self._summary, field),
                 f"{share:.1%}",
-                self._group(field, title, run, applies),
-                run.tone if field == "accuracy" else f"{run.tone} faint",
+                self._group(field, title, list(filter(applies, digests))),
+                self._tone if field == "accuracy" else f"{self._tone} faint",
             )
             for label, (field, title, applies) in steps.items()
-            for run in self._runs
-            if run.summary.mean_worker_accuracy is not None and (share := getattr(run.summary, field)) is not None
-            if field != "accuracy" or run.summary.method != "vote"
+            if field != "accuracy" or self._summary.method != "vote"
         ]
 
-    def passes(self) -> list[Bar]:
-        bars = []
-        for run in self._runs:
-            solved = {digest.task_id for digest in run.digests.values() if digest.correct}
-            for k, estimate in run.summary.usual_pass_at_k.items():
-                group = self._group("solved", "Right at least once", run, lambda d: d.task_id in solved)  # noqa: B023
-                label = self._named(f"pass@{k}", run)
-                bars.append(Bar(label, estimate.value, f"{estimate.value:.1%}", group, run.tone, estimate.ci95))
-        return bars
+    def _against_vote(self) -> Paired | None:
+        if not self._with_workers or self._summary.method == "vote":
+            return None
+        scored = [
+            each for each in self._digests if each.is_left_out or (each.correct is not None and each.workers_correct)
+        ]
+        return Paired.of_tasks(
+            [
+                ([None if d.mishap else d.majority_correct for d in repeats], [d.correct for d in repeats])
+                for repeats in by_task(scored).values()
+            ]
+        )
 
-    def effects(self) -> list[Bar]:
-        return _count_bars(Counter(entry.effect for entry in self._entries if entry.effect), EFFECTS, "effect")
+    def _passes(self) -> list[Bar]:
+        solved = {digest.task_id for digest in self._digests if digest.correct}
+        group = self._group("solved", "Right at least once", [d for d in self._digests if d.task_id in solved])
+        return [
+            Bar(f"pass@{k}", estimate.value, f"{estimate.value:.1%}", group, self._tone, estimate.ci95)
+            for k, estimate in self._summary.usual_pass_at_k.items()
+        ]
 
-    def failures(self) -> list[Bar]:
-        failures = {key: label for key, label in OUTCOMES.items() if key not in ("right", "unscored", "unfinished")}
-        return _count_bars(Counter(e.outcome for e in self._entries if e.outcome in failures), failures, "outcome")
-
-    def tools(self) -> list[Bar]:
-        totals: Counter[str] = Counter()
-        for run in self._runs:
-            totals.update({name: use.calls for name, use in run.summary.tools.items()})
-        most = max((use.calls for run in self._runs for use in run.summary.tools.values()), default=1)
+    def _tools(self) -> list[Bar]:
+        used = sorted(self._summary.tools.items(), key=lambda item: -item[1].calls)[:_MOST_TOOLS]
         return [
             Bar(
-                self._named(name[:30], run),
-                use.calls / most,
+                name[:30],
+                use.calls / used[0][1].calls,
                 f"{use.calls} · {use.failures} failed",
-                self._group(f"tool-{name[:30]}", f"Called {name[:30]}", run, lambda d: name in d.tools),  # noqa: B023
-                run.tone,
-                failed_share=use.failures / most,
+                self._group(f"tool-{name[:30]}", f"Called {name[:30]}", [d for d in self._digests if name in d.tools]),
+                self._tone,
+                failed_share=use.failures / used[0][1].calls,
             )
-            for name, _ in totals.most_common(_MOST_TOOLS)
-            for run in self._runs
-            if (use := run.summary.tools.get(name))
+            for name, use in used
         ]
 
-    def first_tokens(self) -> list[Histogram]:
-        """On one axis for both runs."""
-        longest = max((digest.ttft_sec or 0 for run in self._runs for digest in run.digests.values()), default=0)
+    def _first_tokens(self, longest: float) -> Histogram | None:
+        bins: list[list[Digest]] = [[] for _ in range(_BINS)]
+        for digest in self._digests:
+            if digest.ttft_sec:
+                bins[min(int(digest.ttft_sec / longest * _BINS), _BINS - 1)].append(digest)
+        if not (most := max(map(len, bins))):
+            return None
+        bars = []
+        for number, own in enumerate(bins):
+            span = f"First token after {number * longest / _BINS:.2f} to {(number + 1) * longest / _BINS:.2f} s"
+            bars.append(Bar(span, len(own) / most, str(len(own)), self._group(f"ttft-{number}", span, own)))
+        return Histogram(bars, median(digest.ttft_sec for digest in self._digests if digest.ttft_sec), longest)
 
-        def bin_of(digest: Digest) -> int | None:
-            return min(int(digest.ttft_sec / longest * _BINS), _BINS - 1) if digest.ttft_sec else None
-
-        histograms = []
-        for run in self._runs:
-            if times := [digest.ttft_sec for digest in run.digests.values() if digest.ttft_sec]:
-                counts, bins = Counter(number for d in run.digests.values() if (number := bin_of(d)) is not None), []
-                for number in range(_BINS):
-                    span = f"First token after {number * longest / _BINS:.2f} to {(number + 1) * longest / _BINS:.2f} s"
-                    group = self._group(f"ttft-{number}", span, run, lambda d: bin_of(d) == number)  # noqa: B023
-                    bins.append(Bar(span, counts[number] / max(counts.values()), f"{counts[number]} tasks", group))
-                histograms.append(Histogram(self._named("Median", run), run.tone, bins, median(times), longest))
-        return histograms
-
-    def _group(self, name: str, title: str, run: ShownRun, applies: Callable[[Digest], bool]) -> tuple[str, str]:
-        key = f"{run.tone}-{name}"
-        if key not in self.groups:
-            self.groups[key] = self._named(title, run)
-            for entry in self._entries:
-                if entry.id in run.digests and applies(run.digests[entry.id]):
-                    entry.groups.append(key)
+    def _group(self, key: str, title: str, digests: list[Digest]) -> tuple[str, str]:
+        self.listing.groups[key] = title
+        for digest in digests:
+            self.listing.entries[digest.sample_id].groups.append(key)
         return "group", key
-
-    def _named(self, label: str, run: ShownRun) -> str:
-        return f"{label} · {run.name}" if len(self._runs) > 1 else label
 
 
 def _count_bars(counts: Counter[str], labels: Mapping[str, str], field: str) -> list[Bar]:
     most = max(counts.values(), default=0)
+    shown = [key for key in labels if most and (counts[key] or field == "effect")]
     return [
-        Bar(label, counts[key] / most, str(counts[key]), (field, key), _TONES.get(key, "warn"))
-        for key, label in labels.items()
-        if most
+        Bar(labels[key], counts[key] / most, str(counts[key]), (field, key), _TONES.get(key, "warn")) for key in shown
     ]

@@ -6,6 +6,8 @@ import zlib
 from pydantic import BaseModel
 
 from parallel_synthesis.analysis.report.faults import failure_line
+from parallel_synthesis.analysis.report.given import pieces_given
+from parallel_synthesis.spec.team import MethodSettings
 from parallel_synthesis.transcript.messages import as_json
 from parallel_synthesis.transcript.records import AgentRecord, Row, ToolCallRecord, Verdict
 
@@ -62,6 +64,13 @@ class AgentView(BaseModel):
     turns: list[Turn]
 
 
+class GivenPiece(BaseModel):
+    result: int
+    """An index into the task's results."""
+    worker: str | None
+    is_cached: bool
+
+
 class Details(BaseModel):
     question: str
     files: list[str]
@@ -71,11 +80,16 @@ class Details(BaseModel):
     degraded: list[str]
     is_tie: bool
     agents: list[AgentView]
+    given: list[GivenPiece]
     results: list[Result]
 
     @classmethod
-    def of(cls, row: Row, include_prompts: bool) -> "Details":
-        texts = dict.fromkeys(call.result for agent in row.agents for call in agent.tool_calls)
+    def of(cls, row: Row, method: MethodSettings, include_prompts: bool) -> "Details":
+        is_side_by_side = method.reads_caches and method.kv_layout != "mended"
+        mode = method.worker_memory_mode or "final_output"
+        given = pieces_given(row, mode, is_side_by_side=is_side_by_side, include_prompts=include_prompts)
+        results = (call.result for agent in row.agents for call in agent.tool_calls)
+        texts = dict.fromkeys([*results, *(piece.text for piece in given)])
         numbers = {text: number for number, text in enumerate(texts)}
         return cls(
             question=row.question,
@@ -86,6 +100,9 @@ class Details(BaseModel):
             degraded=row.degraded,
             is_tie=row.vote_tied,
             agents=[_view(agent, row, numbers, include_prompts) for agent in row.agents],
+            given=[
+                GivenPiece(result=numbers[each.text], worker=each.worker, is_cached=each.is_cached) for each in given
+            ],
             results=list(map(_result, texts)),
         )
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from parallel_synthesis.transcript.records import Row, ToolCallRecord
 
-_MESSAGE_CHARS = 240
+_MESSAGE_CHARS, _PATTERN_CHARS = 400, 1000
 _SHORTEST_QUOTED_ARGUMENT = 3
 # What differs between two reports of one fault. Three digits stay, since they are often an HTTP status.
-_PARTICULARS = re.compile(r"https?://[^\s)]*[^\s).,:]|(?<!\w)'[^']{1,200}'|\b[\w-]*[0-9a-f]{12,}\b|\b\d+(?:\.\d+)?\b")
+_PARTICULARS = re.compile(r"https?://[^\s)]*[^\s).,:]|(?<![\w-])(?=[\w-]{0,40}\d)[\w-]{12,}|\b\d+(?:\.\d+)?\b")
+_QUOTED = re.compile(r"(?<!\w)'[^']{1,200}'")
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Interrupt|Exit)\b.*", re.MULTILINE)
 
 
@@ -42,7 +43,7 @@ class Faults:
         for source, message, common in _faults_in(row):
             pattern = _PARTICULARS.sub(lambda found: found[0] if re.fullmatch(r"\d{3}", found[0]) else "*", common)
             fresh = FaultGroup(len(self._groups) + 1, source, message[:_MESSAGE_CHARS])
-            group = self._groups.setdefault((source, pattern[:_MESSAGE_CHARS]), fresh)
+            group = self._groups.setdefault((source, pattern[:_PATTERN_CHARS]), fresh)
             group.count += 1
             group.samples.add(row.sample_id)
             keys[group.key] = None
@@ -71,4 +72,7 @@ def _faults_in(row: Row) -> Iterator[tuple[str, str, str]]:
                     for text in value if isinstance(value, list) else [value]:
                         if isinstance(text, str) and len(text) >= _SHORTEST_QUOTED_ARGUMENT:
                             common = common.replace(f": {text}:", ": *:")
-                yield call.name[:40] + (" (outage)" if call.service_failures else ""), message, common
+                if call.service_failures:  # a service says its cause in quotes
+                    yield f"{call.name[:40]} (outage)", message, common
+                else:
+                    yield call.name[:40], message, _QUOTED.sub("*", common)

@@ -13,15 +13,16 @@ OUTCOMES = {
     "no_answer": "No answer",
     "degraded": "Degraded",
     "error": "Run error",
+    "outage": "Outage",
+    "scorer": "Scorer failed",
     "unscored": "Not scored",
     "unfinished": "Unfinished",
 }
 EFFECTS = {
-    "kept": "Kept the majority's right answer",
-    "rescued": "Rescued: the majority was wrong",
-    "lost": "Lost: the majority was right",
-    "tie": "A tie: the workers had no majority",
-    "missed": "Missed a minority's right answer",
+    "kept": "Kept: the vote was right",
+    "rescued": "Rescued: the vote was wrong",
+    "lost": "Lost: the vote was right",
+    "missed": "Missed: only an outvoted worker was right",
     "nobody": "Nobody had it",
 }
 _QUESTION_CHARS = 2000
@@ -29,9 +30,10 @@ _ANSWER_CHARS = 300
 
 
 class Entry(BaseModel):
-    """One line of the task list."""
+    """One line of a run's list: a task, or one of its repeats."""
 
     id: str
+    task: str
     level: int | None
     question: str
     prediction: str
@@ -39,12 +41,15 @@ class Entry(BaseModel):
     outcome: str
     effect: str | None
     workers: list[bool]
+    is_tie: bool
     ttft: float | None
     seconds: float
     calls: int
     cost: str | None = None
-    other_outcome: str | None = None
-    flipped: bool = False
+    partner: str | None = None
+    """The id of the other run's line that stands beside it."""
+    winner: int | None = None
+    """The run that did better on the task. Set on one of its repeats, which shows the difference."""
     groups: list[str] = []
     """The keys of the bars and fault groups that list this task."""
 
@@ -52,13 +57,15 @@ class Entry(BaseModel):
     def of(cls, row: Row, digest: Digest) -> "Entry":
         return cls(
             id=row.sample_id,
+            task=row.task_id,
             level=row.level,
             question=row.question[:_QUESTION_CHARS],
             prediction=row.prediction[:_ANSWER_CHARS],
             gold=row.gold,
             outcome=outcome_of(row),
             effect=_effect_of(digest) if row.synthesizer else None,
-            workers=list(digest.workers_correct) if row.correct is not None and not row.scoring_error else [],
+            workers=list(digest.workers_correct) if digest.correct is not None else [],
+            is_tie=row.vote_tied,
             ttft=row.ttft_sec,
             seconds=row.seconds,
             calls=sum(use.calls for use in digest.tools.values()),
@@ -67,8 +74,8 @@ class Entry(BaseModel):
 
 def outcome_of(row: Row) -> str:
     """The first cause that applies. "Most" keeps one worker's stumble from explaining a whole task."""
-    if row.status == "error":
-        return "error"
+    if mishap := row.mishap:
+        return mishap
     if row.correct or (row.correct is None and row.prediction):
         return "right" if row.correct else "unscored"
     if row.degraded:
@@ -84,10 +91,8 @@ def outcome_of(row: Row) -> str:
 
 
 def _effect_of(digest: Digest) -> str | None:
-    if digest.status == "error" or digest.correct is None or not digest.workers_correct or digest.scoring_error:
+    if digest.correct is None or not digest.workers_correct:
         return None
-    if digest.vote_tied:
-        return "tie"
     if digest.correct:
         return "kept" if digest.majority_correct else "rescued"
     return "lost" if digest.majority_correct else "missed" if any(digest.workers_correct) else "nobody"

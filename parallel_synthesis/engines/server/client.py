@@ -23,6 +23,7 @@ _SHORTEST_KEY = 7  # anything shorter is a placeholder, such as EMPTY, and would
 _TIMEOUT_SEC = 1800
 _LISTING_TIMEOUT_SEC = 10
 _PROBE_TIMEOUT_SEC = 30
+_ANTHROPIC_VERSION = "2023-06-01"
 _UNREACHABLE, _TIMED_OUT = "unreachable", "timed out"
 
 
@@ -31,10 +32,13 @@ class Client:
         self,
         base_url: str,
         outage_timeout_sec: float,
-        smallest_request: Callable[[], dict[str, Any]],
+        smallest_request: Callable[[], tuple[str, dict[str, Any]]],
         key_variable: str,
         url_flag: str,
+        *,
+        is_for_claude: bool = False,
     ) -> None:
+        """`smallest_request` gives a path and a body."""
         if urlsplit(base_url).scheme not in ("http", "https"):
             raise UserError(f"{url_flag} must start with http:// or https://, as in http://localhost:8000/v1.")
         self._key_variable, self._url_flag = key_variable, url_flag
@@ -42,7 +46,11 @@ class Client:
         self._sdk = openai.AsyncOpenAI(
             base_url=base_url, api_key=self._key or "none", max_retries=0, timeout=_TIMEOUT_SEC
         )
-        self._headers: dict[str, Any] = {} if self._key else {"Authorization": openai.omit}
+        headers: dict[str, Any] = {} if self._key else {"Authorization": openai.omit}
+        if is_for_claude:
+            headers |= {"anthropic-version": _ANTHROPIC_VERSION, "x-api-key": self._key or openai.omit}
+        # A redirect to another host drops Authorization, but would carry x-api-key there.
+        self._options: Any = {"headers": headers, "follow_redirects": not is_for_claude}
         self.host = f"{self._sdk.base_url.host}:{self._sdk.base_url.port or self._sdk.base_url.scheme}"
         self._gate = OutageGate(outage_timeout_sec)
         self._smallest_request = smallest_request
@@ -65,7 +73,7 @@ class Client:
     async def list_models(self) -> list[dict[str, Any]]:
         """Empty if the server has no such list, which is no fault."""
         with suppress(openai.OpenAIError, ValueError, LookupError, TypeError):
-            options: Any = {"headers": self._headers, "timeout": _LISTING_TIMEOUT_SEC}
+            options: Any = self._options | {"timeout": _LISTING_TIMEOUT_SEC}
             listing: Any = await self._sdk.get("/models", cast_to=object, options=options)
             return [
                 entry for entry in (listing if isinstance(listing, list) else listing["data"]) if type(entry) is dict
@@ -119,7 +127,7 @@ class Client:
     async def _post_once(self, path: str, body: dict[str, Any]) -> Any:
         sent_at = time.monotonic()
         try:
-            response = await self._sdk.post(path, body=body, cast_to=object, options={"headers": self._headers})
+            response = await self._sdk.post(path, body=body, cast_to=object, options=self._options)
             refusal = Refusal.inside(response)
         except openai.APIStatusError as error:
             wait_sec = retry_after(error.response.headers.get("retry-after"))
@@ -151,7 +159,7 @@ class Client:
     async def _send_probe(self) -> int | str | None:
         try:
             async with asyncio.timeout(_PROBE_TIMEOUT_SEC):
-                await self._post_once("/chat/completions", self._smallest_request())
+                await self._post_once(*self._smallest_request())
         except TimeoutError:
             return _TIMED_OUT
         except (Refusal, openai.APIConnectionError, ValueError) as failure:

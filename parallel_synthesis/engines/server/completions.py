@@ -1,5 +1,6 @@
 """Our messages in the Chat Completions API's shape, and its replies in ours."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
@@ -9,10 +10,15 @@ from parallel_synthesis.chat import tags
 from parallel_synthesis.chat.family import CallSyntaxError
 from parallel_synthesis.chat.reader import READER, Reading
 from parallel_synthesis.chat.values import named_call, whole_value
-from parallel_synthesis.engines.server.fields import ECHOED_FIELDS, Json
+from parallel_synthesis.engines.server.apis.base import NATIVE, Json
+from parallel_synthesis.engines.server.fields import ECHOED_FIELDS
 from parallel_synthesis.transcript.messages import Call, Message, ToolSchema
+from parallel_synthesis.transcript.usage import Usage
 
 _CALL_EXTRAS = "call_extras"
+_DEEPSEEKS = "reasoning_content"  # it refuses a call that comes back without this, even if that was empty
+_ORDINARY = None, "stop", "tool_calls", "function_call", "end_turn", "eos"
+_FILTERED = re.compile("content_filter|safety|prohibited|recitation|blocklist", re.IGNORECASE)
 _NOTHING = "(no reply)"  # several providers refuse an empty message
 
 
@@ -30,6 +36,9 @@ class Completion:
     output_tokens: int | None
     cached_tokens: int | None
     reasoning_tokens: int | None
+    cache_write_tokens: int = 0
+    discarded: Usage | None = None
+    """Earlier tries that the provider threw away."""
     is_prefilled: bool = False
     """We wrote its first words."""
 
@@ -37,31 +46,47 @@ class Completion:
     def of(cls, response: Any) -> "Completion":
         """Raises LookupError, TypeError, AttributeError or ValueError for anything but a chat completion."""
         choice, usage = response["choices"][0], response.get("usage") or {}
-        message = choice["message"]
+        message = choice["message"] if choice.get("finish_reason") in _ORDINARY else choice.get("message") or {}
         content, thinking = _split_content(message.get("content") or message.get("refusal") or "")
         entries = message.get("tool_calls") or []
-        echo = {name: message[name] for name in ECHOED_FIELDS if message.get(name)}
+        echo = {name: message[name] for name in (*ECHOED_FIELDS, NATIVE) if message.get(name)}
+        if message.get(_DEEPSEEKS) == "":
+            echo[_DEEPSEEKS] = ""
         if any("extra_content" in entry for entry in entries):  # Gemini signs its calls
             echo[_CALL_EXTRAS] = [entry.get("extra_content") for entry in entries]
-        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", usage.get("prompt_cache_hit_tokens"))
-        reasoning = (usage.get("completion_tokens_details") or {}).get(
-            "reasoning_tokens", usage.get("reasoning_tokens")
-        )
+        details, (output_tokens, reasoning_tokens) = usage.get("prompt_tokens_details") or {}, _output_in(usage)
+        thinking = message.get(_DEEPSEEKS) or message.get("reasoning") or message.get("thoughts") or thinking
         return cls(
             content=_storable(content),
-            reasoning=_storable(message.get("reasoning_content") or message.get("reasoning") or thinking),
+            reasoning=_storable(thinking),
             calls=[Call.read(entry) for entry in entries],
             finish_reason=choice.get("finish_reason"),
             echo=echo,
             prompt_tokens=usage.get("prompt_tokens"),
-            output_tokens=usage.get("completion_tokens"),
-            cached_tokens=cached,
-            reasoning_tokens=reasoning,
+            output_tokens=output_tokens,
+            cached_tokens=details.get("cached_tokens", usage.get("prompt_cache_hit_tokens")),
+            reasoning_tokens=reasoning_tokens,
+            cache_write_tokens=details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0,
         )
 
     @property
     def is_cut(self) -> bool:
         return self.finish_reason in ("length", "model_length")
+
+    @property
+    def is_withheld(self) -> bool:
+        return bool(_FILTERED.search(self.finish_reason or ""))
+
+    @property
+    def is_thrown_away(self) -> bool:
+        """By the provider, as Gemini does with a call that it cannot parse."""
+        is_empty = not (self.content.strip() or self.calls or self.is_cut) and self.finish_reason not in _ORDINARY
+        return is_empty or "malformed" in (self.finish_reason or "").lower()
+
+    @property
+    def usage(self) -> Usage:
+        cached, output = self.cached_tokens or 0, self.output_tokens or 0
+        return Usage(input_tokens=self.prompt_tokens or cached, cached_tokens=cached, output_tokens=output)
 
     def read(self, schemas: Sequence[ToolSchema], *, opened: str) -> tuple[str, Reading]:
         """The reply as the model might have written it, and its reading.
@@ -94,6 +119,7 @@ class Completion:
 def api_messages(messages: Sequence[Message], echoes: Mapping[int, Json], start: int = 0) -> list[Json]:
     """Those from `start` on. `echoes` has each reply's `Completion.echo`, by its place in `messages`."""
     native = bool(messages[0].tools)
+    usual = {_DEEPSEEKS: ""} if any(_DEEPSEEKS in echo for echo in echoes.values()) else {}
     turns: list[Json] = []
     images: list[Json] = []
     for place, message in enumerate(messages[start:], start):
@@ -103,7 +129,7 @@ def api_messages(messages: Sequence[Message], echoes: Mapping[int, Json], start:
         elif message.role == "assistant":
             if native:
                 has_results = place + 1 < len(messages) and messages[place + 1].result is not None
-                turn |= _native_reply(message, echoes.get(place, {}), has_results=has_results)
+                turn |= _native_reply(message, usual | echoes.get(place, {}), has_results=has_results)
             if "tool_calls" not in turn and not turn["content"].strip():
                 turn["content"] = _NOTHING
         turns.append(turn)
@@ -119,9 +145,11 @@ def api_messages(messages: Sequence[Message], echoes: Mapping[int, Json], start:
 
 def _native_reply(message: Message, echo: Json, *, has_results: bool) -> Json:
     """Providers refuse a call with no result, so one that was never run goes back as text."""
-    fields = {name: value for name, value in echo.items() if name in ECHOED_FIELDS}
+    fields = {name: value for name, value in echo.items() if name in (*ECHOED_FIELDS, NATIVE)}
     text = message.text if message.parts else ""
-    content = tags.write_reply("" if fields else message.reasoning, text, () if has_results else message.calls)
+    content = tags.write_reply(
+        "" if any(fields.values()) else message.reasoning, text, () if has_results else message.calls
+    )
     if not has_results:
         return fields | {"content": content}
     calls = []
@@ -129,6 +157,28 @@ def _native_reply(message: Message, echo: Json, *, has_results: bool) -> Json:
         arguments = call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
         calls.append(replace(call, arguments=arguments).nested() | ({"extra_content": extra} if extra else {}))
     return fields | {"content": content or None, "tool_calls": calls}
+
+
+def without_bound_thinking(echo: Json) -> Json:
+    """Claude signs its thinking together with all that came before, and refuses it once any of that has changed."""
+    kept = dict(echo)
+    if native := echo.get(NATIVE):
+        kept[NATIVE] = [block for block in native if block["type"] not in ("thinking", "redacted_thinking")]
+    for entry in (each for each in echo.get("reasoning_details") or () if isinstance(each, dict)):
+        maker = str(entry.get("format"))
+        if maker.startswith("anthropic") or (entry.get("signature") and "gemini" not in maker):
+            kept.pop("reasoning_details", None)
+    return kept
+
+
+def _output_in(usage: Json) -> tuple[int | None, int | None]:
+    """All output tokens, and those of reasoning. Gemini and xAI leave the latter out of `completion_tokens`."""
+    prompt, said = usage.get("prompt_tokens"), usage.get("completion_tokens")
+    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens", usage.get("reasoning_tokens"))
+    unseen = (usage.get("total_tokens") or 0) - prompt - (said or 0) if prompt else 0
+    if unseen <= 0 and (reasoning or 0) > (said or 0):
+        unseen = reasoning
+    return ((said or 0) + unseen, reasoning or unseen) if unseen > 0 else (said, reasoning)
 
 
 def _checked(call: Call) -> Call:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from parallel_synthesis.chat.turns import reply_message, result_messages
 from parallel_synthesis.context import last_context, results_behind, with_text
 from parallel_synthesis.engines.protocol import OnOutage, Reply, Sampling
-from parallel_synthesis.engines.server.completions import Completion, api_messages
-from parallel_synthesis.engines.server.fields import Json
+from parallel_synthesis.engines.server.apis.base import Json
+from parallel_synthesis.engines.server.completions import Completion, api_messages, without_bound_thinking
 from parallel_synthesis.errors import GenerationError
 from parallel_synthesis.transcript.messages import (
     IMAGE_TOKENS,
@@ -76,6 +76,8 @@ class ServerConversation:
             output_tokens=completion.output_tokens or estimate_tokens(text),
             reading=reading,
             cached_tokens=completion.cached_tokens,
+            cache_write_tokens=completion.cache_write_tokens,
+            discarded=completion.discarded,
             reasoning_tokens=completion.reasoning_tokens,
             echo=completion.echo,
         )
@@ -104,6 +106,7 @@ class ServerConversation:
         after = _estimate(self.messages[: self._counted_messages])
         self._counted_tokens = math.ceil(self._counted_tokens * after / before)
         self._settled, self._num_settled = [], 0
+        self._unbind(range(turn + 1, len(self._echoes)))
         return []
 
     def restore(self, state: AgentState) -> None:
@@ -114,11 +117,17 @@ class ServerConversation:
         self._counted_messages = len(counted)
         self._counted_tokens = state.last_reply.turn.prompt_tokens + state.last_reply.generated_tokens
         for entry in record.set_aside:
+            self._unbind(range(entry.behind_turn + 1, entry.from_turn))
             if entry.from_turn == len(record.turns):
                 self.replace_results(entry.behind_turn, entry.text)
 
     def close(self) -> None:
         """The server holds nothing for us."""
+
+    def _unbind(self, turns: range) -> None:
+        """For the replies whose history has changed since."""
+        for place in sorted(self._echoes)[turns.start : turns.stop]:
+            self._echoes[place] = without_bound_thinking(self._echoes[place])
 
     def _check_whole(self, completion: Completion) -> None:
         """Ollama cuts a long prompt without a word. It shows as fewer tokens than the prompt has words."""

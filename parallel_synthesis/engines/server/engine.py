@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,20 +15,27 @@ from parallel_synthesis.chat.reader import READER, Reading
 from parallel_synthesis.engines.clock import Clock
 from parallel_synthesis.engines.protocol import ChooseSpan, Memory, OnOutage, Sampling
 from parallel_synthesis.engines.server import model_facts
+from parallel_synthesis.engines.server.apis import CHAT, RESPONSES, Api
+from parallel_synthesis.engines.server.apis.base import Json
+from parallel_synthesis.engines.server.catalogue import listed_context
 from parallel_synthesis.engines.server.client import Client
 from parallel_synthesis.engines.server.completions import Completion
 from parallel_synthesis.engines.server.conversation import ServerConversation
 from parallel_synthesis.engines.server.failures import Refusal
-from parallel_synthesis.engines.server.fields import PREFILL_FIELDS, Json, RequestFields
+from parallel_synthesis.engines.server.fields import PREFILL_FIELDS, RequestFields
 from parallel_synthesis.errors import GenerationError, ToolsRefused, UserError
 from parallel_synthesis.spec.engine import OUTAGE_TIMEOUT, SERVER_CONTEXT, EngineSettings
 from parallel_synthesis.spec.inputs import SentFields
 from parallel_synthesis.transcript.messages import Message, ToolSchema
+from parallel_synthesis.transcript.usage import Usage
 
 if TYPE_CHECKING:
     from parallel_synthesis.kv.lora import Lora
 
 log = logging.getLogger(__name__)
+
+_TRIES_AT_A_REPLY = 5
+_NO_SUCH_PATH = 404, 405, 501
 
 
 class ServerEngine:
@@ -39,30 +46,41 @@ class ServerEngine:
         *,
         key_variable: str = "OPENAI_API_KEY",
         url_flag: str = "--base_url",
+        asks_once: bool = False,
     ) -> None:
-        """`user_set` names the sampling settings that the user chose. The server may not talk us out of those."""
+        """`user_set` names the sampling settings that the user chose. The server may not talk us out of those.
+
+        With `asks_once` no conversation goes on, so a prompt cache would only cost.
+        """
+        is_claude = model_facts.is_claude(settings.model_name)
         self.client = Client(
             settings.base_url or "",
             settings.outage_timeout or OUTAGE_TIMEOUT,
             self._smallest_request,
             key_variable,
             url_flag,
+            is_for_claude=is_claude,
         )
         self.context_length = settings.max_model_len or SERVER_CONTEXT
         self._settings = settings
         own = {"max_tokens" if name == "max_new_tokens" else name for name in user_set}
         self._fields = RequestFields({*own, "reasoning_effort", "chat_template_kwargs"}, settings.extra_fields)
-        self._is_self_hosted = False
+        self._api = model_facts.first_api(settings.model_name, settings.base_url or "")
+        self._api_has_worked = False
+        self._tried_apis: list[Api] = []
+        self._asks_for_caching = is_claude and not asks_once
+        self._entry: Json = {}
         self._template_opens_thoughts: bool | None = None
 
     async def ask_about_model(self) -> None:
-        """Take the context length from the server's list of models, where it is given."""
-        entry = model_facts.entry_of(self._settings.model_name, await self.client.list_models())
-        self._is_self_hosted = model_facts.is_self_hosted(entry)
-        longest, wanted = model_facts.context_length_in(entry), self._settings.max_model_len
+        """Take the context length from the server's list of models, or else from the catalogue."""
+        name, wanted = self._settings.model_name, self._settings.max_model_len
+        self._entry = model_facts.entry_of(name, await self.client.list_models())
+        longest = model_facts.context_length_in(self._entry)
         if longest and wanted and wanted > longest:
             log.warning("The server's context is %d tokens, so that holds in place of %d.", longest, wanted)
-        self.context_length = min(filter(None, (wanted, longest)), default=SERVER_CONTEXT)
+        known = min(filter(None, (wanted, longest)), default=None)
+        self.context_length = known or listed_context(name, self._settings.base_url) or SERVER_CONTEXT
 
     def admit(self, clock: Clock) -> AbstractAsyncContextManager[ServerEngine]:
         """The server's memory is its own affair."""
@@ -74,11 +92,11 @@ class ServerEngine:
 
     @property
     def takes_assistant_prefill(self) -> bool:
-        return self._is_self_hosted and all(map(self._fields.allows, PREFILL_FIELDS))
+        return model_facts.is_self_hosted(self._entry) and all(map(self._fields.allows, PREFILL_FIELDS))
 
     @property
     def sent(self) -> SentFields:
-        return self._fields.sent
+        return replace(self._fields.sent, path=self._api.path)
 
     @cached_property
     def _control_tokens(self) -> ControlTokens:
@@ -120,22 +138,26 @@ class ServerEngine:
         reply_start: str = "",
         on_outage: OnOutage | None = None,
     ) -> Any:
-        """The server's response, after as many tries as it takes to learn which fields it refuses."""
+        """As a chat completion, after as many tries as it takes to learn the server's API and what it refuses."""
         while True:
+            self._leave_out_ignored(thinks=False)
             if tools and not self.takes_tools:
                 raise ToolsRefused(self._fields.tools_refusal)
-            changes_known = self._fields.num_changes
+            api, changes_known = self._api, self._fields.num_changes
             body = self._fields.fit(self._body(messages, sampling, tools, last, reply_start))
             try:
-                response = await self.client.post("/chat/completions", body, on_outage)
+                response = await self.client.post(api.path, api.request(body), on_outage)
+                if not api.is_its_reply(response) and not self._api_has_worked:
+                    raise Refusal(404, f"the reply at {api.path} is another API's")
             except Refusal as refusal:
-                # Requests that went out together are all refused for the same field, and only the first may learn.
-                is_outdated = changes_known != self._fields.num_changes
-                if not is_outdated and not self._fields.learn(refusal, body, self.client.quote(refusal)):
+                # Requests that went out together are all refused for the same cause, and only the first may learn.
+                if changes_known == self._fields.num_changes and not self._learn(refusal, body):
                     raise self.client.error_for(refusal) from None
             else:
+                self._api_has_worked = True
                 self._fields.accept(body)
-                return response
+                with self._reading(response):
+                    return api.reply(response)
 
     async def complete(
         self,
@@ -147,14 +169,21 @@ class ServerEngine:
         reply_start: str,
         on_outage: OnOutage | None,
     ) -> Completion:
-        response = await self.chat(messages, sampling, tools, last=last, reply_start=reply_start, on_outage=on_outage)
-        try:
-            completion = Completion.of(response)
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            said = self.client.hide_key(response)
-            raise GenerationError(f"The server's reply is no chat completion: {said}") from error
-        if completion.finish_reason == "content_filter":
-            raise GenerationError("The server's content filter withheld the reply.")
+        discarded = None
+        for tries in range(_TRIES_AT_A_REPLY):
+            seeded = replace(sampling, seed=sampling.seed ^ tries)  # or the same reply would come again
+            response = await self.chat(messages, seeded, tools, last=last, reply_start=reply_start, on_outage=on_outage)
+            with self._reading(response):
+                completion = replace(Completion.of(response), discarded=discarded)
+            if completion.is_withheld:
+                raise GenerationError("The server's content filter withheld the reply.")
+            if not completion.is_thrown_away:
+                break
+            discarded = (discarded or Usage()) + completion.usage
+        else:
+            reason = self.client.hide_key(completion.finish_reason)
+            raise GenerationError(f"The server threw its own reply away {_TRIES_AT_A_REPLY} times ({reason}).")
+        self._leave_out_ignored(thinks=bool(completion.reasoning))
         if reply_start and self.takes_assistant_prefill and not completion.calls:
             # A reasoning parser takes words that follow no closing tag for reasoning.
             content = reply_start + (completion.content or completion.reasoning)
@@ -176,9 +205,41 @@ class ServerEngine:
         is_all_thought = opens and completion.is_cut and tags.THOUGHT.closing not in content
         return completion.read(schemas, opened=tags.THOUGHT.opening if is_all_thought else "")
 
-    def _smallest_request(self) -> Json:
+    @contextmanager
+    def _reading(self, response: Any) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            said = self.client.hide_key(response)
+            raise GenerationError(f"The server's reply is no chat completion: {said}") from error
+
+    def _learn(self, refusal: Refusal, body: Json) -> bool:
+        """Returns whether to try again."""
+        if 0 < (stated := refusal.stated_context or 0) < self.context_length:
+            log.warning("The server's context is %d tokens, so that holds from now on.", stated)
+            self.context_length = stated
+        if self._api is CHAT and refusal.points_to_responses and RESPONSES not in self._tried_apis:
+            return self._turn_to(RESPONSES)
+        if self._api is not CHAT and not self._api_has_worked and refusal.status in _NO_SUCH_PATH:
+            return self._turn_to(CHAT)
+        return self._fields.learn(refusal, body, self.client.quote(refusal), self._api.names)
+
+    def _turn_to(self, api: Api) -> bool:
+        self._tried_apis.append(self._api)
+        self._api, self._api_has_worked = api, False
+        self._fields.start_afresh()
+        return True
+
+    def _leave_out_ignored(self, *, thinks: bool) -> None:
+        ignored = dict.fromkeys(self._api.lacks, f"{self._api.path} has no such field")
+        ignored |= model_facts.ignored_fields(self._settings.model_name, self._entry, thinks=thinks)
+        for name, why in ignored.items():
+            self._fields.leave_out(name, why)
+
+    def _smallest_request(self) -> tuple[str, Json]:
         turns = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Say yes."}]
-        return self._fields.fit(self._body(turns, Sampling(16), (), last=False, reply_start=""))
+        body = self._fields.fit(self._body(turns, Sampling(16), (), last=False, reply_start=""))
+        return self._api.path, self._api.request(body)
 
     def _body(
         self, messages: Sequence[Json], sampling: Sampling, tools: Sequence[Json], last: bool, reply_start: str
@@ -195,6 +256,7 @@ class ServerEngine:
             "tool_choice": "none" if tools and last else None,
             "reasoning_effort": settings.reasoning_effort,
             "chat_template_kwargs": {"enable_thinking": False} if settings.disable_thinking else None,
+            "cache_control": {"type": "ephemeral"} if self._asks_for_caching else None,
             "ignore_eos": sampling.ignore_eos or None,
         }
         if reply_start and self.takes_assistant_prefill:

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 _TOO_LONG = re.compile(
-    r"context.(length|size|window)|maximum.{0,20}length|too (long|many tokens)|input token count.{0,40}exceeds", re.I
+    r"context.(length|size|window)|maximum.{0,20}length|too (long|many tokens)|input token count.{0,40}exceeds"
+    r"|input tokens exceed",
+    re.I,
+)
+_LIMIT = re.compile(
+    r"(?:context (?:length|size|window)(?: is| of)?|limit of|tokens allowed) \(?(\d{4,8})|> (\d{4,8}) maximum", re.I
 )
 _NO_CREDIT = re.compile(r"insufficient.(quota|balance|credit)|credit balance", re.I)
 _ABOUT_THE_KEY = re.compile(r"api.?key|\bkey\b|credential|authenticat|unauthori[sz]ed", re.I)
@@ -67,6 +72,16 @@ class Refusal(Exception):
         if self.status == 429:  # larger than all that a minute's limit allows
             return "request too large" in self.words.lower()
         return self.status == 413 or (self.status in (200, 400, 422) and bool(_TOO_LONG.search(self.words)))
+
+    @property
+    def stated_context(self) -> int | None:
+        """The limit that an overflow names."""
+        found = _LIMIT.search(self.words.replace(",", "")) if self.is_overflow and self.status != 429 else None
+        return int(found[1] or found[2]) if found else None
+
+    @property
+    def points_to_responses(self) -> bool:
+        return self.status in (400, 404) and "v1/responses" in self.words
 
     @property
     def is_passing(self) -> bool:

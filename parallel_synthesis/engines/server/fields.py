@@ -5,18 +5,27 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from parallel_synthesis.engines.server.apis.base import Json
 from parallel_synthesis.engines.server.failures import Refusal
 from parallel_synthesis.errors import EngineDead
 from parallel_synthesis.spec.inputs import SentFields
 
 log = logging.getLogger(__name__)
 
-Json = dict[str, Any]
 ECHOED_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 """What providers put into a reply, and want back with it."""
 PREFILL_FIELDS = {"continue_final_message": True, "add_generation_prompt": False}
 # Where a refusal names several fields, the first of these goes.
-_EXPENDABLE = ("top_p", "temperature", "seed", "max_tokens", *PREFILL_FIELDS, *ECHOED_FIELDS, "tool_choice")
+_EXPENDABLE = (
+    "top_p",
+    "temperature",
+    "seed",
+    "max_tokens",
+    "cache_control",
+    *PREFILL_FIELDS,
+    *ECHOED_FIELDS,
+    "tool_choice",
+)
 _ABOUT_TOOLS = re.compile(r"\btools\b|\btool[ _-](use|call|choice)|function.calling", re.I)
 _FLAGS = {"max_tokens": "--max_new_tokens", "chat_template_kwargs": "--disable_thinking"}
 
@@ -39,6 +48,19 @@ class RequestFields:
     def allows(self, name: str) -> bool:
         return name not in self._dropped
 
+    def leave_out(self, name: str, why: str) -> None:
+        """A field that the server would take and ignore."""
+        if name in self._user_set and self._extra.get(name, True) is not None:
+            raise EngineDead(f"The server would ignore {name}, which you set with {self._flag(name)}: {why}.")
+        self._dropped.add(name)
+        self._accepted.discard(name)
+
+    def start_afresh(self) -> None:
+        """On another API, which has accepted nothing yet."""
+        self._accepted.clear()
+        self._renamed.clear()
+        self.num_changes += 1
+
     def fit(self, wanted: Json) -> Json:
         """The body to send."""
         body = {self._renamed.get(name, name): value for name, value in wanted.items() if self.allows(name)}
@@ -54,11 +76,14 @@ class RequestFields:
     def accept(self, body: Json) -> None:
         self._accepted |= _names(body)
 
-    def learn(self, refusal: Refusal, body: Json, said: str) -> bool:
-        """Change what the refusal blames, and return whether to try again. `said` is the refusal, for the user."""
+    def learn(self, refusal: Refusal, body: Json, said: str, names: Mapping[str, str]) -> bool:
+        """Change what the refusal blames, and return whether to try again.
+
+        `said` is the refusal, for the user, and `names` has the patterns by which it may call our fields.
+        """
         if refusal.is_passing or refusal.is_overflow or refusal.is_bad_key or refusal.is_out_of_credit:
             return False
-        blamed = self._blamed(refusal, body) if refusal.status in (400, 422) else []
+        blamed = self._blamed(refusal, body, names) if refusal.status in (400, 422) else []
         for name in _EXPENDABLE:
             if self._renamed.get(name, name) in blamed and self._give_way(name, refusal, said):
                 self.num_changes += 1
@@ -72,16 +97,20 @@ class RequestFields:
         for name in blamed:
             own_name = next((old for old, new in self._renamed.items() if new == name), name)
             if own_name in self._user_set:
-                flag = "--extra_body" if name in self._extra else _FLAGS.get(own_name, f"--{own_name}")
+                flag = self._flag(name if name in self._extra else own_name)
                 raise EngineDead(f"The server refuses {name}, which you set with {flag} ({said}).")
         return False
 
-    def _blamed(self, refusal: Refusal, body: Json) -> list[str]:
+    def _flag(self, name: str) -> str:
+        return "--extra_body" if name in self._extra else _FLAGS.get(name, f"--{name}")
+
+    def _blamed(self, refusal: Refusal, body: Json, names: Mapping[str, str]) -> list[str]:
         """A field that has been accepted before is not the cause, even if the message has its name."""
         untried = sorted(_names(body) - self._accepted)
         if refusal.param in untried:
             return [refusal.param]
-        return [name for name in untried if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", refusal.words)]
+        patterns = {name: names.get(name, re.escape(name)) for name in untried}
+        return [name for name in untried if re.search(rf"(?<!\w)(?:{patterns[name]})(?!\w)", refusal.words)]
 
     def _give_way(self, name: str, refusal: Refusal, said: str) -> bool:
         if name in self._extra:

@@ -1,16 +1,21 @@
 """What can be learnt about a server's model without asking it anything."""
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from parallel_synthesis.chat.control_tokens import ControlTokens
+from parallel_synthesis.engines.server.apis import CHAT, MESSAGES, RESPONSES, Api
 
 # vLLM and SGLang; OpenRouter and Together; Groq; Mistral; Anthropic.
 _LENGTH_KEYS = ("max_model_len", "context_length", "context_window", "max_context_length", "max_input_tokens")
 _TOKENIZER_FILE = "tokenizer.json"
+_OPENAI_REASONER = re.compile(r"o\d|gpt-([5-9]|\d\d)")
+_DEEPSEEKS_OWN = re.compile(r"deepseek-(chat|reasoner|(v[\d.]+-)?(flash|pro))")
 
 
 def entry_of(model_name: str, listing: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -25,6 +30,32 @@ def context_length_in(entry: dict[str, Any]) -> int | None:
 def is_self_hosted(entry: dict[str, Any]) -> bool:
     """vLLM and SGLang, which can carry on from a reply that we begin."""
     return "max_model_len" in entry
+
+
+def is_claude(model_name: str) -> bool:
+    return "claude" in model_name.lower()
+
+
+def first_api(model_name: str, base_url: str) -> Api:
+    """The one to try. A server that lacks it gets Chat Completions."""
+    if model_name.lower().startswith("claude"):  # a gateway puts the maker's name in front
+        return MESSAGES
+    is_openai = (urlsplit(base_url).hostname or "").endswith("api.openai.com")
+    return RESPONSES if is_openai and _OPENAI_REASONER.match(model_name) else CHAT
+
+
+def ignored_fields(model_name: str, entry: dict[str, Any], *, thinks: bool) -> dict[str, str]:
+    """Those that a provider takes without a word, and does not apply, each with the reason."""
+    if isinstance(supported := entry.get("supported_parameters"), list) and supported:  # OpenRouter
+        return {
+            name: "its list of models says so" for name in ("seed", "temperature", "top_p") if name not in supported
+        }
+    if is_claude(model_name):
+        return {"seed": "Claude has none"}
+    if _DEEPSEEKS_OWN.fullmatch(model_name) and not is_self_hosted(entry):
+        sampling = dict.fromkeys(("temperature", "top_p") * thinks, "DeepSeek does while it thinks")
+        return {"seed": "DeepSeek has none"} | sampling
+    return {}
 
 
 def control_tokens_of(model_name: str) -> ControlTokens:

@@ -3,14 +3,15 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import BaseModel
 
 from parallel_synthesis.runs.store.agreement import EarlyStop, early_stops
 from parallel_synthesis.runs.store.cache_use import CacheUse
-from parallel_synthesis.runs.store.cost import usage_of
-from parallel_synthesis.transcript.records import AgentRecord, Row, Status, ToolCallRecord, Usage, sample_id, task_key
+from parallel_synthesis.runs.store.cost import charges_of, searches_alone
+from parallel_synthesis.transcript.records import AgentRecord, Mishap, Row, Status, ToolCallRecord, sample_id, task_key
+from parallel_synthesis.transcript.usage import Charge, Usage, usage_in
 
 
 class ToolUse(BaseModel):
@@ -49,6 +50,9 @@ class Digest:
     status: Status
     prediction: str
     correct: bool | None
+    """None with no gold answer, and with no fair verdict."""
+    mishap: Mishap | None
+    error: str | None
     num_workers: int
     workers_correct: tuple[bool, ...]
     """Of those that were not cancelled, like `answer_groups`."""
@@ -86,21 +90,39 @@ class Digest:
     replies_cut_while_thinking: int
     kv_cache: CacheUse
     tools: dict[str, ToolUse]
-    usage: Usage
-    synthesis_usage: Usage
-    earlier_usage: Usage
+    worker_charges: tuple[Charge, ...]
+    other_charges: tuple[Charge, ...]
+    earlier_charges: tuple[Charge, ...]
+    searches_alone: int
 
     @property
     def sample_id(self) -> str:
         return sample_id(self.task_id, self.repeat)
 
-    def spent(self, *, is_replay: bool) -> Usage:
+    @property
+    def is_left_out(self) -> bool:
+        """Of the accuracy, which it would otherwise be part of."""
+        return self.gold is not None and self.mishap is not None
+
+    @property
+    def charges(self) -> list[Charge]:
+        """What the row would cost if it ran alone, so that methods compare."""
+        paid = *self.worker_charges, *self.other_charges
+        tokens = [replace(each, usage=each.usage.model_copy(update={"searches": 0})) for each in paid]
+        return [*tokens, Charge("answer", Usage(searches=self.searches_alone))]
+
+    @property
+    def usage(self) -> Usage:
+        """The agents' own."""
+        return usage_in(each for each in self.charges if not each.model)
+
+    def spent(self, *, is_replay: bool) -> list[Charge]:
         """What its own run paid for it: with the attempts that it replaced, and without replayed workers."""
-        return self.earlier_usage + (self.synthesis_usage if is_replay else self.usage)
+        return [*self.earlier_charges, *self.other_charges, *(() if is_replay else self.worker_charges)]
 
     @classmethod
     def of(cls, row: Row) -> "Digest":
-        gold_key = row.gold_key
+        gold_key, mishap = row.gold_key, row.mishap
         tools: dict[str, ToolUse] = {}
         for agent in row.agents:
             for call in agent.tool_calls:
@@ -115,7 +137,9 @@ class Digest:
             level=row.level,
             status=row.status,
             prediction=row.prediction,
-            correct=row.correct,
+            correct=None if mishap else row.correct,
+            mishap=mishap,
+            error=row.error,
             num_workers=len(row.workers),
             workers_correct=tuple(bool(worker.correct) for worker in voters),
             answer_groups=tuple(worker.answer_group for worker in voters),
@@ -124,9 +148,13 @@ class Digest:
             early_stops=early_stops(row),
             dropped_tokens=sum(handover.dropped_tokens for agent in row.agents for handover in agent.given),
             majority_correct=any(worker.correct for worker in row.workers if worker.role == row.vote),
-            f1=row.f1,
+            f1=None if mishap else row.f1,
             scorer=row.verdicts[-1].label if row.verdicts else None,
-            by_scorer={verdict.label: verdict.correct for verdict in row.verdicts if verdict.gold_key == gold_key},
+            by_scorer={
+                verdict.label: None if mishap in ("error", "outage") else verdict.correct
+                for verdict in row.verdicts
+                if verdict.gold_key == gold_key
+            },
             scoring_error=row.scoring_error,
             gold_key=gold_key,
             earlier_gold_keys=frozenset({verdict.gold_key for verdict in row.verdicts} - {gold_key}),
@@ -149,9 +177,10 @@ class Digest:
             replies_cut_while_thinking=sum(turn.cut_while_thinking for turn in turns),
             kv_cache=CacheUse.of_agents(row.agents),
             tools=tools,
-            usage=usage_of(row.agents),
-            synthesis_usage=usage_of(agent for agent in row.agents if not agent.is_worker),
-            earlier_usage=row.earlier_usage or Usage(),
+            worker_charges=tuple(charges_of(row.workers)),
+            other_charges=(*charges_of(agent for agent in row.agents if not agent.is_worker), *row.judge_charges),
+            earlier_charges=tuple(row.earlier_charges),
+            searches_alone=searches_alone(row.agents),
         )
 
 

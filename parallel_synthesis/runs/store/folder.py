@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.migrations import current_args, current_row
 from parallel_synthesis.runs.store.digest import Digest
+from parallel_synthesis.runs.store.journal import Journal
 from parallel_synthesis.spec.run import RunSpec, Values
 from parallel_synthesis.system.text_files import read_text
 from parallel_synthesis.transcript.events import TaskStarted
@@ -46,6 +47,10 @@ class RunFolder:
     def __del__(self) -> None:
         if file := getattr(self, "_file", None):
             file.close()
+
+    @property
+    def journal(self) -> Journal:
+        return Journal(self.path, self.spec.provenance.run_id)
 
     def has_outcome_of(self, start: TaskStarted) -> bool:
         """Whether that attempt at a task has its row. A kill can come between the row and the end of its journal."""

@@ -4,17 +4,18 @@ import json
 import os
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from parallel_synthesis.errors import UserError
+from parallel_synthesis.errors import UserError, WriteFailed
 from parallel_synthesis.runs.store.digest import Digest
 from parallel_synthesis.runs.store.folder import ARGS_FILE, REPORT_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
 from parallel_synthesis.runs.store.journal import Journal
 from parallel_synthesis.spec.differences import differences
-from parallel_synthesis.spec.run import RunSpec
+from parallel_synthesis.spec.run import RunSpec, Values
 from parallel_synthesis.spec.seal import seal_of
 from parallel_synthesis.system.digests import digest
 from parallel_synthesis.system.files import lock_folder, write_together, write_whole, writing
@@ -110,9 +111,13 @@ class RunStore:
 
     def learn(self, facts: EngineFacts) -> None:
         if facts != self._facts:
-            self._facts, self.spec = facts, self.spec.changed(asdict(facts))
-            if self.has_begun:
-                write_whole(self.folder / ARGS_FILE, _args(self._sealed))
+            self._facts = facts
+            self._change(asdict(facts))
+
+    def note_end(self, stopped_because: str | None) -> None:
+        if stopped_because:
+            with suppress(WriteFailed):  # a full disk may be the very reason
+                self._change({"stopped_because": stopped_because})
 
     def append(self, row: Row) -> None:
         if self.has_begun:
@@ -141,6 +146,11 @@ class RunStore:
     @property
     def _sealed(self) -> RunSpec:
         return self.spec.changed(seal=seal_of(self.spec))
+
+    def _change(self, values: Values) -> None:
+        self.spec = self.spec.changed(values)
+        if self.has_begun:
+            write_whole(self.folder / ARGS_FILE, _args(self._sealed))
 
     def _refuse_changes(self, stored: RunFolder) -> None:
         """A task that has nothing worth keeping may have been edited."""

@@ -5,31 +5,55 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from parallel_synthesis.chat.answers import find_answer, last_box
+from parallel_synthesis.chat.answers import boxes, find_answer, last_box
 from parallel_synthesis.tasks.answer_format import AnswerFormat
 from parallel_synthesis.tasks.base import Benchmark, Mark
 from parallel_synthesis.tasks.task import Task
 
-_DECORATION = re.compile(r"\\(?:text|math)\w{0,4}|[{}*$`]")
-# With its option's words behind it or not. "A cyst" is no letter, and "A. Cyst" is.
-_LETTER = re.compile(r"(?:(?:option|choice) )?\(?([a-d])(?:\)?\.?|(?:[.):]| -)\s.*)", re.IGNORECASE | re.DOTALL)
+_DECORATION = re.compile(r"\\(?:text|math)\w{0,4}|\\displaystyle|[{}*$`]|\\[()\[\]]")
+_SPACING = re.compile(r"\\[ ,;:!]|\\q?quad|~")
+# What may follow a letter. "A cyst", "B cells", "D-dimer" and "B or C" name no option.
+_ENDS = (
+    r"(?= ?[.,:;!)\]\u3002\uff09](?! ?\(?[A-D](?:[.,)]|$| (?:and|or) ))|[ \t]*$| ?[(\u2013\u2014=\uff08]| -"
+    r"| (?:because|since|as|given|which|due|based|with|for|so|is|here|and (?!\(?[A-D]\b)\w+)\b)"
+)
+_OPTION = rf"(?i:(?:option|choice|letter) )?(?:[(\[]([A-Da-d])[)\]](?! (?:or|and) \(?[A-D]\b)|([A-D]){_ENDS})"
+_LETTER = re.compile(rf"{_OPTION}|(?i:(?:option|choice) )?([a-d])(?:\.?\Z|[.):]\s|\)\Z)", re.MULTILINE)
 _STATED = re.compile(
-    r"(?i:answer(?: is|:)[\s:]{0,4}(?:option |choice )?)(?:\(([A-Da-d])\)|([A-D])(?= ?[.):,-]|[ \t]*$))", re.MULTILINE
+    r"(?i:(?:answer|(?:correct|best|right|final) (?:option|choice))(?: to \w+ question)?"
+    r"(?:,? (?:therefore|thus|then|here),?)?(?: is| would be| must be| should be| ?[:=\u2013\u2014-])"
+    r"(?:,? (?:therefore|thus|clearly|most likely),?)?|\bI (?:would |will )?(?:choose|pick|select|go with)"
+    rf"|\u7b54\u6848[\u662f\u4e3a:\uff1a])[\s:]{{0,4}}{_OPTION}"
+    r"|(?<!\w)\(?([A-D])\)? is the (?:correct|best|right) (?:answer|option|choice)"
+    r"|(?i:option|choice) \(?([A-D])\)? is (?:correct|right)(?=\.?\s*\Z)",
+    re.MULTILINE,
 )
 
 
 def letter_of(text: str) -> str | None:
-    found = _LETTER.fullmatch(_DECORATION.sub("", text).strip())
-    return found[1].upper() if found else None
+    """The letter with which an answer begins, whatever option's words or reason follow."""
+    found = _LETTER.match(_plain(text).strip())
+    return "".join(found.groups("")).upper() if found else None
 
 
 def find_letter(text: str, is_whole: bool) -> str | None:
-    if marked := last_box(text) or find_answer(text, is_whole):
-        return letter_of(marked) or marked
-    if not is_whole:
-        return None
-    stated = _STATED.findall(_DECORATION.sub("", text))
-    return "".join(stated[-1]).upper() if stated else None if "\n" in text else letter_of(text)
+    """A marked letter comes first, then a stated one. Working is often boxed too, and may be a lone `c`."""
+    marked = [*filter(None, [find_answer(text, is_whole)]), *boxes(text)]
+    letters = [(letter, _plain(each).strip()) for each in reversed(marked) if (letter := letter_of(each))]
+    if capital := next((letter for letter, written in letters if written != letter.lower()), None):
+        return capital
+    if is_whole and (stated := _STATED.findall(_plain(text))):
+        return "".join(stated[-1]).upper()
+    if marked:
+        return letters[0][0] if letters else marked[-1]
+    lines = text.strip().splitlines() if is_whole else []
+    # The end of a list of options is no choice among them.
+    is_alone = len(lines) == 1 or (lines and re.fullmatch(r"\W*[A-D]\W*", lines[-1]))
+    return letter_of(lines[-1]) if is_alone else None
+
+
+def _plain(text: str) -> str:
+    return _DECORATION.sub("", _SPACING.sub(" ", text))
 
 
 def _gold_letter(text: str) -> str:

@@ -14,8 +14,8 @@ from parallel_synthesis.system.concurrency import usable_cores
 from parallel_synthesis.system.temporary import temporary_folder
 
 # The limit is on processor time, so that a busy machine cannot fail a right program. The clock ends one that sleeps.
-CPU_SEC = 10
-_LIMITS = Limits(seconds=12 * CPU_SEC, output_bytes=2000)
+CPU_SEC = 30
+_LIMITS = Limits(seconds=4 * CPU_SEC, output_bytes=2000)
 _RUNNER = Path(__file__).with_name("code_runner.py").read_text()
 _ENVIRONMENT = {"LANG": "C.UTF-8", "PYTHONHASHSEED": "0"} | thread_limits(1)
 _NOTE_CHARS = 300

@@ -1,4 +1,4 @@
-"""Makes room in an agent's context by evicting old results, and finds one again when its call is repeated."""
+"""Makes room in an agent's context by evicting old results."""
 
 from dataclasses import dataclass, field
 
@@ -6,10 +6,9 @@ from parallel_synthesis.context import results_behind
 from parallel_synthesis.engines.protocol import Conversation
 from parallel_synthesis.team.agent.budget import ContextBudget
 from parallel_synthesis.transcript.messages import IMAGE_TOKENS, Call
-from parallel_synthesis.transcript.records import AgentRecord, Eviction, ToolCallRecord
+from parallel_synthesis.transcript.records import AgentRecord, Eviction
 
-EVICTED = "[Set aside to make room. Repeat the call to see this result again; that costs no step.]"
-RECALLED = "[This is the result that was set aside. The call was not run again.]"
+EVICTED = "[Set aside to make room. Repeating the call runs it again, and costs no step.]"
 
 
 @dataclass
@@ -50,20 +49,11 @@ class Evictor:
         untold, self._untold = self._untold, []
         return untold
 
-    def recall(self, call: Call) -> ToolCallRecord | None:
-        """The result of the same call, if it succeeded and the model can no longer see it."""
+    def has_evicted(self, call: Call) -> bool:
+        """Whether the same call has succeeded before, and the model can no longer see its result."""
         earlier = [each for each in self.record.tool_calls if each.turn < len(self.record.turns) - 1]
         latest = next((each for each in reversed(earlier) if each.answers(call)), None)
-        if not latest or not latest.ok or all(entry.behind_turn != latest.turn for entry in self.record.set_aside):
-            return None
-        return ToolCallRecord(
-            name=latest.name,
-            arguments=latest.arguments,
-            result=latest.result,
-            images=latest.images,
-            ok=True,
-            recalled=True,
-        )
+        return bool(latest and latest.ok and any(entry.behind_turn == latest.turn for entry in self.record.set_aside))
 
     def _sizes(self) -> dict[int, int]:
         """The tokens of the results that are worth evicting, by the turn that called for them, oldest first."""

@@ -19,7 +19,7 @@ from parallel_synthesis.spec.team import AgentSettings
 from parallel_synthesis.system.concurrency import for_each
 from parallel_synthesis.team.agent.budget import LEAST_ROOM_FOR_RESULTS, ContextBudget, reply_reserve
 from parallel_synthesis.team.agent.deadline import Deadline
-from parallel_synthesis.team.agent.eviction import RECALLED, Evictor
+from parallel_synthesis.team.agent.eviction import Evictor
 from parallel_synthesis.team.prompts import Prompts
 from parallel_synthesis.tools.base import CallTool
 from parallel_synthesis.transcript.events import AgentStarted, Called, Ended, Replied, Returned, Told, Waiting
@@ -141,7 +141,7 @@ class Agent:
             return bool(self._reply_start) and not progress.was_asked_outright and self._ask_outright()
         is_step = bool(reply.message.calls or reply.format_errors) and progress.steps < self.settings.max_tool_steps
         if is_step:
-            only_recalls = not reply.format_errors and all(map(self._evictor.recall, reply.message.calls))
+            only_recalls = not reply.format_errors and all(map(self._evictor.has_evicted, reply.message.calls))
             if only_recalls and progress.recalls < self.settings.max_tool_steps:  # or it could go round for ever
                 progress.recalls += 1
             else:
@@ -222,6 +222,8 @@ class Agent:
             started_sec=started - self.began,
             seconds=time.perf_counter() - started,
             cached_tokens=reply.cached_tokens,
+            cache_write_tokens=reply.cache_write_tokens,
+            discarded=reply.discarded,
             reasoning_tokens=reply.reasoning_tokens,
             recomputed_tokens=reply.recomputed_tokens,
             pool_use=reply.pool_use,
@@ -308,7 +310,9 @@ class Agent:
 
         async def run(call: Call) -> None:
             self.task_log.emit(Called(role=self.role, call_id=call.id, name=call.name))
-            finish(call, self._evictor.recall(call) or await self.call_tool(call.name, call.arguments))
+            record = await self.call_tool(call.name, call.arguments)
+            record.recalled = self._evictor.has_evicted(call)
+            finish(call, record)
 
         with suppress(TimeoutError):
             async with self.deadline.clock.limit(self.deadline.seconds_to_work(reply.turn.seconds)):
@@ -324,12 +328,7 @@ class Agent:
     def _latest_results(self) -> list[Result]:
         plain = self.engine.plain
         results = [
-            Result(
-                plain(f"{RECALLED}\n{call.result}" if call.recalled else call.result),
-                call.call_id,
-                call.name,
-                images=tuple(call.images),
-            )
+            Result(plain(call.result), call.call_id, call.name, images=tuple(call.images))
             for call in self._state.latest_results
         ]
         errors = dict.fromkeys(map(plain, self._last_reply.format_errors))

@@ -11,6 +11,7 @@ from parallel_synthesis.errors import ServiceError, UserError, describe
 from parallel_synthesis.system.concurrency import start_thread
 from parallel_synthesis.system.hub import fetch_folder, revision_of
 from parallel_synthesis.transcript.messages import Image
+from parallel_synthesis.transcript.usage import Charge
 
 _DESCRIPTION_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
 _LONGEST_REPLY_TOKENS = 512
@@ -53,10 +54,10 @@ class LocalVision:
     async def close(self) -> None:
         self._model = None
 
-    async def answer(self, image: Image, question: str) -> str:
+    async def answer(self, image: Image, question: str) -> tuple[str, list[Charge]]:
         async with self._turn:
             try:
-                return await asyncio.wrap_future(start_thread(lambda: self._generate(image, question)))
+                return await asyncio.wrap_future(start_thread(lambda: self._generate(image, question))), []
             except RuntimeError as error:  # such as a GPU that is out of memory
                 raise ServiceError(f"The vision model failed: {describe(error)[:200]}") from error
 

@@ -9,6 +9,7 @@ from parallel_synthesis.engines.server.engine import ServerEngine
 from parallel_synthesis.errors import GenerationError, ServiceError, UserError
 from parallel_synthesis.spec.engine import EngineSettings
 from parallel_synthesis.transcript.messages import Image, Message, Text
+from parallel_synthesis.transcript.usage import Charge
 
 _SAMPLING = Sampling(4096)  # room for a model that reasons first
 _OUTAGE_SEC = 120
@@ -44,7 +45,7 @@ class ServerVision:
         if self._engine:
             await self._engine.close()
 
-    async def answer(self, image: Image, question: str) -> str:
+    async def answer(self, image: Image, question: str) -> tuple[str, list[Charge]]:
         assert self._engine
         text = self._engine.plain(question)
         conversation = self._engine.start([Message(role="user", content=text, parts=[Text(text), image])])
@@ -52,7 +53,7 @@ class ServerVision:
             reply = await conversation.reply(_SAMPLING)
         except (GenerationError, UserError) as error:
             raise ServiceError(f"The vision model failed. {error}") from error
-        return self._engine.client.without_key(reply.reading.text.strip())
+        return self._engine.client.without_key(reply.reading.text.strip()), [reply.charge("vision", self.name)]
 
     async def _choose_model(self) -> str:
         engine = self._connect("")
@@ -68,4 +69,4 @@ class ServerVision:
 
     def _connect(self, name: str) -> ServerEngine:
         settings = EngineSettings(name, "openai", base_url=self._base_url, outage_timeout=_OUTAGE_SEC)
-        return ServerEngine(settings, key_variable=self._key_variable, url_flag="--vision_base_url")
+        return ServerEngine(settings, key_variable=self._key_variable, url_flag="--vision_base_url", asks_once=True)

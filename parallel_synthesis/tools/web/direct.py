@@ -10,7 +10,7 @@ from urllib.parse import urljoin, urlsplit
 import requests
 from requests.adapters import HTTPAdapter
 
-from parallel_synthesis.errors import ToolError
+from parallel_synthesis.errors import PassingError, ToolError
 from parallel_synthesis.tools.web.addresses import AddressGuard, Target
 from parallel_synthesis.tools.web.leaks import Copies, Leak
 from parallel_synthesis.tools.web.transport import read_body
@@ -39,7 +39,8 @@ def download(url: str, guard: AddressGuard, timeout_sec: float, copies: Copies) 
                 url = urljoin(target.url, requests.Session().get_redirect_target(response))
                 continue
             if not response.ok:
-                raise ToolError(f"the site answered HTTP {response.status_code}")
+                is_passing = response.status_code in (408, 429) or response.status_code >= 500
+                raise (PassingError if is_passing else ToolError)(f"the site answered HTTP {response.status_code}")
             headers = Message()
             for name in ("Content-Type", "Content-Disposition"):
                 headers[name] = response.headers.get(name, "")

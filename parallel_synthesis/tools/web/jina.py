@@ -9,7 +9,7 @@ from functools import partial
 
 import requests
 
-from parallel_synthesis.errors import ToolError, Unavailable
+from parallel_synthesis.errors import PassingError, ServiceError, ToolError, Unavailable
 from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.system.retry import retry_after, retrying
 from parallel_synthesis.tools.web.transport import NETWORK_ERRORS, in_thread, name_failure, read_body
@@ -20,6 +20,7 @@ _DEAD_KEY = {401: "was refused", 402: "is spent"}
 _LONGEST_WAIT_SEC = 5  # beyond this, fetching the page directly is quicker
 # A target that fails still comes back as HTTP 200, with one of these above the content.
 _FAILED_TARGET = re.compile(r"^Warning: (Target URL returned error.*|.*CAPTCHA.*)$", re.MULTILINE | re.IGNORECASE)
+_PASSING_TARGET = re.compile(r"error (408|429|5\d\d)")
 _SOURCE = re.compile(r"^URL Source: *(\S+)", re.MULTILINE)
 
 
@@ -30,7 +31,7 @@ class _Reply:
     retry_after: str
 
 
-class _SlowPage(ToolError):
+class _SlowPage(PassingError):
     """It may be the page's own fault, so it is no outage."""
 
     retry_after_sec = 0
@@ -62,6 +63,8 @@ class JinaReader:
         if reply.status == 429 or reply.status >= 500:
             is_one_keys_limit = reply.status == 429 and len(self._keys) > 1
             raise Unavailable(f"HTTP {reply.status}", 0 if is_one_keys_limit else retry_after(reply.retry_after))
+        if reply.status in _DEAD_KEY:
+            raise ServiceError(f"HTTP {reply.status}")
         raise ToolError(f"HTTP {reply.status}")  # it concerns the URL, and would happen again
 
     def _next_key(self) -> str | None:
@@ -91,7 +94,7 @@ def _is_worth_waiting(error: BaseException) -> bool:
 def _page(text: str, url: str) -> tuple[str, str]:
     labels, marker, content = text.partition("Markdown Content:")
     if failed := _FAILED_TARGET.search(labels):
-        raise ToolError(failed[1][:200])
+        raise (PassingError if _PASSING_TARGET.search(failed[1]) else ToolError)(failed[1][:200])
     if not (content if marker else text).strip():
         raise ToolError("the page is empty")
     source = _SOURCE.search(labels)

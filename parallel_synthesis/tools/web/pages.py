@@ -11,13 +11,14 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from pydantic import BaseModel
+from requests.exceptions import SSLError
 
 from parallel_synthesis.documents.formats import HTML, TEXT, format_of, known_format
 from parallel_synthesis.documents.reading import FileReader
-from parallel_synthesis.errors import ServiceError, ToolError
+from parallel_synthesis.errors import PassingError, ServiceError, ToolError
 from parallel_synthesis.spec.tools import Environment
+from parallel_synthesis.system.encodings import decode_declared
 from parallel_synthesis.system.temporary import temporary_folder
-from parallel_synthesis.system.text_files import decode_declared
 from parallel_synthesis.tools.cache import ToolCache
 from parallel_synthesis.tools.web.addresses import AddressGuard, Refused, Target
 from parallel_synthesis.tools.web.archive import Archive
@@ -25,7 +26,7 @@ from parallel_synthesis.tools.web.direct import Download, download
 from parallel_synthesis.tools.web.jina import JinaReader
 from parallel_synthesis.tools.web.leaks import Copies
 from parallel_synthesis.tools.web.transport import NETWORK_ERRORS, in_thread, name_failure
-from parallel_synthesis.tools.web.video import describe_video, is_video_host
+from parallel_synthesis.tools.web.video import LOST_CAPTIONS, describe_video, is_video_host
 
 _MORE_THAN_TEXT = re.compile(r"\ATitle: *\n|^Number of Pages: |\[Video \d", re.MULTILINE)
 _GONE = re.compile(r"HTTP (404|410)")
@@ -53,6 +54,12 @@ class Page(BaseModel):
     """Why the file has no text. Python may still make something of it."""
     video: str = ""
     archived_on: datetime.date | None = None
+    reader: str = ""
+    """The version of our own that gave the text."""
+    html: FetchedFile | None = None
+    """What a later reader can read again."""
+    is_lesser: bool = False
+    """A passing failure kept us from a better way to it."""
 
 
 class Pages:
@@ -74,24 +81,55 @@ class Pages:
             del routes["Jina Reader"]  # a private address is none of the public service's business
         elif is_direct_first:
             routes = dict(reversed(routes.items()))  # our readers keep more of a file
-        faults, is_outage, unread = [], False, None
+        faults: dict[str, ToolError] = {}
+        page = None
         for name, route in routes.items():
             try:
-                page = await route(target.url)
+                found = await route(target.url)
             except Refused:
                 raise
             except ToolError as error:
-                faults.append(f"{name}: {str(error).rstrip('.')}")
-                is_outage |= isinstance(error, ServiceError)
+                faults[name] = error
                 continue
-            if not page.unreadable:
-                return page.model_copy(update={"file": unread.file}) if unread else page
-            unread = page
-        if unread:
-            return unread
-        said = f"it could not be read ({'; '.join(faults)})"
-        # A page that is gone would have failed with the service up too.
-        raise ServiceError(said) if is_outage and not _GONE.search(said) else ToolError(said)
+            if not found.unreadable:
+                page = found.model_copy(update={"file": page.file, "is_lesser": page.is_lesser}) if page else found
+                break
+            page = found
+        is_passing = any(isinstance(error, PassingError) for error in faults.values())
+        if page:
+            page.is_lesser |= is_passing
+            return page
+        causes = "; ".join(f"{name}: {str(error).rstrip('.')}" for name, error in faults.items())
+        said = f"it could not be read ({causes})"
+        if _GONE.search(said):  # it would have failed with the service up too
+            raise ToolError(said)
+        is_outage = any(isinstance(error, ServiceError) for error in faults.values())
+        raise (ServiceError if is_outage else PassingError if is_passing else ToolError)(said)
+
+    async def cached(self, key: tuple[str, ...], fetch: Callable[[], Awaitable[Page]]) -> tuple[Page, bool]:
+        """A page that an older reader has read is read again from its bytes, so that it is still the same web."""
+
+        def source_of(page: Page) -> tuple[str, Path] | None:
+            kept = page.file or page.html
+            return (kept.name, path) if kept and (path := self._cache.file(kept.digest)) else None
+
+        def is_current(page: Page) -> bool:
+            return page.backend == "jina" or page.reader == self._reader.version
+
+        def is_sound(page: Page) -> bool:
+            return not page.is_lesser and (is_current(page) or bool(source_of(page)))
+
+        async def read_again(name: str, path: Path) -> Page:
+            found = Download(
+                page.url, await asyncio.to_thread(path.read_bytes), "", "utf-8" if page.html else None, name
+            )
+            fresh = await self._read(found, None)
+            return fresh.model_copy(update=page.model_dump(include={"backend", "video", "archived_on"}))
+
+        page, was_cached = await self._cache.get(key, Page, fetch, is_sound)
+        if not is_current(page) and (source := source_of(page)):
+            page, _ = await self._cache.get((*key, self._reader.version), Page, partial(read_again, *source), is_sound)
+        return page, was_cached
 
     async def archived(self, target: Target, day: datetime.date, copies: Copies) -> Page:
         found, made = await self._archive.copy_of(target, day, copies)
@@ -107,11 +145,14 @@ class Pages:
         """Jina gives only text. If that came from a file or a video's page, our own fetch has more to offer."""
         page = await self._through_jina(url)
         if _MORE_THAN_TEXT.search(page.text):
-            with suppress(ToolError):
+            try:
                 direct = await self._directly(copies, url)
-                if direct.file:
-                    return direct if direct.text else page.model_copy(update={"file": direct.file})
-                page.video = direct.video
+            except ToolError as error:
+                page.is_lesser = isinstance(error, PassingError)
+                return page
+            if direct.file and direct.text:
+                return direct
+            page.file, page.video, page.is_lesser = direct.file, direct.video, direct.is_lesser
         return page
 
     async def _directly(self, copies: Copies, url: str) -> Page:
@@ -119,11 +160,12 @@ class Pages:
         try:
             found = await in_thread(partial(download, url, self._guard, timeout, copies), timeout)
         except NETWORK_ERRORS as error:
-            raise ToolError(name_failure(error)) from None
+            raise (ToolError if isinstance(error, SSLError) else PassingError)(name_failure(error)) from None
         return await self._read(found, copies)
 
-    async def _read(self, found: Download, copies: Copies) -> Page:
-        page, suffix = Page(url=found.url, text="", backend="direct"), _suffix(found)
+    async def _read(self, found: Download, copies: Copies | None) -> Page:
+        """With no `copies`, nothing further is fetched."""
+        page, suffix = Page(url=found.url, text="", backend="direct", reader=self._reader.version), _suffix(found)
         is_file = format_of(f"file{suffix}") is not HTML and bool(found.body.strip())
         with temporary_folder() as folder:
             path = Path(folder, f"download{suffix}")
@@ -133,17 +175,21 @@ class Pages:
             except ToolError as error:
                 if not is_file:
                     raise
-                page.unreadable = str(error)
+                page.unreadable, page.is_lesser = str(error), isinstance(error, PassingError)
             if is_file:
                 digest = await asyncio.to_thread(self._cache.keep_file, found.body)
                 page.file = FetchedFile(name=_name(found, suffix), digest=digest)
             else:
-                page.video = await self._video_in(path, found.url, copies)
+                digest = await asyncio.to_thread(lambda: self._cache.keep_file(path.read_bytes()))
+                page.html = FetchedFile(name=path.name, digest=digest)
+                video = await self._video_in(path, found.url, copies) if copies else ""
+                page.video, page.is_lesser = video or "", video is None or video.endswith(LOST_CAPTIONS)
         if not (page.text.strip() or page.video or page.file):
             raise ToolError("the page has no text; it may need JavaScript")
         return page
 
-    async def _video_in(self, page: Path, url: str, copies: Copies) -> str:
+    async def _video_in(self, page: Path, url: str, copies: Copies) -> str | None:
+        """None if it took too long."""
         timeout = self._environment.direct_visit_timeout
 
         def fetch(address: str) -> str:
@@ -153,7 +199,7 @@ class Pages:
         with suppress(TimeoutError):
             text = await in_thread(lambda: describe_video(page.read_text("utf-8"), url, fetch), 2 * timeout)
             return text.encode("utf-8", "replace").decode()
-        return ""
+        return None
 
 
 def names_a_file(url: str) -> bool:

@@ -20,6 +20,7 @@ _SIGNS = re.compile(r"<video\b|og:video|VideoObject", re.IGNORECASE)
 _PLAYER = re.compile(r"ytInitialPlayerResponse\s*=\s*(?=\{)")
 _TIMING = re.compile(r"^(?:(\d+):)?(\d\d):(\d\d)[.,]\d+ +-->.*\n((?:.+\n?)*)", re.MULTILINE)
 _TAG = re.compile(r"<[^<>]*>")
+LOST_CAPTIONS = "Its captions could not be fetched."
 
 Cue = tuple[float, str]
 """When a caption begins, in seconds, and its words."""
@@ -57,7 +58,7 @@ def describe_video(page: str, url: str, fetch: Callable[[str], str]) -> str:
         if not cues and video.youtube_id and _YOUTUBE.search(urlsplit(url).hostname or ""):
             cues = youtube_cues(video.youtube_id, track.language)
     lines = [f"[{int(start) // 60}:{int(start) % 60:02}] {' '.join(words.split())}" for start, words in cues]
-    missing = "Its captions could not be fetched." if video.tracks else "It has no captions."
+    missing = LOST_CAPTIONS if video.tracks else "It has no captions."
     captions = "\n".join(["Captions:", *lines]) if lines else missing
     return f"Video: {video.title}\nDescription: {video.description or 'none'}\n{captions}"
 

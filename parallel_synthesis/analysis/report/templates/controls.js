@@ -1,0 +1,88 @@
+// Moving between the list and a task, and what clicks and keys do.
+
+let opened = null;
+let place = null; // of the list, while a task is open
+
+function route() {
+  const left = opened;
+  opened = listedRun().byId.get(state().get("task"));
+  if (opened && !left) place = { page: scrollY, top: byId("list").scrollTop, left: byId("list").scrollLeft };
+  showList();
+  byId("overview").hidden = Boolean(opened);
+  byId("task").hidden = !opened;
+  byId("task").replaceChildren(...(opened ? taskView(opened) : []));
+  if (opened) {
+    byId("task").focus();
+    byId("task").scrollIntoView();
+  } else if (left) {
+    scrollTo(0, place.page);
+    byId("list").scrollTo(place.left, place.top);
+    const link = listed.includes(left) && left.row.querySelector("a");
+    if (link) link.focus(); // which scrolls only if j or k has led out of sight
+  }
+}
+
+// Back undoes a choice, but not each letter of a search.
+function go(link, { isStep }) {
+  history[isStep ? "pushState" : "replaceState"](null, "", link);
+  route();
+}
+
+function focusOn(element) {
+  byId("filters").scrollIntoView();
+  element.focus({ preventScroll: true });
+}
+
+function withStorage(use) {
+  try {
+    use(localStorage);
+  } catch {} // a browser may deny it to a local file
+}
+
+for (const bar of document.querySelectorAll("[data-field]")) {
+  bar.addEventListener("click", () => {
+    const { run, field, value } = bar.dataset;
+    go(linkWith({ run: Number(run), [field]: value, sort: state().get("sort") }, new URLSearchParams()), { isStep: true });
+    byId("list").scrollTo(0, 0);
+    focusOn(byId("tasks").querySelector("a") ?? byId("list"));
+  });
+}
+byId("headings").addEventListener("click", ({ target }) => {
+  const button = target.closest("button");
+  if (!button) return;
+  go(linkWith({ sort: button.dataset.sort }), { isStep: false });
+  byId(button.id).focus();
+});
+byId("filters").addEventListener("input", ({ target }) => {
+  const changes = { [target.id]: target.type === "checkbox" ? target.checked && "1" : target.value };
+  if (target.id === "run") changes.group = "";
+  go(linkWith(changes), { isStep: target.id !== "search" || !state().has("search") });
+});
+byId("group").addEventListener("click", () => {
+  go(linkWith({ group: "" }), { isStep: true });
+  focusOn(byId("search"));
+});
+byId("filters").addEventListener("submit", (event) => event.preventDefault());
+byId("theme").addEventListener("click", () => {
+  const chosen = document.documentElement.style.colorScheme;
+  const isDark = chosen ? chosen === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  document.documentElement.style.colorScheme = isDark ? "light" : "dark";
+  withStorage((storage) => storage.setItem("theme", isDark ? "light" : "dark"));
+});
+addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
+  const keys = opened
+    ? { Escape: () => go(linkWith({ task: "" }), { isStep: true }), j: () => byId("next")?.click(), k: () => byId("previous")?.click() }
+    : { "/": () => byId("search").focus() };
+  if (!Object.hasOwn(keys, event.key)) return;
+  event.preventDefault();
+  keys[event.key]();
+});
+addEventListener("hashchange", () => {
+  const wasOpen = opened;
+  route();
+  if (!wasOpen && !opened && state().has("search")) focusOn(byId("search"));
+});
+history.scrollRestoration = "manual";
+withStorage((storage) => (document.documentElement.style.colorScheme = storage.getItem("theme") ?? ""));
+route();

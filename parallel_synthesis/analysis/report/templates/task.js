@@ -1,0 +1,161 @@
+// One task.
+
+const MOST_OPEN_TURNS = 5;
+
+function fold(summary, load) {
+  const body = make("pre", { tabindex: 0 });
+  const details = make("details", {}, make("summary", {}, summary), body);
+  details.addEventListener("toggle", async () => body.append(await load()), { once: true });
+  return details;
+}
+
+function unpack(result) {
+  if (!result.packed) return result.text;
+  const bytes = Uint8Array.from(atob(result.packed), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).text();
+}
+
+function callView(call, result) {
+  const facts = [`${result.chars.toLocaleString()} characters`, seconds(call.seconds), !call.ok && "failed"];
+  facts.push(call.recalled && "repeats an evicted call", call.set_aside_from && `evicted from turn ${call.set_aside_from}`);
+  const summary = [badge(call.ok ? "warn" : "bad", call.name), " ", make("span", { class: "note" }, facts.filter(Boolean).join(" · "))];
+  const view = fold(summary, async () => `${JSON.stringify(call.arguments)}\n\n${await unpack(result)}`);
+  view.append(...call.images.map((src) => make("img", { src, alt: "The picture that the model was shown" })));
+  view.open = result.chars < 600;
+  return view;
+}
+
+// One line a turn, which says what was called and what failed.
+function turnView(turn, number, results, isOpen) {
+  const calls = turn.calls.flatMap((call) => [
+    " ", badge(call.ok ? "warn" : "bad", call.name), " ",
+    call.failure ? make("span", { class: "failure" }, call.failure) : Object.values(call.arguments).map((value) => JSON.stringify(value)).join(" ").slice(0, 200),
+    call.images.length > 0 && " · picture",
+  ]);
+  const view = make("details", { class: "turn" },
+    make("summary", {}, make("span", { class: "note" }, `Turn ${number + 1}`), calls.length ? calls : ` ${turn.reply.slice(0, 200)}`),
+    make("p", { class: "note" }, [turn.tokens && `${turn.tokens} tokens`, seconds(turn.seconds)].filter(Boolean).join(" · ")),
+    make("pre", {}, turn.reply),
+    turn.calls.map((call) => callView(call, results[call.result])),
+    turn.told && fold("Told", () => turn.told));
+  view.open = isOpen;
+  return view;
+}
+
+function toggleAll(turns) {
+  const button = make("button", { class: "link" }, "Open or close all turns");
+  button.addEventListener("click", () => {
+    const open = turns.some((turn) => !turn.open);
+    for (const turn of turns) turn.open = open;
+  });
+  return button;
+}
+
+function agentView(agent, { results, is_code }) {
+  const isLong = agent.turns.length > MOST_OPEN_TURNS;
+  const turns = agent.turns.map((turn, number) => turnView(turn, number, results, !isLong || number === agent.turns.length - 1));
+  const calls = agent.turns.flatMap((turn) => turn.calls);
+  const facts = [
+    isLong && `${turns.length} turns, ${calls.length} calls, ${calls.filter((call) => !call.ok).length} failed`,
+    agent.ending !== "answered" && agent.ending.replaceAll("_", " "),
+    agent.memory_tokens && `read ${agent.memory_tokens.toLocaleString()} cached tokens`,
+  ];
+  return make("section", { class: "card agent" },
+    make("h3", {}, agent.name, " ", !agent.error && verdictBadge(agent.right)),
+    is_code && agent.answer ? fold("Program", () => agent.answer) : make("p", {}, "Answer: ", make("strong", {}, agent.answer ?? "none")),
+    agent.verdicts.map((verdict) => make("p", { class: "note" }, verdict)),
+    make("p", { class: "note" }, facts.filter(Boolean).join(" · ")),
+    agent.error && make("p", { class: "warning" }, agent.error),
+    agent.prompt && fold("Prompt", () => agent.prompt),
+    isLong && toggleAll(turns),
+    turns);
+}
+
+function handedView({ given, results }) {
+  const text = make("pre", { class: "handed", tabindex: 0 });
+  Promise.all(given.map((piece) => unpack(results[piece.result]))).then((texts) => {
+    let previous = null;
+    given.forEach(({ worker, is_cached }, number) => {
+      if (worker && worker !== previous) text.append(make("span", { class: "badge whose plain" }, `${worker}, as ${is_cached ? "cache" : "text"}`));
+      previous = worker ?? previous;
+      text.append(make(is_cached ? "mark" : "span", {}, texts[number]));
+    });
+  });
+  const hasCache = given.some((piece) => piece.is_cached);
+  return [text, hasCache && make("p", { class: "note" }, "What is marked came from the workers' KV caches. The rest was read as text.")];
+}
+
+function givenView(details, entry) {
+  const { agents, is_code, is_tie } = details;
+  const hasSynthesizer = agents.some((agent) => agent.handed_on);
+  const line = (agent) => [
+    agent.name,
+    agent.answer ? (is_code ? "a program" : agent.answer.slice(0, 300)) : agent.error ? "none: it failed" : "none",
+    [!agent.error && verdictBadge(agent.right), ...agent.verdicts.slice(-1).map((verdict) => make("p", { class: "note" }, verdict))],
+    agent.handed_on ?? (agent.gave_the_answer || !agent.is_worker ? "gave the answer" : ""),
+  ];
+  return agents.some((agent) => agent.is_worker) && make("section", { class: "card given" },
+    make("h3", {}, hasSynthesizer ? "What the synthesizer was given " : "The workers' answers ", is_tie && badge("warn", "a tie")),
+    table(["Agent", "Answer", "Verdict", hasSynthesizer ? "Went in" : ""], agents.map(line)),
+    entry.ttft && make("p", {}, "Its first token came ", make("strong", {}, seconds(entry.ttft)), " after the last worker's end."),
+    details.given.length > 0 && handedView(details));
+}
+
+function timeline(agents) {
+  const stretches = agents.map((agent) =>
+    agent.turns.flatMap((turn) => [{ ...turn, tone: "a", name: "generation" }, ...turn.calls.map((call) => ({ ...call, tone: "warn" }))]));
+  const end = Math.max(0, ...stretches.flat().map((part) => part.start + part.seconds));
+  const piece = (part) => make("i", {
+    class: `fill ${part.tone}`,
+    title: `${part.name}, ${seconds(part.seconds)}`,
+    style: `left:${(100 * part.start) / end}%;width:max(3px, ${(100 * part.seconds) / end}% - 1px)`,
+  });
+  return end > 0 && make("section", { class: "card timeline" },
+    make("h3", {}, "Timeline ", badge("a", "generation"), " ", badge("warn", "tools")),
+    make("div", { class: "bars" }, agents.flatMap((agent, number) => [
+      make("span", {}, agent.name),
+      make("span", { class: "track" }, stretches[number].map(piece)),
+      make("span", { class: "figure" }, seconds(Math.max(0, ...stretches[number].map((part) => part.start + part.seconds)))),
+    ])));
+}
+
+function runView(entry, details) {
+  const group = (isWorker) => make("div", { class: "agents" },
+    details.agents.filter((agent) => agent.is_worker === isWorker).map((agent) => agentView(agent, details)));
+  return make("div", {},
+    entry.run.other && make("h2", {}, nameBadge(entry.run), " ", outcomeBadge(entry.outcome)),
+    details.error && make("p", { class: "warning" }, details.error),
+    details.degraded.map((reason) => make("p", { class: "warning" }, `Degraded: ${reason}`)),
+    givenView(details, entry), timeline(details.agents), group(true), group(false));
+}
+
+function outcomesView(entries, isCode) {
+  const repeatLink = (entry, each) => [make(each === entry ? "strong" : "a", each === entry ? {} : { href: linkTo(each) }, `${each.id} ${each.outcome === "right" ? "✓" : "✗"}`), " \u2002"];
+  const columns = [
+    runs.length > 1 && ["Run", (entry) => nameBadge(entry.run)],
+    ["Outcome", (entry) => [outcomeBadge(entry.outcome), entry.effect && make("p", { class: "note" }, effects[entry.effect])]],
+    !isCode && ["Prediction", (entry) => make("strong", {}, entry.prediction || "none")],
+    hasRepeats && ["Repeats", (entry) => [make("p", {}, tally(entry)), ...entry.run.repeats.get(entry.task).map((each) => repeatLink(entry, each))]],
+  ].filter(Boolean);
+  return table(columns.map(([title]) => title), entries.map((entry) => columns.map(([, cell]) => cell(entry))));
+}
+
+function taskView(entry) {
+  const entries = runs.map((run) => inRun(run, entry)).filter(Boolean);
+  const details = entries.map((each) => readData(`${each.run.tone}${each.number}`));
+  const { question, files, is_code, gold_aliases } = details[0];
+  const step = (by, id, text) => {
+    const neighbour = listed.includes(entry) && listed[listed.indexOf(entry) + by];
+    return neighbour && make("a", { id, href: linkTo(neighbour) }, text);
+  };
+  return [
+    make("nav", {}, make("a", { href: linkWith({ task: "" }) }, "← All tasks (Esc)"), make("span", {}, step(-1, "previous", "Previous (k)"), " \u2003", step(1, "next", "Next (j)"))),
+    make("section", { class: "card given", id: "outcomes" },
+      make("h2", {}, entry.task, entry.level && ` · level ${entry.level}`),
+      outcomesView(entries, is_code),
+      make("p", { class: "asked" }, question),
+      files.length > 0 && make("p", { class: "note" }, `Attached: ${files.join(", ")}`),
+      !is_code && entry.outcome !== "unfinished" && make("p", {}, "Gold: ", make("strong", {}, [entry.gold ?? "withheld", ...gold_aliases].join(" | ")))),
+    ...entries.map((each, number) => runView(each, details[number])),
+  ];
+}
