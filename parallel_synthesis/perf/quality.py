@@ -117,6 +117,10 @@ class _Prepared:
     by_layout: dict[RunLayout | None, tuple[list[Branch], Span | None]]
     """The branches and the anchor. Text has no layout."""
 
+    @property
+    def span_tokens(self) -> int:
+        return sum(each.span.shape.num_tokens for own, _ in self.by_layout.values() for each in own if each.span)
+
 
 async def measure_quality(settings: QualitySettings) -> Quality:
     options, source = settings.quality, settings.quality.cases()
@@ -170,9 +174,14 @@ class _Trials:
         names = [*(condition.name for condition in self.conditions), MAJORITY]
         rows = {name: [Prediction(None)] * len(cases) for name in names}
 
+        most_tokens = 1
+
         async def run_pair(first: int) -> None:
+            nonlocal most_tokens
             is_timed = first < _TIMED_CASES
             pair = {number: await self._prepare(cases[number]) for number in (first, first + 1)}
+
+            most_tokens = max(most_tokens, sum(each.span_tokens for each in pair.values()))
 
             async def run_trial(trial: tuple[Condition, int]) -> None:
                 condition, number = trial
@@ -187,7 +196,9 @@ class _Trials:
 
         with counting("pair", len(cases) // 2) as advance:
             await for_each(range(0, min(_TIMED_CASES, len(cases)), 2), run_pair, 1)
-            await for_each(range(_TIMED_CASES, len(cases), 2), run_pair, _PAIRS_AT_ONCE)
+            # Each span is also held mended, and in the pool.
+            at_once = min(max(self.engine.host_tokens // (3 * most_tokens), 1), _PAIRS_AT_ONCE)
+            await for_each(range(_TIMED_CASES, len(cases), 2), run_pair, at_once)
         return rows
 
     async def _prepare(self, case: Case) -> _Prepared:
