@@ -5,9 +5,27 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from parallel_synthesis.errors import ToolError, UserError
-    from parallel_synthesis.team.api import AgentSettings, EngineSettings, MethodSettings, Row, Team, ToolSettings
+    from parallel_synthesis.team.api import (
+        AgentSettings,
+        Branch,
+        EngineSettings,
+        MethodSettings,
+        Row,
+        Team,
+        ToolSettings,
+    )
 
-__all__ = ["AgentSettings", "EngineSettings", "MethodSettings", "Row", "Team", "ToolError", "ToolSettings", "UserError"]
+__all__ = [
+    "AgentSettings",
+    "Branch",
+    "EngineSettings",
+    "MethodSettings",
+    "Row",
+    "Team",
+    "ToolError",
+    "ToolSettings",
+    "UserError",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -41,6 +41,10 @@ class ToolsRefused(UserError):
     """A server takes no `tools`. Unless the user asked for them, the question starts again in the `tags` format."""
 
 
+class TooLong(UserError):
+    """What a caller gave does not fit the context."""
+
+
 class EngineDead(UserError):
     """No further request can succeed, so the run stops."""
 

@@ -31,6 +31,8 @@ def worker_curve(run: RunFolder) -> list[CurvePoint]:
     total = max((digest.num_workers for digest in digests), default=0)
     if not total:
         raise UserError(f"{run.path} has no scored task with workers.")
+    if run.spec.method.worker_approaches == "split":
+        raise UserError(f"The workers of {run.path} had questions of their own, so they have no vote.")
     if any(len(digest.workers_correct) < digest.num_workers for digest in digests):
         raise UserError(
             f"{run.path} cancelled workers with --stop_when_agreed, so those that are left are no fair sample."

@@ -52,7 +52,7 @@ class ExportedTask(BaseModel):
 
     @classmethod
     def of(cls, digest: Digest, prices: PriceList) -> "ExportedTask":
-        has_verdicts = digest.num_workers > 0 and digest.correct is not None
+        has_verdicts = bool(digest.workers_correct) and digest.correct is not None
         return cls(
             task_id=digest.task_id,
             repeat=digest.repeat,

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar
 
 import tyro
 from tyro import _errors as flag_errors  # documented, but not exported
+from tyro.conf import Positional
 
 from parallel_synthesis.spec.base import ALIASES, hint_for, settings_of
 from parallel_synthesis.system.terminal import printable
@@ -31,6 +32,7 @@ def parse_given(kind: type, prog: str, args: Sequence[str], about: str, without:
     shown.__doc__ = about
     parsed: Any = parse(shown, prog, args)
     given = given_flags(_with_long_names(args, shown))
+    given |= {name for _, hint in groups for name, each in settings_of(hint).items() if Positional in each.marks}
     return {name: value for group in vars(parsed).values() for name, value in vars(group).items() if name in given}
 
 

@@ -11,6 +11,8 @@ PROGRAM = "parallel-synthesis"
 COMMANDS = {
     "run": ("run.run", "Answer questions with parallel tool-using agents"),
     "replay": ("run.replay", "Rerun only the synthesis, over a finished run's workers"),
+    "ask": ("ask.main", "Answer one question"),
+    "serve": ("serve.main", "Put a team behind an OpenAI-compatible endpoint"),
     "rescore": ("rescore.main", "Score a stored run again, by another rule or with corrected answers"),
     "status": ("status.main", "Show how a run stands, from another terminal"),
     "report": ("report.main", "Write a run's HTML report"),

@@ -12,7 +12,7 @@ from pathlib import Path
 from parallel_synthesis.documents.formats import SOUND, format_of
 from parallel_synthesis.errors import ServiceError, ToolError, UserError
 from parallel_synthesis.sandbox.child import Limits, run_child, thread_limits
-from parallel_synthesis.spec.tools import Environment
+from parallel_synthesis.spec.tools import SERVER_KEY, Environment
 from parallel_synthesis.system import encodings
 from parallel_synthesis.system.concurrency import usable_cores
 from parallel_synthesis.system.digests import digest, file_digest
@@ -25,7 +25,7 @@ _LIBRARIES = (
     "chardet beautifulsoup4 html-to-markdown openpyxl python-docx python-pptx pdfplumber firecrawl-anydoc "
     "python-calamine python-oxmsg xlrd pytesseract"
 ).split()
-_SECRETS = ("SERPER_KEY_ID", "JINA_API_KEYS", "OPENAI_API_KEY", "JUDGE_API_KEY", "VISION_API_KEY")
+_SECRETS = ("SERPER_KEY_ID", "JINA_API_KEYS")
 
 
 class FileReader:
@@ -59,7 +59,10 @@ class FileReader:
                 return await asyncio.to_thread(picture.read_bytes), about
 
     async def _run(self, module: str, path: Path, folder: Path, arguments: list[str], threads: int = 1) -> str:
-        env = {name: value for name, value in os.environ.items() if name not in _SECRETS} | thread_limits(threads)
+        env = {
+            name: value for name, value in os.environ.items() if not (name in _SECRETS or SERVER_KEY.fullmatch(name))
+        }
+        env |= thread_limits(threads)
         env |= {"WHISPER_MODEL": self._whisper_model, "CUDA_VISIBLE_DEVICES": "", "TMPDIR": str(folder)}
         target = folder / "text"
         command = [sys.executable, "-P", "-m", f"{__package__}.{module}", str(path), str(target), *arguments]

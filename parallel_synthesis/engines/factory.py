@@ -31,9 +31,10 @@ class EnginePlan:
         with_spans: bool,
         fallback_template: str | None = None,
         user_set: Collection[str] = (),
+        key_variable: str = "OPENAI_API_KEY",
     ) -> None:
         """`user_set` names the sampling settings that the user chose, which a server may not drop."""
-        self.user_set = frozenset(user_set)
+        self.user_set, self.key_variable = frozenset(user_set), key_variable
         self._fallback_template = fallback_template
         self.settings = settings
         self.with_spans = with_spans
@@ -100,7 +101,7 @@ class EnginePlan:
         if self.name == "openai":
             from parallel_synthesis.engines.server import ServerEngine
 
-            engine = ServerEngine(self.settings, self.user_set)
+            engine = ServerEngine(self.settings, self.user_set, key_variable=self.key_variable)
             await engine.ask_about_model()
             return engine
         return await self.open_local(loras)

@@ -213,6 +213,8 @@ class KVEngine(Engine, Protocol):
     """An engine whose caches we can reach."""
 
     chat: ChatFormat
+    host_tokens: int
+    """The room for spans."""
 
     async def prefill(self, token_ids: Sequence[int], shape: SpanShape) -> Span:
         """Compute the tokens and keep the part that `shape` names."""

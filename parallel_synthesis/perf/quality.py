@@ -24,12 +24,12 @@ from parallel_synthesis.spec.engine import EngineSettings
 from parallel_synthesis.spec.team import AgentSettings, MethodSettings, NameOrFolder, Share
 from parallel_synthesis.system.concurrency import for_each
 from parallel_synthesis.system.terminal import counting
+from parallel_synthesis.team.branch import Branch
 from parallel_synthesis.team.memory_modes import WHOLE_TRANSCRIPTS
 from parallel_synthesis.team.method_config import MethodConfig, resolve
 from parallel_synthesis.team.prompting import choose_prompting
 from parallel_synthesis.team.rebuild import rebuild
 from parallel_synthesis.team.solver import Question, Solver
-from parallel_synthesis.team.synthesizer_input import Branch
 from parallel_synthesis.tools.toolbox import TaskTools
 from parallel_synthesis.training.readings import with_own_replies
 from parallel_synthesis.transcript.records import MemoryMode

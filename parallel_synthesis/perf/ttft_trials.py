@@ -15,11 +15,11 @@ from parallel_synthesis.kv.layout import RunLayout, SpanShape
 from parallel_synthesis.perf.filler import filler
 from parallel_synthesis.spec.team import AgentSettings
 from parallel_synthesis.team.agent.budget import reply_reserve
+from parallel_synthesis.team.branch import Branch
 from parallel_synthesis.team.mender import Mender
 from parallel_synthesis.team.method_config import MethodConfig
 from parallel_synthesis.team.prompts import Prompts, Report
 from parallel_synthesis.team.solver import Question, Solver
-from parallel_synthesis.team.synthesizer_input import Branch
 from parallel_synthesis.tools.toolbox import TaskTools
 from parallel_synthesis.transcript.task_log import TaskLog
 

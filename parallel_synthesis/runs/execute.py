@@ -4,9 +4,8 @@ import asyncio
 import gc
 import logging
 import platform
-import resource
 from collections.abc import Callable, Sequence
-from contextlib import aclosing, closing, suppress
+from contextlib import aclosing, closing
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
@@ -22,7 +21,7 @@ from parallel_synthesis.runs.store.journal import Resume
 from parallel_synthesis.runs.store.writer import RunStore
 from parallel_synthesis.runs.summary import Summary, label_of, summarize
 from parallel_synthesis.spec.run import RunSpec
-from parallel_synthesis.system.concurrency import for_each
+from parallel_synthesis.system.concurrency import allow_open_files, for_each
 from parallel_synthesis.system.extras import require
 from parallel_synthesis.system.terminal import say
 from parallel_synthesis.tasks.grader import Grader
@@ -32,7 +31,7 @@ from parallel_synthesis.team.sample import Sample
 from parallel_synthesis.transcript.events import Event, Replied, TaskStarted
 from parallel_synthesis.transcript.records import Row
 from parallel_synthesis.transcript.task_log import TaskLog
-from parallel_synthesis.transcript.usage import usage_in
+from parallel_synthesis.transcript.usage import agents_usage
 
 log = logging.getLogger(__name__)
 
@@ -163,7 +162,7 @@ class Execution:
             raise spending.refusal
         usual = self.team.engine.default_concurrency if isinstance(self.team, TeamPlan) else _ROWS_GRADED_AT_ONCE
         concurrency = self.spec.output.concurrency or usual
-        _allow_open_files()
+        allow_open_files()
         team = await self._open(concurrency)
         gc.freeze()  # the libraries are loaded and stay, so the collector need not walk them again and again
         errors_in_a_row = 0
@@ -198,7 +197,8 @@ class Execution:
         earlier = store.row(task.sample_id) if task.sample_id in store.digests else None
         journal, sample = store.journal.of_task(task.sample_id), self.sample_for(task)
         if earlier and earlier.status == "error" and not sample.stored_agents:
-            sample = replace(sample, kept=[worker for worker in earlier.workers if worker.was_unhindered])
+            kept = [each for each in earlier.agents if each.precedes_synthesis and each.was_unhindered]
+            sample = replace(sample, kept=kept)
 
         def note_facts() -> None:
             if team.facts:
@@ -218,8 +218,8 @@ class Execution:
             row = await team.answer(sample, task_log, start, journal.scratch_root)
         row.attempt = attempt
         note_facts()
-        await self.grader.grade(kept := self._row_to_keep(row, earlier, task_log) if earlier else row)
-        store.append(kept)
+        await self.grader.grade(best := self._row_to_keep(row, earlier, task_log) if earlier else row)
+        store.append(best)
         spending.settle(store.digests[row.sample_id])
         journal.discard()
         display.show_row(row)
@@ -231,12 +231,10 @@ class Execution:
         if keep is earlier:
             log.warning("Redoing %s failed, so it keeps the row that it had.", row.sample_id)
         is_replay = self.spec.source.source_run_dir is not None
-        paid = [each for each in drop.agents if each.role not in task_log.kept and not (is_replay and each.is_worker)]
-        keep.attempt, keep.earlier_charges = (
-            row.attempt,
-            [*earlier.earlier_charges, *charges_of(paid), *drop.judge_charges],
-        )
-        keep.earlier_usage = usage_in(each for each in keep.earlier_charges if not each.model)
+        own = (each for each in drop.agents if not (is_replay and each.precedes_synthesis))
+        paid = charges_of(each for each in own if each.role not in task_log.kept)
+        keep.attempt, keep.earlier_charges = row.attempt, [*earlier.earlier_charges, *paid, *drop.judge_charges]
+        keep.earlier_usage = agents_usage(keep.earlier_charges)
         return keep
 
     async def _open(self, concurrency: int) -> Answerer:
@@ -248,10 +246,3 @@ class Execution:
         from parallel_synthesis.runs.cluster.replicas import Replicas
 
         return Replicas(self.team, self.spec.scale.replicas or 1, concurrency)
-
-
-def _allow_open_files() -> None:
-    """Each running task has a journal, and each agent may have an interpreter. The usual limit is 1,024."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

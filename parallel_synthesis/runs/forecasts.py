@@ -54,7 +54,7 @@ def forecasts(digests: Sequence[Digest]) -> dict[int, Forecast]:
         return {}
     tokens = sum(digest.input_tokens + digest.output_tokens for digest in digests)
     found = {}
-    for needed in range(2, max((digest.num_workers for digest in digests), default=0) + 1):
+    for needed in range(2, max((len(digest.workers_correct) for digest in digests), default=0) + 1):
         stops = [(digest, digest.early_stops[needed]) for digest in digests if needed in digest.early_stops]
         saved = sum(stop.tokens_saved for _, stop in stops)
         found[needed] = Forecast(

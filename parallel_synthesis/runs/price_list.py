@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from parallel_synthesis.engines.server.catalogue import listed_tariff
 from parallel_synthesis.spec.run import RunSpec
 from parallel_synthesis.spec.tariff import Tariff
+from parallel_synthesis.spec.workers import settings_by_worker
 from parallel_synthesis.transcript.usage import Charge
 
 
@@ -67,10 +68,13 @@ def with_tariffs(spec: RunSpec, *earlier: RunSpec | None) -> RunSpec:
         tools.vision_model: tools.vision_base_url,
         engine.model_name: engine.base_url,
     }
+    crew = [own for own in settings_by_worker(spec) if own.engine.model_name != engine.model_name]
+    hosted |= {own.engine.model_name: own.engine.base_url for own in crew}
     tariffs = {name: found for name, url in hosted.items() if name and (found := listed_tariff(name, url))}
     for run in filter(None, earlier):
         tariffs |= run.provenance.tariffs
         if (given := run.cost.tariff_for("answer")) and run.engine.model_name != engine.model_name:
             tariffs[run.engine.model_name] = given
+    tariffs |= {own.engine.model_name: given for own in crew if (given := own.cost.tariff_for("answer"))}
     used = {*hosted, spec.inputs.worker_model_name}
     return spec.changed(tariffs={name: tariff for name, tariff in tariffs.items() if name in used})

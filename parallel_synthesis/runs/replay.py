@@ -40,6 +40,12 @@ async def plan_replay(request: Request, source: RunFolder) -> Execution:
         raise UserError("A replay merges stored workers, which baseline does not. Use vote, text_mas or parallel_kv.")
     if "worker_approaches" in request.given:
         raise UserError("--worker_approaches is for workers, and a replay runs none.")
+    if source.spec.method.worker_approaches == "split" and (
+        settings.method.stop_when_agreed or not settings.method.has_synthesizer
+    ):
+        raise UserError("The source's workers had questions of their own, so they cannot vote or agree.")
+    if "worker_settings" in request.given:
+        raise UserError("A list of workers is for a run. A replay has the stored ones.")
     benchmark = benchmark_named(source.spec.tasks.benchmark or "gaia")
     grader = Grader(benchmark, settings.scoring, settings.tools.python_sandbox, settings.engine.base_url)
     tasks, digests = _tasks(source, settings.selection, workers)
@@ -53,6 +59,7 @@ async def plan_replay(request: Request, source: RunFolder) -> Execution:
         theirs.worker_model_revision in (None, own.worker_model_revision)
     )
     spec = spec.changed({name: source.spec.values[name] for name in _OF_THE_WORKERS}, source_digests=digests)
+    spec = spec.changed(worker_settings=source.spec.method.worker_settings[:workers])
 
     def sample_for(task: Task) -> Sample:
         return Resynthesis(task, source.row(task.sample_id), workers, is_same_model, settings.source.live_web)
@@ -102,6 +109,8 @@ def _spec_of_a_vote(request: Request, source: RunSpec) -> RunSpec:
         checkpoint_revision=None,
         kv_layout="auto",
         recompute_share=None,
+        read_transcripts=False,
+        worker_settings=(),
         worker_memory_mode="final_output",
         trained_on_tasks=0,
         merged_shards=None,

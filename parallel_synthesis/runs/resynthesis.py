@@ -1,17 +1,18 @@
 """One task of a replay: a new synthesizer, or a vote, over the workers in its stored row."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parallel_synthesis.errors import GenerationError
 from parallel_synthesis.tasks.base import Benchmark
 from parallel_synthesis.tasks.task import Task
+from parallel_synthesis.team.decision import Decision, agreed_worker
+from parallel_synthesis.team.forks import Fork, join
 from parallel_synthesis.team.methods.vote import count_votes
 from parallel_synthesis.team.rebuild import rebuild
 from parallel_synthesis.team.sample import Sample
 from parallel_synthesis.team.solver import Question, Solver
-from parallel_synthesis.team.workers import Decision, decided_by_workers
 from parallel_synthesis.tools.recorded import with_recordings
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.transcript.events import TaskStarted
@@ -33,12 +34,16 @@ class Resynthesis(Sample):
 
     @property
     def stored_agents(self) -> list[AgentRecord]:
+        return [*self.stored.planners, *self.workers]
+
+    @property
+    def workers(self) -> list[AgentRecord]:
         return self.stored.workers[: self.num_workers]
 
     @property
     def fault(self) -> str | None:
         """Why there is nothing to merge."""
-        if any(worker.has_finished for worker in self.stored_agents):
+        if any(worker.has_finished for worker in self.workers):
             return None
         return f"The source run has no finished workers for this task: {self.stored.error or 'they were cancelled.'}"
 
@@ -49,16 +54,17 @@ class Resynthesis(Sample):
     async def solve(self, solver: Solver, question: Question) -> Decision:
         if self.fault:
             raise GenerationError(self.fault)
-        workers = self.stored_agents
-        if decision := decided_by_workers(solver, workers):
-            return decision
-        opening = solver.opening(question)
+        workers = self.workers
+        if agreed := agreed_worker(workers, solver.config.stop_when_agreed, solver.benchmark.are_same):
+            return Decision(agreed, stopped_when_agreed=True)
+        opening = solver.opening(solver.for_synthesizer(question, []))
         began = time.perf_counter()
         branches, anchor = await rebuild(solver, opening, workers, use_tokens=self.same_model)
         rebuild_sec = time.perf_counter() - began
         # On the timeline, the synthesizer follows the stored workers.
         question.began = time.perf_counter() - max(agent.ended_sec for agent in (*workers, *question.log.records))
-        return Decision(await solver.synthesize(question, opening, branches, anchor), rebuild_sec=rebuild_sec)
+        spoken = branches or [solver.text_branch(worker, opening) for worker in workers]
+        return replace(await join(solver, question, Fork(spoken, anchor)), rebuild_sec=rebuild_sec)
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Recount:
     async def answer(self, sample: Sample, task_log: TaskLog, start: TaskStarted, scratch_root: Path) -> Row:
         assert isinstance(sample, Resynthesis)
         task_log.emit(start)
-        outcome = sample.fault or count_votes(sample.stored_agents, self.stop_when_agreed, self.benchmark.are_same)
+        outcome = sample.fault or count_votes(sample.workers, self.stop_when_agreed, self.benchmark.are_same)
         return sample.row(task_log, outcome)
 
     async def close(self) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 import yaml
 
 from parallel_synthesis.errors import UserError, describe
-from parallel_synthesis.spec.base import by_real_name
+from parallel_synthesis.spec.base import ALIASES, by_real_name
 from parallel_synthesis.spec.run import RunSettings, Values
+from parallel_synthesis.spec.workers import as_flags
 from parallel_synthesis.system.text_files import read_text
 
 _INPUT_FILES = ("tasks", "source_run_dir", "corpus", "tools", "mcp_config", "prompts", "parallel_kv_load_dir")
@@ -31,6 +32,9 @@ def flags_in(config: Values, path: Path) -> dict[str, Any]:
     known = RunSettings.known()
     flags: dict[str, Any] = {}
     for name, value in by_real_name(named, [name for name in known if name != "config"], str(path)):
+        if name == ALIASES["workers"] and isinstance(value, list):
+            flags |= as_flags(value, str(path))
+            continue
         if name in _INPUT_FILES and isinstance(value, str) and not Path(value).exists():
             value = str(beside) if (beside := path.parent / value).exists() else value
         try:
@@ -54,7 +58,11 @@ def _from_yaml(path: Path, text: str) -> Values:
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{path} is neither JSON nor YAML: {describe(error)[:200]}") from None
     # As after a flag: YAML would make 7 of the task id 007, and false of the model "no".
-    return {key: typed[key] if isinstance(typed.get(key, ""), dict | None) else as_written[key] for key in as_written}
+    return {key: typed[key] if _keeps_its_type(typed.get(key, "")) else as_written[key] for key in as_written}
+
+
+def _keeps_its_type(value: object) -> bool:
+    return isinstance(value, dict | None) or (isinstance(value, list) and any(isinstance(each, dict) for each in value))
 
 
 def _mapping(path: Path, content: object) -> dict[str, Any]:

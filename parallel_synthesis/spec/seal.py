@@ -40,7 +40,9 @@ def _sealed_values(spec: RunSpec) -> dict[str, object]:
     """Defaults and this machine's own servers are harmless."""
     sealed = (each for each in spec.known().values() if SEALED in each.marks and spec.values[each.name] != each.default)
     values = {each.name: spec.record[each.name] for each in sealed}
-    return {name: value for name, value in values.items() if not (name.endswith("_url") and _is_loopback(value))}
+    urls = {name: [value] for name, value in values.items() if name.endswith("_url")}
+    urls["worker_servers"] = list(filter(None, spec.method.worker_servers))
+    return {name: value for name, value in values.items() if not (name in urls and all(map(_is_loopback, urls[name])))}
 
 
 def _is_loopback(url: str) -> bool:

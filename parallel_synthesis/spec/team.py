@@ -5,14 +5,16 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from tyro.conf import Suppress
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.spec.base import EXECUTION, For, Settings
+from parallel_synthesis.spec.base import EXECUTION, NOT_REPLAYED, SEALED, Address, For, JsonObject, Settings
 from parallel_synthesis.transcript.records import MemoryMode, MethodName
 
 MAX_WORKERS = 64
 PROMPT_SETS = ("default", "paper")
 _FOR_CHECKPOINT = For("method", "parallel_kv_load_dir")
+_FOR_WORKERS = For("parallel_kv_num_parallel_agents")
 
 
 def _name_or_folder(value: object) -> object:
@@ -21,6 +23,7 @@ def _name_or_folder(value: object) -> object:
     return str(path.absolute()) if path and value not in PROMPT_SETS and (path.is_dir() or value == path) else value
 
 
+Approaches = Literal["same", "varied", "split"]
 Share = Annotated[float, Field(ge=0, le=1)]
 NameOrFolder = Annotated[str, BeforeValidator(_name_or_folder)]
 
@@ -49,12 +52,25 @@ class MethodSettings(Settings):
     """How much of each worker the synthesizer is given; by default the checkpoint's mode, or else final_output."""
     stop_when_agreed: PositiveInt | None = None
     """End a question as soon as this many workers agree. The rest are cancelled, and no synthesizer runs."""
-    worker_approaches: Literal["same", "varied"] = "same"
-    """With varied, each worker but the first is told to begin in another way. Otherwise they differ by seed alone."""
+    worker_approaches: Annotated[Approaches, NOT_REPLAYED] = "same"
+    """same differ by seed alone; varied are told to begin in other ways; split each get a planner's sub-question."""
+    read_transcripts: Annotated[bool, For("no_tools")] = False
+    """Give the synthesizer a tool with which it searches and reads its workers' whole transcripts."""
+    worker_settings: Annotated[tuple[JsonObject, ...], NOT_REPLAYED, _FOR_WORKERS, Suppress] = ()
+    """From a config's list of workers: each one's own flags, but for those below."""
+    worker_servers: Annotated[tuple[Address, ...], EXECUTION, SEALED, _FOR_WORKERS, Suppress] = ()
+    """Each one's base_url, or an empty text."""
+    worker_prices: Annotated[tuple[JsonObject, ...], EXECUTION, NOT_REPLAYED, _FOR_WORKERS, Suppress] = ()
 
     def check(self) -> None:
         if (self.stop_when_agreed or 0) > self.workers:
             raise UserError(f"--stop_when_agreed {self.stop_when_agreed} is more than the {self.workers} workers.")
+        if self.worker_approaches == "split" and (self.method == "vote" or self.stop_when_agreed):
+            raise UserError(
+                "With --worker_approaches split, workers have questions of their own, and cannot vote or agree."
+            )
+        if len(self.worker_settings) not in (0, self.workers):
+            raise UserError(f"--workers {self.workers} contradicts the list of {len(self.worker_settings)} workers.")
 
     @property
     def workers(self) -> int:

@@ -1,6 +1,7 @@
 """The tools' flags, and the limits and keys that they read from the environment."""
 
 import os
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, get_args
@@ -21,6 +22,7 @@ from parallel_synthesis.spec.base import (
 
 ToolName = Literal["search", "visit", "parse_file", "PythonInterpreter"]
 TOOL_NAMES: tuple[ToolName, ...] = get_args(ToolName)
+SERVER_KEY = re.compile(r"(OPENAI|JUDGE|VISION|SERVE|WORKER_\d+)_API_KEY")
 _SHORTEST_KEY = 7  # anything shorter is a placeholder, and would match ordinary words
 _FOR_CHOICE = For("no_tools", "use_tools")
 _NO_KEY = SecretStr("")
@@ -134,7 +136,7 @@ class Environment(ToolLimits):
 
     def hide_keys(self, text: str) -> str:
         """Services and libraries quote a key back in their errors."""
-        servers = [os.environ.get(f"{name}_API_KEY", "").strip() for name in ("OPENAI", "JUDGE", "VISION")]
+        servers = [value.strip() for name, value in os.environ.items() if SERVER_KEY.fullmatch(name)]
         for key in (self.serper_key_id.get_secret_value(), *self.jina_keys, *servers):
             if len(key) >= _SHORTEST_KEY:
                 text = text.replace(key, "[key]")

@@ -33,11 +33,17 @@ def unused_by_engine(engine: EngineSettings) -> Iterator[Unused]:
 def _without_use(settings: RunSettings) -> Iterator[Unused]:
     method, said = settings.method, f"--method {settings.method.method}"
     if not method.has_workers:
-        names = ["stop_when_agreed", "worker_approaches", *["parallel_kv_num_parallel_agents"] * (method.workers > 1)]
+        names = [
+            "stop_when_agreed",
+            "worker_approaches",
+            "worker_settings",
+            *["parallel_kv_num_parallel_agents"] * (method.workers > 1),
+        ]
         yield from ((name, f"{said} has one agent") for name in names)
     if not method.reads_caches:
         yield from ((name, f"{said} reads no caches") for name in ("kv_layout", "recompute_share"))
     if not method.has_synthesizer:
+        yield "read_transcripts", f"{said} has no synthesizer"
         for name, harmless in (("load_components", "none"), ("worker_memory_mode", "final_output")):
             yield from [(name, f"{said} has no synthesizer")] * (getattr(method, name) != harmless)
     if not method.has_synthesizer or not settings.source.source_run_dir:

@@ -52,7 +52,7 @@ class Grader:
 
     async def grade(self, row: Row, *, again: bool = False) -> None:
         """A verdict that the row has is used, and none is dropped. With `again`, only a judge's is not recomputed."""
-        workers = row.workers
+        workers = row.voters
         record_vote(row, self._benchmark.are_same)
         if row.gold is None:
             return

@@ -16,7 +16,8 @@ from parallel_synthesis.engines.backend import shared_length
 from parallel_synthesis.engines.protocol import KVEngine, Memory, Span
 from parallel_synthesis.kv.alignment import Section, align
 from parallel_synthesis.kv.layout import SpanShape
-from parallel_synthesis.team.synthesizer_input import Branch, InputBuilder, SynthesizerInput
+from parallel_synthesis.team.branch import Branch
+from parallel_synthesis.team.synthesizer_input import InputBuilder, SynthesizerInput
 from parallel_synthesis.transcript.messages import Message
 
 # The tokens that an answer rests on grow more slowly in number than a transcript does.
@@ -45,7 +46,7 @@ class Mender:
 
     def stage(self, first_branches: Sequence[Branch], num_others: int) -> None:
         """Begins on the first workers while the others run. If the prompt turns out otherwise, that is done again."""
-        self._begin([*first_branches, *[Branch(_STILL_WORKING, None)] * num_others])
+        self._begin([*first_branches, *_stand_ins(first_branches, num_others)])
 
     async def finish(self, branches: Sequence[Branch]) -> SynthesizerInput:
         began = time.perf_counter()
@@ -81,7 +82,7 @@ class Mender:
         shared = prompt_ids[: shared_length(prompt_ids, chat.first_prompt(self._opening))]
         prefill = partial(self._engine.prefill, shared, SpanShape.between(0, len(shared)))
 
-        probe_ids, sections, start = self._probe_ids(len(branches)), dict[int, Section](), len(shared)
+        probe_ids, sections, start = self._probe_ids(branches), dict[int, Section](), len(shared)
         for place, (branch, stop) in enumerate(zip(branches, self._ends(prompt, given.texts), strict=True)):
             if not (span := branch.span):
                 continue
@@ -108,10 +109,10 @@ class Mender:
         context = [await asyncio.shield(step.span) for step in earlier]
         return await self._engine.mend(context, span, section)
 
-    def _probe_ids(self, num_workers: int) -> tuple[int, ...]:
+    def _probe_ids(self, branches: Sequence[Branch]) -> tuple[int, ...]:
         """What follows the last worker's text, and the first words of an answer."""
         chat = self._engine.chat
-        blank = self._builder.from_text(self._opening, [Branch(_STILL_WORKING, None)] * num_workers)
+        blank = self._builder.from_text(self._opening, _stand_ins(branches, len(branches)))
         behind = chat.render(blank.messages).rpartition(_STILL_WORKING)[2]
         return tuple(chat.encode(behind + self._builder.prompts.nudge("reply_start"))[-_LONGEST_PROBE:])
 
@@ -124,3 +125,8 @@ class Mender:
             ends.append(ends[-1] + len(self._engine.chat.encode(prompt[done:end])))
             done = end
         return ends[1:]
+
+
+def _stand_ins(like: Sequence[Branch], count: int) -> list[Branch]:
+    are_parts = any(branch.assignment is not None for branch in like)
+    return [Branch(_STILL_WORKING, None, assignment="" if are_parts else None)] * count

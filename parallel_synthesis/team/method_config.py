@@ -11,7 +11,7 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.layout import RunLayout
 from parallel_synthesis.spec.inputs import Wording
-from parallel_synthesis.spec.team import MethodSettings
+from parallel_synthesis.spec.team import Approaches, MethodSettings
 from parallel_synthesis.transcript.records import MemoryMode, MethodName
 
 if TYPE_CHECKING:
@@ -35,8 +35,9 @@ class MethodConfig:
     checkpoint: Checkpoint | None = None
     memory_mode: MemoryMode = "final_output"
     stop_when_agreed: int | None = None
-    varied_approaches: bool = False
+    approaches: Approaches = "same"
     recompute_share: float | None = None
+    read_transcripts: bool = False
 
     @property
     def is_side_by_side(self) -> bool:
@@ -62,14 +63,14 @@ def resolve(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
     mode = settings.worker_memory_mode or (card.memory_mode if card else "final_output")
     if card and mode not in (card.memory_mode, *card.other_memory_modes):
         log.warning("The checkpoint was trained in the memory mode %s, and runs in %s.", card.memory_mode, mode)
-    varied = settings.worker_approaches == "varied"
     if settings.recompute_share is not None and config.layout != "mended":
         raise UserError(f"--recompute_share would have no effect: the {config.layout} layout recomputes nothing.")
     return replace(
         config,
         memory_mode=mode,
         stop_when_agreed=settings.stop_when_agreed,
-        varied_approaches=varied,
+        approaches=settings.worker_approaches,
+        read_transcripts=settings.read_transcripts,
         recompute_share=settings.recompute_share,
     )
 

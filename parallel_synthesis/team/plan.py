@@ -5,8 +5,8 @@ A `TeamPlan` has checked everything but loaded no weights. It opens as a `Loaded
 
 import logging
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +25,7 @@ from parallel_synthesis.system.digests import file_digest
 from parallel_synthesis.tasks.base import Benchmark
 from parallel_synthesis.tasks.gaia import OwnQuestions
 from parallel_synthesis.team.agent.deadline import Deadline
+from parallel_synthesis.team.crew import Member, open_crew, plan_crew
 from parallel_synthesis.team.method_config import MethodConfig, resolve
 from parallel_synthesis.team.prompting import Prompting, choose_prompting
 from parallel_synthesis.team.sample import Sample
@@ -64,11 +65,11 @@ class TeamPlan:
         self.environment = replace(Environment.read(), **asdict(self.settings.limits))
         # The date is always set, so that replicas and later commands have the same one.
         self.settings = self.settings.changed(engine=self.engine.name, date=self.engine.settings.day)
-        _ = self.toolbox  # the checks that need no download come first
+        _ = self.toolbox, self.crew  # the checks that need no download come first
 
     def __getstate__(self) -> dict[str, Any]:
         _ = self.prompting, self.model_identity
-        return {name: value for name, value in vars(self).items() if name not in ("engine", "toolbox")}
+        return {name: value for name, value in vars(self).items() if name not in ("engine", "toolbox", "crew")}
 
     @cached_property
     def engine(self) -> EnginePlan:
@@ -96,6 +97,10 @@ class TeamPlan:
         return toolbox.with_added([*map(RecordedExactly, missing)])
 
     @cached_property
+    def crew(self) -> list[Member]:
+        return plan_crew(self.settings)
+
+    @cached_property
     def config(self) -> MethodConfig:
         return resolve(self.settings.method, self.engine)
 
@@ -107,7 +112,7 @@ class TeamPlan:
             revision = checkpoint.revision
             earlier = sorted([*earlier, checkpoint.wording], key=lambda each: each.checkpoint_revision != revision)
         prompting = choose_prompting(self.engine, self.settings.method.prompts, earlier, self.benchmark.answers)
-        if self.config.varied_approaches and not prompting.prompts.approaches(list(self.toolbox.tools)):
+        if self.config.approaches == "varied" and not prompting.prompts.approaches(list(self.toolbox.tools)):
             raise UserError("--worker_approaches varied needs prompts that list approaches, such as --prompts default.")
         return prompting
 
@@ -163,6 +168,7 @@ class TeamPlan:
                     f"{engine.context_length}. Give it that context again, or pass another --output_dir."
                 )
             solver = Solver(engine, self.config, prompts, self.settings.agent, self.benchmark())
+            solver = replace(solver, crew=await open_crew(self.crew, solver, running))
             return LoadedTeam(self, solver, toolbox, running.pop_all())
 
 
@@ -194,24 +200,39 @@ class LoadedTeam:
         """Logs `start` once the engine has room for the task. Raises EngineDead when no further task can succeed."""
         leaks, timeout_sec = self.plan.benchmark().leak_guard(sample.task), self.plan.settings.output.task_timeout
 
-        async def attempt() -> Row:
-            async with self.solver.engine.admit(clock := Clock()) as engine:
-                if start:
-                    task_log.emit(start.model_copy(update={"time": time.time()}))
-                clock.watch(lambda is_paused: task_log.emit(Paused(is_paused=is_paused)))
-                solver, deadline = replace(self.solver, engine=engine), Deadline.after(timeout_sec, clock)
-                return await sample.answer(solver, self.toolbox, leaks, deadline, task_log, scratch_root)
+        while True:
+            try:
+                async with self._admitted(clock := Clock()) as solver:
+                    if start:
+                        task_log.emit(start.model_copy(update={"time": time.time()}))
+                    clock.watch(lambda is_paused: task_log.emit(Paused(is_paused=is_paused)))
+                    deadline = Deadline.after(timeout_sec, clock)
+                    return await sample.answer(solver, self.toolbox, leaks, deadline, task_log, scratch_root)
+            except ToolsRefused as refusal:  # that server has answered no request with tools, so nothing is lost
+                self._turn_to_tags(refusal)
 
-        try:
-            return await attempt()
-        except ToolsRefused as refusal:
-            if not self.plan.prompting.may_fall_back:
+    @asynccontextmanager
+    async def _admitted(self, clock: Clock) -> AsyncIterator[Solver]:
+        """By each engine, always in the same order."""
+        solver = self.solver
+        async with AsyncExitStack() as stack:
+            engines = dict.fromkeys(each.engine for each in (solver, *solver.crew))
+            admitted = {engine: await stack.enter_async_context(engine.admit(clock)) for engine in engines}
+            crew = [replace(each, engine=admitted[each.engine]) for each in solver.crew]
+            yield replace(solver, engine=admitted[solver.engine], crew=crew)
+
+    def _turn_to_tags(self, refusal: ToolsRefused) -> None:
+        def fitted(solver: Solver) -> Solver:
+            if solver.engine.takes_tools or solver.prompts.tool_format == "tags":
+                return solver
+            if solver.engine is self.solver.engine and not self.plan.prompting.may_fall_back:
                 raise EngineDead(f"{refusal} Give it a tool parser, or pass --tool_format tags.") from None
-            if self.solver.prompts.tool_format != "tags":
-                log.warning("%s The tool format is tags from now on.", refusal)
-                self.solver = replace(self.solver, prompts=replace(self.solver.prompts, tool_format="tags"))
-        # No request with tools has been answered, so nothing is lost.
-        return await attempt()
+            return replace(solver, prompts=replace(solver.prompts, tool_format="tags"))
+
+        solver = replace(fitted(self.solver), crew=list(map(fitted, self.solver.crew)))
+        if solver != self.solver:
+            log.warning("%s The tool format is tags from now on.", refusal)
+        self.solver = solver
 
     async def close(self) -> None:
         await self.running.aclose()

@@ -53,6 +53,10 @@ def choose_prompting(
     return Prompting(prompts, reason, is_open)
 
 
+def tool_format_for(plan: EnginePlan, prompts: Prompts) -> ToolFormat:
+    return _tool_format(plan, prompts, Wording("", prompts.name))[0]
+
+
 def _tool_format(plan: EnginePlan, prompts: Prompts, earlier: Wording) -> tuple[ToolFormat, str]:
     wanted, is_server = plan.settings.tool_format, plan.name == "openai"
     takes_tools = is_server or plan.model.chat.takes_tools

@@ -25,8 +25,10 @@ Notice = Literal["bad_call", "cut", "next_turn", "last_turn", "no_answer"]
 Nudge = Literal[
     "reminder", "second_chance", "last_question", "reply_start", "repeated", "cut_call", "steps_left", "set_aside"
 ]
+Planning = Literal["system", "task", "part", "earlier_turns"]
 _SETS = Path(__file__).parent / "prompt_sets"
 _OPTIONAL = ("approaches.jinja", "nudges.jinja")
+_BORROWED = ("join.jinja", "planning.jinja")  # from the default set, by one that lacks them
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Report:
     """None when the worker's output is in memory."""
     answer: str | None = None
     """Its short answer, when that is repeated."""
+    assignment: str | None = None
+    """Its own question, if it had one. Empty for a text that was only read."""
 
 
 @dataclass(frozen=True)
@@ -95,18 +99,26 @@ class Prompts:
         """So that a mistake in a user's template shows before the model loads."""
         self.system([{"name": "tool"}])
         self.synthesizer(self.task("question", ["file"]), [Report(1, "text"), Report(2, None, "answer")], "question")
+        self.join("task", [Report(1, "text", None, ""), Report(2, None, "answer", "part")], "question")
+        self.planning("system", 3)
         self.transcript([ShownMessage("user", "text", False)])
         self.notice("cut", 1)
         self.nudge("second_chance")
         self.approaches(["search"])
 
     def opening(
-        self, schemas: Sequence[ToolSchema], question: str, files: Sequence[str], documents: Documents | None = None
+        self,
+        schemas: Sequence[ToolSchema],
+        question: str,
+        files: Sequence[str],
+        documents: Documents | None = None,
+        context: str = "",
     ) -> list[Message]:
-        """The prompt that all workers share."""
+        """An agent's first prompt. The `context` stands in front, where branches that have it share its cache."""
+        task = self.task(question, files, [each["name"] for each in schemas], documents)
         return [
             Message(role="system", content=self.system(schemas), tools=list(schemas) * (self.tool_format == "native")),
-            Message(role="user", content=self.task(question, files, [each["name"] for each in schemas], documents)),
+            Message(role="user", content=f"{context}\n\n{task}" if context else task),
         ]
 
     def system(self, schemas: Sequence[ToolSchema]) -> str:
@@ -134,6 +146,13 @@ class Prompts:
         """`task` is None in the anchored layout, where it is in memory too. A `question` is to be repeated last."""
         return self._render("synthesizer", task=task, reports=reports, question=question)
 
+    def join(self, task: str | None, reports: Sequence[Report], question: str) -> str:
+        """In place of `synthesizer`, for reports that are parts of the answer, and no rivals."""
+        return self._render("join", task=task, reports=reports, question=question)
+
+    def planning(self, kind: Planning, detail: object = "") -> str:
+        return self._render("planning", kind=kind, detail=detail)
+
     def transcript(self, messages: Sequence[ShownMessage]) -> str:
         return self._render("transcript", messages=messages)
 
@@ -158,5 +177,6 @@ class Prompts:
 
 @cache
 def _environment(templates: tuple[tuple[str, str], ...]) -> SandboxedEnvironment:
-    loader = DictLoader(dict.fromkeys(_OPTIONAL, "") | dict(templates))
+    borrowed = {name: text for name, text in named_set().items() if name in _BORROWED}
+    loader = DictLoader(dict.fromkeys(_OPTIONAL, "") | borrowed | dict(templates))
     return SandboxedEnvironment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)

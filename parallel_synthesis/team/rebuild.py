@@ -11,9 +11,9 @@ from parallel_synthesis.chat.template import ChatFormat
 from parallel_synthesis.chat.turns import portable_text, result_messages
 from parallel_synthesis.context import last_context
 from parallel_synthesis.engines.protocol import KVEngine, Sampling, Span
+from parallel_synthesis.team.branch import Branch
 from parallel_synthesis.team.memory_modes import Transcript
 from parallel_synthesis.team.solver import Solver
-from parallel_synthesis.team.synthesizer_input import Branch
 from parallel_synthesis.transcript.messages import Result, ToolSchema
 from parallel_synthesis.transcript.records import AgentRecord, Message
 
@@ -38,13 +38,14 @@ async def rebuild(
 
     engine = solver.kv_engine
     workers = [_in_format_of(opening, worker) for worker in workers]
-    transcripts = [transcript_of(worker, engine.chat, use_tokens=use_tokens) for worker in workers]
+    transcripts = [transcript_of(worker, engine.chat, use_tokens=use_tokens and not worker.model) for worker in workers]
 
     async def with_span(branch: Branch, worker: AgentRecord, transcript: Transcript) -> Branch:
         shape = solver.span_choice(worker.messages)(transcript.outputs)
         return replace(branch, span=await engine.prefill(transcript.token_ids, shape)) if shape else branch
 
-    anchor = await solver.anchor(transcripts[0].first_prompt)
+    has_own_prompt = workers[0].assignment or solver.config.read_transcripts
+    anchor = await solver.anchor(engine.chat.first_prompt(opening) if has_own_prompt else transcripts[0].first_prompt)
     return await asyncio.gather(*map(with_span, branches, workers, transcripts)), anchor
 
 

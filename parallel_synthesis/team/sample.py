@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from parallel_synthesis.errors import EngineDead, ToolsRefused, WriteFailed, describe
+from parallel_synthesis.errors import EngineDead, TooLong, ToolsRefused, WriteFailed, describe
 from parallel_synthesis.tasks.task import Task
 from parallel_synthesis.team.agent.deadline import Deadline
+from parallel_synthesis.team.decision import Decision
 from parallel_synthesis.team.methods import METHODS
 from parallel_synthesis.team.solver import Question, Solver
-from parallel_synthesis.team.workers import Decision
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.tools.web.leaks import LeakGuard
 from parallel_synthesis.transcript.records import AgentRecord, Row
@@ -24,7 +24,8 @@ class Sample:
 
     task: Task
     kept: Sequence[AgentRecord] = field(default=(), kw_only=True)
-    """Workers that had finished when an earlier attempt failed."""
+    """Agents that had finished when an earlier attempt failed."""
+    context: str = field(default="", kw_only=True)
 
     @property
     def file_paths(self) -> list[str]:
@@ -56,10 +57,12 @@ class Sample:
         outcome: Decision | str
         try:
             with self.tools_from(toolbox).for_task(task.attachments, leaks, scratch_root, task.paragraphs) as tools:
-                question = Question(task.sample_id, task.question, task.files, tools, began, deadline, log, kept)
+                question = Question(
+                    task.sample_id, task.question, task.files, tools, began, deadline, log, kept, self.context
+                )
                 async with deadline.clock.limit(deadline.seconds_left):
                     outcome = await self.solve(solver, question)
-        except (EngineDead, ToolsRefused, WriteFailed):
+        except (EngineDead, TooLong, ToolsRefused, WriteFailed):
             raise
         except TimeoutError:
             outcome = f"The task timed out after {deadline.timeout_sec:g} s (--task_timeout)."

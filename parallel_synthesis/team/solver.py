@@ -17,11 +17,13 @@ from parallel_synthesis.tasks.gaia import OwnQuestions
 from parallel_synthesis.team.agent.budget import reply_reserve
 from parallel_synthesis.team.agent.deadline import Deadline
 from parallel_synthesis.team.agent.loop import Agent
-from parallel_synthesis.team.memory_modes import WHOLE_TRANSCRIPTS, SpanChoice, as_text
+from parallel_synthesis.team.branch import Branch
+from parallel_synthesis.team.memory_modes import SpanChoice, as_text
 from parallel_synthesis.team.mender import Mender
 from parallel_synthesis.team.method_config import MethodConfig
 from parallel_synthesis.team.prompts import Documents, Prompts
-from parallel_synthesis.team.synthesizer_input import Branch, InputBuilder, SynthesizerInput
+from parallel_synthesis.team.synthesizer_input import InputBuilder, SynthesizerInput
+from parallel_synthesis.tools.read_workers import ReadWorkers
 from parallel_synthesis.tools.toolbox import TaskTools
 from parallel_synthesis.transcript.events import Kept
 from parallel_synthesis.transcript.records import SYNTHESIZER_ROLE, AgentKind, AgentRecord, Message
@@ -41,7 +43,9 @@ class Question:
     log: TaskLog = field(default_factory=TaskLog)
     """Where the agents' events go. Agents that it already knows carry on from where they are."""
     kept: Mapping[str, AgentRecord] = field(default_factory=dict)
-    """Workers of an attempt that failed later, which need not run again."""
+    """Agents of an attempt that failed later, which need not run again."""
+    context: str = ""
+    """What stands in front of the question."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,10 @@ class Solver:
     settings: AgentSettings
     benchmark: Benchmark = field(default_factory=OwnQuestions)
     """It says when two answers are the same."""
+    crew: Sequence["Solver"] = ()
+    """One for each worker, if they have models or sampling of their own."""
+    model: str | None = None
+    """Set in a crew's member whose model is not the run's."""
 
     def opening(self, question: Question) -> list[Message]:
         plain = self.engine.plain
@@ -60,7 +68,14 @@ class Solver:
             documents = Documents()
         elif tools.corpus:
             documents = Documents([plain(f"{each.title}\n{each.text}".strip()) for each in tools.corpus.documents])
-        return self.prompts.opening(tools.schemas, plain(question.text), list(map(plain, question.files)), documents)
+        files = list(map(plain, question.files))
+        return self.prompts.opening(tools.schemas, plain(question.text), files, documents, plain(question.context))
+
+    def for_synthesizer(self, question: Question, workers: Sequence[AgentRecord]) -> Question:
+        if not self.config.read_transcripts:
+            return question
+        reader = ReadWorkers(workers, question.tools.toolbox.environment.visit_max_chars)
+        return replace(question, tools=replace(question.tools, toolbox=question.tools.toolbox.with_tools([reader])))
 
     async def anchor(self, prompt_ids: Sequence[int]) -> Span | None:
         if self.config.layout != "anchored":
@@ -75,8 +90,12 @@ class Solver:
         return SpanChoice(mode, is_anchored, system_tokens)
 
     def text_branch(self, worker: AgentRecord, opening: Sequence[Message]) -> Branch:
-        text = as_text(last_context(worker).messages, self.config.memory_mode, self.prompts, opening)
-        return Branch(text, worker.final_answer, role=worker.role)
+        """A worker's prompt is left out where the synthesizer has it, or is told the worker's assignment instead."""
+        messages = last_context(worker).messages
+        is_told = worker.assignment or worker.model or self.config.read_transcripts
+        known = messages[: len(opening)] if is_told else opening
+        text = as_text(messages, self.config.memory_mode, self.prompts, known) if worker.has_finished else ""
+        return Branch(text, worker.final_answer, None, worker.role, worker.assignment, worker)
 
     async def synthesize(
         self,
@@ -136,9 +155,7 @@ class Solver:
     def input_builder(self, question: str) -> InputBuilder:
         # Twice, so that the synthesizer can call a tool and still reply.
         reserve = 2 * reply_reserve(self.settings, self.engine.context_length)
-        # Behind whole transcripts, the question lies many pages back.
-        repeated = self.engine.plain(question) if self.config.memory_mode in WHOLE_TRANSCRIPTS else None
-        return InputBuilder(self.engine, self.prompts, self.config, reserve, repeated)
+        return InputBuilder(self.engine, self.prompts, self.config, reserve, self.engine.plain(question))
 
     @property
     def kv_engine(self) -> KVEngine:
@@ -166,6 +183,7 @@ class Solver:
             prompts=self.prompts,
             settings=self.settings,
             task_log=question.log,
+            model=self.model,
             began=question.began,
             deadline=question.deadline,
             **extras,

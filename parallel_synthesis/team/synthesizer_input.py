@@ -8,22 +8,14 @@ from parallel_synthesis.chat.control_tokens import REPLY_TAGS
 from parallel_synthesis.context.fitting import fair_shares, fit
 from parallel_synthesis.engines.protocol import Conversation, Engine, Memory, Span
 from parallel_synthesis.errors import ContextOverflow
+from parallel_synthesis.team.branch import Branch
+from parallel_synthesis.team.memory_modes import WHOLE_TRANSCRIPTS
 from parallel_synthesis.team.method_config import MethodConfig
 from parallel_synthesis.team.prompts import Prompts, Report
 from parallel_synthesis.transcript.messages import Message
 from parallel_synthesis.transcript.records import Handover
 
 _LONGEST_REPEATED_ANSWER = 200
-
-
-@dataclass(frozen=True)
-class Branch:
-    """What one worker hands on."""
-
-    text: str
-    answer: str | None
-    span: Span | None = None
-    role: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,8 +39,7 @@ class InputBuilder:
     config: MethodConfig
     reserve: int
     """Tokens that must stay free for the synthesizer's own turns."""
-    question: str | None
-    """Set if it is to be repeated behind the workers."""
+    question: str
 
     def build(self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None) -> SynthesizerInput:
         """`opening` is the workers' prompt. A failed or empty worker is left out.
@@ -63,7 +54,7 @@ class InputBuilder:
 
     def from_text(self, opening: Sequence[Message], branches: Sequence[Branch]) -> SynthesizerInput:
         texts = whole = [self.engine.plain(branch.text.strip(), keep=REPLY_TAGS) for branch in branches]
-        blank = [Report(number, "") for number in range(1, len(texts) + 1)]
+        blank = [Report(number, "", None, self._assignment(branch)) for number, branch in enumerate(branches, 1)]
         probe = self.engine.start(self._messages(opening, blank))
         budget = probe.room() - self.reserve
         if sum(len(text.encode()) for text in texts) > budget:  # no token is shorter than a byte
@@ -78,7 +69,10 @@ class InputBuilder:
     def _from_caches(
         self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None
     ) -> SynthesizerInput:
-        reports = [Report(number, answer=self._repeated(branch)) for number, branch in enumerate(branches, 1)]
+        reports = [
+            Report(number, None, self._repeated(each), self._assignment(each))
+            for number, each in enumerate(branches, 1)
+        ]
         if anchor:
             messages = [Message(role="user", content=self._instruction(None, reports), tools=opening[0].tools)]
         else:
@@ -105,7 +99,15 @@ class InputBuilder:
         return [system, Message(role="user", content=self._instruction(task.content, reports))]
 
     def _instruction(self, task: str | None, reports: Sequence[Report]) -> str:
-        return self.prompts.synthesizer(task, reports, self.question)
+        if any(report.assignment is not None for report in reports):
+            return self.prompts.join(task, reports, self.question)
+        # Behind whole transcripts, the question lies many pages back.
+        return self.prompts.synthesizer(
+            task, reports, self.question if self.config.memory_mode in WHOLE_TRANSCRIPTS else None
+        )
+
+    def _assignment(self, branch: Branch) -> str | None:
+        return branch.assignment and self.engine.plain(branch.assignment)
 
     def _repeated(self, branch: Branch) -> str | None:
         if not self.config.repeat_answers or branch.answer is None or not self.prompts.answers.is_short:

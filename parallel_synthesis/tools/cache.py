@@ -6,8 +6,9 @@ import json
 import tempfile
 import uuid
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +19,18 @@ from parallel_synthesis.system.temporary import temporary_folder
 
 Value = TypeVar("Value", bound=BaseModel)
 _FORMAT = 1  # part of every key, so a later format never misreads these entries
+_private: ContextVar[Path | None] = ContextVar("private_cache", default=None)
+
+
+@contextmanager
+def private_cache() -> Iterator[None]:
+    """The calls that are made inside share nothing with any others."""
+    with temporary_folder() as folder:
+        token = _private.set(Path(folder))
+        try:
+            yield
+        finally:
+            _private.reset(token)
 
 
 class ToolCache:
@@ -32,9 +45,13 @@ class ToolCache:
             tempfile.TemporaryFile(dir=folder).close()
         except OSError as error:
             raise UserError(f"Cannot write to --tool_cache {folder}: {error.strerror}.") from error
-        self._folder = folder
+        self._shared = folder
         self._running: dict[Path, asyncio.Task] = {}
         self._num_waiting: Counter[Path] = Counter()
+
+    @property
+    def _folder(self) -> Path:
+        return _private.get() or self._shared
 
     async def get(
         self,

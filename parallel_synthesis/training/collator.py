@@ -13,9 +13,9 @@ from parallel_synthesis.engines.hf.scheduler import KeptSpan
 from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.protocol import Memory, Span
 from parallel_synthesis.errors import ContextOverflow, UserError
+from parallel_synthesis.team.branch import Branch
 from parallel_synthesis.team.rebuild import between_replies, rebuild
 from parallel_synthesis.team.solver import Solver
-from parallel_synthesis.team.synthesizer_input import Branch
 from parallel_synthesis.training.examples import Example
 from parallel_synthesis.training.readings import with_own_replies
 from parallel_synthesis.training.teacher import Expectations, Replies, Teacher

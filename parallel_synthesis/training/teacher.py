@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.team.branch import Branch
 from parallel_synthesis.team.prompts import Prompts
 from parallel_synthesis.team.solver import Question, Solver
-from parallel_synthesis.team.synthesizer_input import Branch
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.training.examples import problem_toolbox
 from parallel_synthesis.transcript.messages import Message

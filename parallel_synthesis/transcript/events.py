@@ -67,6 +67,8 @@ class AgentStarted(AgentEvent):
     prefilled_tokens: int | None = None
     """Tokens that were computed for it beforehand: the anchor counts for the first worker."""
     given: list[Handover] = []
+    assignment: Annotated[str | None, OMIT_IF_EMPTY] = None
+    model: Annotated[str | None, OMIT_IF_EMPTY] = None
 
 
 class Kept(AgentEvent):
@@ -90,6 +92,7 @@ class Replied(AgentEvent):
     """What the server wants back with this reply."""
     ttft_sec: float | None = None
     cache_prepare_sec: float | None = None
+    model: Annotated[str | None, OMIT_IF_EMPTY] = None
 
 
 class Called(AgentEvent):

@@ -16,7 +16,7 @@ OMIT_IF_NONE = Field(exclude_if=lambda value: value is None)
 MethodName = Literal["baseline", "vote", "text_mas", "parallel_kv"]
 MemoryMode = Literal["final_output", "each_turn_output", "full_prompt_output", "full_prompt_output_no_system"]
 ToolFormat = Literal["native", "tags"]
-AgentKind = Literal["single", "worker", "synthesizer"]
+AgentKind = Literal["single", "planner", "worker", "synthesizer"]
 ScorerName = Literal["official", "paper", "judge"]
 Status = Literal["answered", "no_answer", "error"]
 Mishap = Literal["error", "outage", "scorer"]
@@ -24,6 +24,7 @@ Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "out
 
 # The agents' ids, as the paper's code has them.
 SYNTHESIZER_ROLE = "judger"
+PLANNER_ROLE = "planner"
 SINGLE_AGENT_ROLE = "singleagent"
 WORKER_ROLE_PREFIX = "sub_agent_"
 PAPER_ID_PREFIX = "paper-"
@@ -179,6 +180,10 @@ class AgentRecord(BaseModel):
     kind: AgentKind
     parents: Annotated[list[str], OMIT_IF_EMPTY] = []
     """The agents whose work it was given."""
+    assignment: Annotated[str | None, OMIT_IF_NONE] = None
+    """A worker's own question, if that is not the task's. Its answer is then neither scored nor a vote."""
+    model: Annotated[str | None, OMIT_IF_EMPTY] = None
+    """If it is not the run's."""
     input: str
     output: str = ""
     final_answer: str | None = None
@@ -230,6 +235,11 @@ class AgentRecord(BaseModel):
     @property
     def is_worker(self) -> bool:
         return self.kind == "worker"
+
+    @property
+    def precedes_synthesis(self) -> bool:
+        """A replay takes it over as it is."""
+        return self.kind in ("planner", "worker")
 
 
 class Row(BaseModel, extra="allow"):
@@ -306,6 +316,15 @@ class Row(BaseModel, extra="allow"):
     @property
     def workers(self) -> list[AgentRecord]:
         return [agent for agent in self.agents if agent.is_worker]
+
+    @property
+    def voters(self) -> list[AgentRecord]:
+        """The workers that had the task's own question."""
+        return [worker for worker in self.workers if worker.assignment is None]
+
+    @property
+    def planners(self) -> list[AgentRecord]:
+        return [agent for agent in self.agents if agent.kind == "planner"]
 
     @property
     def synthesizer(self) -> AgentRecord | None:

@@ -158,6 +158,8 @@ class TaskLog:
                 memory_tokens=event.memory_tokens,
                 prefilled_tokens=event.prefilled_tokens,
                 given=event.given,
+                assignment=event.assignment,
+                model=event.model,
             )
             self.agents[event.role] = AgentState(record, event)
         elif isinstance(event, Kept):

@@ -40,5 +40,5 @@ class Charge:
     """Of a single request, since some models cost more above a length. 0 for a sum of short ones."""
 
 
-def usage_in(charges: Iterable[Charge]) -> Usage:
-    return sum((charge.usage for charge in charges), Usage())
+def agents_usage(charges: Iterable[Charge]) -> Usage:
+    return sum((charge.usage for charge in charges if charge.purpose in ("workers", "answer")), Usage())

@@ -57,7 +57,7 @@ def majority(answers: Sequence[str | None], are_same: AreSame) -> str | None:
 
 
 def record_vote(row: Row, are_same: AreSame) -> None:
-    workers = row.workers
+    workers = row.voters
     tally = Tally.of([worker.final_answer for worker in workers], are_same)
     for worker, group in zip(workers, tally.groups, strict=True):
         worker.answer_group = group

@@ -10,7 +10,7 @@ from parallel_synthesis.spec.engine import EngineSettings
 from parallel_synthesis.spec.team import AgentSettings
 from parallel_synthesis.team.agent.eviction import EVICTED
 from parallel_synthesis.team.method_config import MethodConfig
-from parallel_synthesis.team.methods import parallel_kv
+from parallel_synthesis.team.methods import synthesis
 from parallel_synthesis.team.prompts import Prompts
 from parallel_synthesis.team.solver import Question, Solver
 from parallel_synthesis.transcript.events import Told
@@ -44,7 +44,7 @@ async def solve(rig, mode, tool_format):
     toolbox = bench_toolbox(SlowSearch(engine.chat, engine.context_length // 4))
     toolbox.schemas = [{"name": "search", "description": "", "parameters": {}}]
     with toolbox.for_task() as tools:
-        await parallel_kv.solve(solver, question := Question("t", "Where?", [], tools))
+        await synthesis.solve(solver, question := Question("t", "Where?", [], tools))
     return question.log, backend
 
 

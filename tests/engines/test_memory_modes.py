@@ -12,7 +12,7 @@ from parallel_synthesis.spec.team import AgentSettings
 from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.team.agent.loop import turn_seed
 from parallel_synthesis.team.method_config import MethodConfig
-from parallel_synthesis.team.methods import parallel_kv
+from parallel_synthesis.team.methods import synthesis
 from parallel_synthesis.team.prompts import Prompts, named_set
 from parallel_synthesis.team.solver import Question, Solver
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -46,7 +46,7 @@ async def solve(rig, monkeypatch, layout, mode, text="Where does the ferry go?",
     config = MethodConfig("parallel_kv", 3, layout, rig.checkpoint.mapper, rig.checkpoint.lora, memory_mode=mode)
     solver = Solver(rig.engine, config, PROMPTS, AgentSettings(max_new_tokens=max_new_tokens))
     with Toolbox([], Environment()).for_task() as tools:
-        await parallel_kv.solve(solver, question := Question("t", text, [], tools))
+        await synthesis.solve(solver, question := Question("t", text, [], tools))
     monkeypatch.undo()
     return question.log.records, watched.seen
 
@@ -100,7 +100,7 @@ async def test_a_question_that_is_cancelled_frees_its_caches(rig):
     solver = Solver(rig.engine, config, PROMPTS, AgentSettings(max_new_tokens=40))
     with Toolbox([], Environment()).for_task() as tools:
         question = Question("t", "Where?", [], tools)
-        solving = asyncio.create_task(parallel_kv.solve(solver, question))
+        solving = asyncio.create_task(synthesis.solve(solver, question))
         while not (await rig.engine.backend.usage()).spans > 1:  # the anchor is the first
             assert not solving.done()
         solving.cancel()

@@ -15,7 +15,7 @@ from parallel_synthesis.perf.filler import filler
 from parallel_synthesis.spec.team import AgentSettings
 from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.team.method_config import MethodConfig
-from parallel_synthesis.team.methods import parallel_kv
+from parallel_synthesis.team.methods import synthesis
 from parallel_synthesis.team.prompts import Prompts, named_set
 from parallel_synthesis.team.rebuild import rebuild
 from parallel_synthesis.team.solver import Question, Solver
@@ -31,7 +31,7 @@ TINY_RIGS = marked("transformers-qwen3", "vllm-two-ranks-small-pool")
 
 
 def solver_for(rig, mode="full_prompt_output", share=None, new_tokens=4):
-    config = MethodConfig("parallel_kv", 3, "mended", memory_mode=mode, recompute_share=share, varied_approaches=True)
+    config = MethodConfig("parallel_kv", 3, "mended", memory_mode=mode, recompute_share=share, approaches="varied")
     return Solver(rig.engine, config, PROMPTS, AgentSettings(max_new_tokens=new_tokens, temperature=0))
 
 
@@ -72,7 +72,7 @@ async def test_the_prompt_is_texts_and_with_all_recomputed_so_is_the_reply(rig, 
 @pytest.mark.parametrize("rig", marked("transformers-qwen3"), indirect=True)
 async def test_short_replies_cost_what_they_cost_as_text(rig):
     with Toolbox([], Environment()).for_task() as tools:
-        await parallel_kv.solve(solver_for(rig, "final_output"), question := Question("t", "Where?", [], tools))
+        await synthesis.solve(solver_for(rig, "final_output"), question := Question("t", "Where?", [], tools))
     *workers, synthesizer = question.log.records
     assert [each.text_chars > 0 for each in synthesizer.given] == [True] * len(workers)
     assert synthesizer.memory_tokens == 0
@@ -141,9 +141,7 @@ async def solve_in_order(rig, monkeypatch, order):
     monkeypatch.setattr(Solver, "agent", agent)
     monkeypatch.setattr(rig.engine.backend, "mend", counted)
     with Toolbox([], Environment()).for_task() as tools:
-        await parallel_kv.solve(
-            solver_for(rig, share=0.1, new_tokens=90), question := Question("t", "Where?", [], tools)
-        )
+        await synthesis.solve(solver_for(rig, share=0.1, new_tokens=90), question := Question("t", "Where?", [], tools))
     monkeypatch.undo()
     return question.log.records[-1], late
 

@@ -10,7 +10,7 @@ from parallel_synthesis.engines.protocol import Memory, Sampling
 from parallel_synthesis.spec.team import AgentSettings
 from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.team.method_config import MethodConfig
-from parallel_synthesis.team.methods import parallel_kv
+from parallel_synthesis.team.methods import synthesis
 from parallel_synthesis.team.prompts import Prompts
 from parallel_synthesis.team.solver import Question, Solver
 from parallel_synthesis.tools.toolbox import Toolbox
@@ -31,7 +31,7 @@ async def test_forty_questions_at_once_finish_and_leave_nothing_held(rig):
     solver = Solver(engine, config, Prompts(), AgentSettings(max_new_tokens=8))
     with Toolbox([], Environment()).for_task() as tools:
         questions = [Question(f"q{n}", f"Ferry {n} leaves at {n} o'clock. " * 4, [], tools) for n in range(40)]
-        await asyncio.gather(*(parallel_kv.solve(solver, question) for question in questions))
+        await asyncio.gather(*(synthesis.solve(solver, question) for question in questions))
     solutions = [question.log.records for question in questions]
 
     assert [agent.error for agents in solutions for agent in agents] == [None] * 160

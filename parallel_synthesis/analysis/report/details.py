@@ -9,7 +9,7 @@ from parallel_synthesis.analysis.report.faults import failure_line
 from parallel_synthesis.analysis.report.given import pieces_given
 from parallel_synthesis.spec.team import MethodSettings
 from parallel_synthesis.transcript.messages import as_json
-from parallel_synthesis.transcript.records import AgentRecord, Row, ToolCallRecord, Verdict
+from parallel_synthesis.transcript.records import AgentKind, AgentRecord, Row, ToolCallRecord, Verdict
 
 _PACK_ABOVE_CHARS = 4000
 _PREVIEW_CHARS = 300
@@ -49,7 +49,9 @@ class Turn(BaseModel):
 
 class AgentView(BaseModel):
     name: str
-    is_worker: bool
+    kind: AgentKind
+    assignment: str | None
+    model: str | None
     answer: str | None
     right: bool | None
     verdicts: list[str]
@@ -139,7 +141,7 @@ def _result(text: str) -> Result:
 
 
 def _view(agent: AgentRecord, row: Row, numbers: dict[str, int], include_prompts: bool) -> AgentView:
-    verdicts = agent.verdicts if agent.is_worker else row.verdicts
+    verdicts = agent.verdicts if agent.precedes_synthesis else row.verdicts
     opening: list[str] = []
     turns: list[Turn] = []
     for message in agent.messages:
@@ -160,7 +162,9 @@ def _view(agent: AgentRecord, row: Row, numbers: dict[str, int], include_prompts
         turn.start, turn.seconds, turn.tokens = record.started_sec, record.seconds, record.output_tokens
     return AgentView(
         name=agent.name,
-        is_worker=agent.is_worker,
+        kind=agent.kind,
+        assignment=agent.assignment,
+        model=agent.model,
         answer=agent.final_answer,
         right=verdicts[-1].correct if verdicts else None,
         verdicts=[

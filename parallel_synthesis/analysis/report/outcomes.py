@@ -84,7 +84,7 @@ def outcome_of(row: Row) -> str:
     if 2 * sum(not call.ok or bool(call.empty_results) for call in calls) > len(calls):
         return "tool_errors"
     ran_out = [agent for agent in row.agents if agent.ending in ("out_of_steps", "out_of_context", "out_of_time")]
-    answerer_ran_out = any(not agent.is_worker or agent.role == row.answered_by for agent in ran_out)
+    answerer_ran_out = any(not agent.precedes_synthesis or agent.role == row.answered_by for agent in ran_out)
     if answerer_ran_out or 2 * len(ran_out) > len(row.workers):
         return "out_of_steps"
     return "wrong" if row.prediction else "no_answer"

@@ -33,10 +33,10 @@ def listed_context(model_name: str, base_url: str | None) -> int | None:
 
 def _find(model_name: str, base_url: str | None) -> tuple[Any, Any] | None:
     """At the provider of that address. Another address is taken for a gateway, unless the model is an open one."""
-    from genai_prices.data_snapshot import get_snapshot
-
     if not base_url:
         return None
+    from genai_prices.data_snapshot import get_snapshot
+
     snapshot, provider = get_snapshot(), None
     with suppress(LookupError):
         provider = snapshot.find_provider(None, None, base_url)

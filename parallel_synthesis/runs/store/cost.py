@@ -16,7 +16,7 @@ _SHORT_PROMPT_TOKENS = 32_000  # no model's price rises below this
 def charges_of(agents: Iterable[AgentRecord]) -> Iterator[Charge]:
     """What was paid: searches that a cache answered are not among them."""
     for agent in agents:
-        purpose: Purpose = "workers" if agent.is_worker else "answer"
+        purpose: Purpose = "workers" if agent.precedes_synthesis else "answer"
         reused = 0 if agent.prefilled_tokens is None else agent.input_tokens - agent.prefilled_tokens
         cached = sum(turn.cached_tokens or 0 for turn in agent.turns) or reused
         written = sum(turn.cache_write_tokens for turn in agent.turns)
@@ -24,16 +24,16 @@ def charges_of(agents: Iterable[AgentRecord]) -> Iterator[Charge]:
         for turn in agent.turns:
             usage += turn.discarded or Usage()
             if turn.prompt_tokens > _SHORT_PROMPT_TOKENS and turn.prefilled_tokens is None:
-                yield Charge(purpose, own := _usage_of_turn(turn, turn.output_tokens), None, turn.prompt_tokens)
+                yield Charge(purpose, own := _usage_of_turn(turn, turn.output_tokens), agent.model, turn.prompt_tokens)
                 usage -= own
-        yield Charge(purpose, usage + Usage(searches=sum(map(_paid_searches, agent.tool_calls))))
+        yield Charge(purpose, usage + Usage(searches=sum(map(_paid_searches, agent.tool_calls))), agent.model)
         yield from (charge for call in agent.tool_calls for charge in call.charges)
 
 
 def charges_in(event: Event) -> list[Charge]:
-    """An agent that runs has the run's own model, whatever its kind."""
     if isinstance(event, Replied):
-        return [Charge("answer", _usage_of_turn(event.turn, event.generated_tokens), None, event.turn.prompt_tokens)]
+        usage = _usage_of_turn(event.turn, event.generated_tokens)
+        return [Charge("answer", usage, event.model, event.turn.prompt_tokens)]
     if isinstance(event, Returned):
         return [Charge("answer", Usage(searches=_paid_searches(event.record))), *event.record.charges]
     return []

@@ -11,7 +11,7 @@ from parallel_synthesis.runs.store.agreement import EarlyStop, early_stops
 from parallel_synthesis.runs.store.cache_use import CacheUse
 from parallel_synthesis.runs.store.cost import charges_of, searches_alone
 from parallel_synthesis.transcript.records import AgentRecord, Mishap, Row, Status, ToolCallRecord, sample_id, task_key
-from parallel_synthesis.transcript.usage import Charge, Usage, usage_in
+from parallel_synthesis.transcript.usage import Charge, Usage, agents_usage
 
 
 class ToolUse(BaseModel):
@@ -114,7 +114,7 @@ class Digest:
     @property
     def usage(self) -> Usage:
         """The agents' own."""
-        return usage_in(each for each in self.charges if not each.model)
+        return agents_usage(self.charges)
 
     def spent(self, *, is_replay: bool) -> list[Charge]:
         """What its own run paid for it: with the attempts that it replaced, and without replayed workers."""
@@ -128,7 +128,7 @@ class Digest:
             for call in agent.tool_calls:
                 tools[call.name] = tools.get(call.name, ToolUse()) + ToolUse.of(call)
         turns = [turn for agent in row.agents for turn in agent.turns]
-        voters = [worker for worker in row.workers if worker.ending != "cancelled"]
+        voters = [worker for worker in row.voters if worker.ending != "cancelled"]
         return cls(
             task_id=row.task_id,
             repeat=row.repeat,
@@ -177,8 +177,11 @@ class Digest:
             replies_cut_while_thinking=sum(turn.cut_while_thinking for turn in turns),
             kv_cache=CacheUse.of_agents(row.agents),
             tools=tools,
-            worker_charges=tuple(charges_of(row.workers)),
-            other_charges=(*charges_of(agent for agent in row.agents if not agent.is_worker), *row.judge_charges),
+            worker_charges=tuple(charges_of([*row.planners, *row.workers])),
+            other_charges=(
+                *charges_of(agent for agent in row.agents if not agent.precedes_synthesis),
+                *row.judge_charges,
+            ),
             earlier_charges=tuple(row.earlier_charges),
             searches_alone=searches_alone(row.agents),
         )

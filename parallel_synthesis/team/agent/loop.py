@@ -69,6 +69,8 @@ class Agent:
     memory_tokens: int = 0
     prefilled_tokens: int | None = None
     given: Sequence[Handover] = ()
+    assignment: str | None = None
+    model: str | None = None
     release_tools: Callable[[], None] = lambda: None
     """Frees what the tools hold for this agent, such as its interpreter."""
 
@@ -87,6 +89,8 @@ class Agent:
                     memory_tokens=self.memory_tokens,
                     prefilled_tokens=self.prefilled_tokens,
                     given=list(self.given),
+                    assignment=self.assignment,
+                    model=self.model,
                 )
             )
         self._state = self.task_log.agents[self.role]
@@ -243,6 +247,7 @@ class Agent:
             format_errors=reading.format_errors,
             progress=self._progress.model_copy(),
             echo=reply.echo,
+            model=self.model,
         )
         if self.ready_at and reply.first_token_at and not self._state.record.turns:
             event.ttft_sec, event.cache_prepare_sec = reply.first_token_at - self.ready_at, reply.prepare_sec

@@ -2,14 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 
-from parallel_synthesis.team.methods import baseline, parallel_kv, text_mas, vote
+from parallel_synthesis.team.decision import Decision
+from parallel_synthesis.team.methods import baseline, synthesis, vote
 from parallel_synthesis.team.solver import Question, Solver
-from parallel_synthesis.team.workers import Decision
 from parallel_synthesis.transcript.records import MethodName
 
 METHODS: dict[MethodName, Callable[[Solver, Question], Awaitable[Decision]]] = {
     "baseline": baseline.solve,
     "vote": vote.solve,
-    "text_mas": text_mas.solve,
-    "parallel_kv": parallel_kv.solve,
+    "text_mas": synthesis.solve,
+    "parallel_kv": synthesis.solve,
 }

@@ -1,7 +1,7 @@
 """baseline: one agent answers alone."""
 
+from parallel_synthesis.team.decision import Decision
 from parallel_synthesis.team.solver import Question, Solver
-from parallel_synthesis.team.workers import Decision
 from parallel_synthesis.transcript.records import SINGLE_AGENT_ROLE
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
+from parallel_synthesis.team.decision import Decision, agreed_worker
+from parallel_synthesis.team.forks import fork
 from parallel_synthesis.team.solver import Question, Solver
-from parallel_synthesis.team.workers import Decision, agreed_worker, run_workers
 from parallel_synthesis.transcript.records import AgentRecord
 from parallel_synthesis.transcript.voting import AreSame, Tally
 
 
 async def solve(solver: Solver, question: Question) -> Decision:
-    workers = [outcome.record for outcome in await run_workers(solver, question, solver.opening(question))]
+    workers = (await fork(solver, question)).workers
     return count_votes(workers, solver.config.stop_when_agreed, solver.benchmark.are_same)
 
 

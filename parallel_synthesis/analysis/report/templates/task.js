@@ -89,14 +89,14 @@ function givenView(details, entry) {
   const { agents, is_code, is_tie } = details;
   const hasSynthesizer = agents.some((agent) => agent.handed_on);
   const line = (agent) => [
-    agent.name,
+    [agent.name, ...[agent.model, agent.assignment].map((fact) => fact && make("p", { class: "note" }, fact))],
     agent.answer ? (is_code ? "a program" : agent.answer.slice(0, 300)) : agent.error ? "none: it failed" : "none",
     [!agent.error && verdictBadge(agent.right), ...agent.verdicts.slice(-1).map((verdict) => make("p", { class: "note" }, verdict))],
-    agent.handed_on ?? (agent.gave_the_answer || !agent.is_worker ? "gave the answer" : ""),
+    agent.handed_on ?? (agent.gave_the_answer || agent.kind === "synthesizer" ? "gave the answer" : ""),
   ];
-  return agents.some((agent) => agent.is_worker) && make("section", { class: "card given" },
+  return agents.some((agent) => agent.kind === "worker") && make("section", { class: "card given" },
     make("h3", {}, hasSynthesizer ? "What the synthesizer was given " : "The workers' answers ", is_tie && badge("warn", "a tie")),
-    table(["Agent", "Answer", "Verdict", hasSynthesizer ? "Went in" : ""], agents.map(line)),
+    table(["Agent", "Answer", "Verdict", hasSynthesizer ? "Went in" : ""], agents.filter((agent) => agent.kind !== "planner").map(line)),
     entry.ttft && make("p", {}, "Its first token came ", make("strong", {}, seconds(entry.ttft)), " after the last worker's end."),
     details.given.length > 0 && handedView(details));
 }
@@ -120,13 +120,13 @@ function timeline(agents) {
 }
 
 function runView(entry, details) {
-  const group = (isWorker) => make("div", { class: "agents" },
-    details.agents.filter((agent) => agent.is_worker === isWorker).map((agent) => agentView(agent, details)));
+  const group = (kind) => make("div", { class: "agents" },
+    details.agents.filter((agent) => agent.kind === kind).map((agent) => agentView(agent, details)));
   return make("div", {},
     entry.run.other && make("h2", {}, nameBadge(entry.run), " ", outcomeBadge(entry.outcome)),
     details.error && make("p", { class: "warning" }, details.error),
     details.degraded.map((reason) => make("p", { class: "warning" }, `Degraded: ${reason}`)),
-    givenView(details, entry), timeline(details.agents), group(true), group(false));
+    givenView(details, entry), timeline(details.agents), ["planner", "worker", "synthesizer", "single"].map(group));
 }
 
 function outcomesView(entries, isCode) {

@@ -1,0 +1,1 @@
+"""A team behind an OpenAI-compatible endpoint."""

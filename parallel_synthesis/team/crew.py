@@ -1,0 +1,71 @@
+"""Workers that have models or sampling of their own."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import asdict, dataclass, replace
+from urllib.parse import urlsplit
+
+from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.spec.base import HIDDEN
+from parallel_synthesis.spec.run import RunSettings
+from parallel_synthesis.spec.team import AgentSettings
+from parallel_synthesis.spec.unused import refuse_unused, unused_by_engine
+from parallel_synthesis.spec.workers import settings_by_worker
+from parallel_synthesis.team.prompting import tool_format_for
+from parallel_synthesis.team.solver import Solver
+
+
+@dataclass(frozen=True)
+class Member:
+    agent: AgentSettings
+    engine: EnginePlan | None
+    """None for the run's own."""
+    model: str | None
+
+
+def plan_crew(settings: RunSettings) -> list[Member]:
+    """Checks it, and loads no weights."""
+    plans: dict[object, EnginePlan] = {}
+    members = []
+    for number, own in enumerate(settings_by_worker(settings), 1):
+        if f'"{HIDDEN}"' in (own.engine.extra_body or ""):
+            raise UserError(f"A run stores no key, so pass the config with worker {number}'s extra_body again.")
+        if own.engine.model_name == settings.engine.model_name and own.cost != settings.cost and own.cost.price_input:
+            raise UserError(f"Worker {number} has the run's own model, so give its prices for the whole run.")
+        if own.engine == settings.engine:
+            members.append(Member(own.agent, None, None))
+            continue
+        if settings.method.reads_caches:
+            raise UserError(
+                f"Worker {number} has another model or engine than the synthesizer, which cannot read its cache. "
+                "Use --method text_mas, or let the workers differ in sampling alone."
+            )
+        given = json.loads(settings.method.worker_settings[number - 1])
+        refuse_unused(unused_by_engine(own.engine), given)
+        key = own.engine, _key_variable(number, own.engine.base_url, settings.engine.base_url)
+        if key not in plans:
+            chosen = [name for name in asdict(own.agent) if name in given]
+            plans[key] = EnginePlan(own.engine, with_spans=False, user_set=chosen, key_variable=key[1])
+            _ = plans[key].model_identity
+        name = own.engine.model_name
+        members.append(Member(own.agent, plans[key], None if name == settings.engine.model_name else name))
+    return members
+
+
+async def open_crew(members: Sequence[Member], solver: Solver, running: AsyncExitStack) -> list[Solver]:
+    solvers: dict[EnginePlan | None, Solver] = {None: solver}
+    for plan in dict.fromkeys(member.engine for member in members if member.engine):
+        prompts = replace(solver.prompts, tool_format=tool_format_for(plan, solver.prompts))
+        solvers[plan] = replace(solver, engine=await plan.open(), prompts=prompts)
+        running.push_async_callback(solvers[plan].engine.close)
+    return [replace(solvers[member.engine], settings=member.agent, model=member.model) for member in members]
+
+
+def _key_variable(number: int, url: str | None, runs_url: str | None) -> str:
+    """The run's key must not go to another provider."""
+    own = f"WORKER_{number}_API_KEY"
+    is_same_server = urlsplit(url or "")[:2] == urlsplit(runs_url or "")[:2]
+    return "OPENAI_API_KEY" if (is_same_server or not url) and not os.environ.get(own, "").strip() else own

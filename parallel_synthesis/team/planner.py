@@ -1,0 +1,44 @@
+"""The planner, which divides a question into sub-questions for workers."""
+
+import re
+from dataclasses import replace
+
+from parallel_synthesis.errors import GenerationError
+from parallel_synthesis.tasks.answer_format import AnswerFormat
+from parallel_synthesis.team.solver import Question, Solver
+from parallel_synthesis.tools.toolbox import Toolbox
+from parallel_synthesis.transcript.records import PLANNER_ROLE, Message
+
+_ITEM = re.compile(
+    r"^[ \t*#]*(?:(?:sub-?question |q)?\d{1,2}[.):]|[-*\u2022] )[ \t*]*(\S.*)", re.IGNORECASE | re.MULTILINE
+)
+
+
+def find_list(text: str, is_whole: bool) -> str | None:
+    """One item a line, each once. The last line of a cut reply may be half of one."""
+    items = _ITEM.findall(text if is_whole else text.rpartition("\n")[0])
+    return "\n".join(dict.fromkeys(filter(None, (item.strip(" \t\r*") for item in items)))) or None
+
+
+_A_LIST = "the sub-questions as a numbered list"
+_LIST = AnswerFormat(find_list, "", _A_LIST, _A_LIST, _A_LIST, "List the sub-questions.", "1.")
+
+
+async def split(solver: Solver, question: Question) -> list[Question]:
+    """At most one for each worker. If the planner writes none, one worker gets the whole question."""
+    prompts, most = replace(solver.prompts, answers=_LIST), solver.config.num_workers
+    planner = replace(solver, prompts=prompts, settings=replace(solver.settings, max_tool_steps=0))
+    asked = "\n\n".join(filter(None, [question.context, prompts.planning("task", question.text)]))
+    opening = [
+        Message(role="system", content=prompts.planning("system", most)),
+        Message(role="user", content=solver.engine.plain(asked)),
+    ]
+    no_tools = replace(question.tools, toolbox=Toolbox([], question.tools.toolbox.environment))
+    own = replace(question, tools=no_tools, deadline=question.deadline.for_workers())
+    record = (await planner.agent(own, "Planner", PLANNER_ROLE, "planner", solver.engine.start(opening)).run()).record
+    if record.error:
+        raise GenerationError(record.error)
+    if not record.final_answer:
+        return [question]
+    context = "\n\n".join(filter(None, [question.context, prompts.planning("part", question.text)]))
+    return [replace(question, text=text, context=context) for text in record.final_answer.split("\n")[:most]]
