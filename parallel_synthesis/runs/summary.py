@@ -187,7 +187,7 @@ class Summary(Score, RunLabel):
             notes.append(f"The cost leaves out the tokens of {', '.join(self.unpriced_models)}, for lack of prices.")
         if self.failed_searches:
             notes.append(f"{failed} of {queries} search queries failed, because the search service did not answer.")
-        elif fruitless >= 3 and fruitless > queries / 4:
+        elif fruitless >= 3 and fruitless > queries / 4 and "corpus" not in search.backends:
             notes.append(f"{fruitless} of {queries} searches failed or found nothing. Search may have been throttled.")
         if (hindered := self.degraded - self.mishaps.get("outage", 0)) > 0:
             notes.append(

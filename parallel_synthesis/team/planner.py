@@ -29,8 +29,9 @@ async def split(solver: Solver, question: Question) -> list[Question]:
     prompts, most = replace(solver.prompts, answers=_LIST), solver.config.num_workers
     planner = replace(solver, prompts=prompts, settings=replace(solver.settings, max_tool_steps=0))
     asked = "\n\n".join(filter(None, [question.context, prompts.planning("task", question.text)]))
+    system = prompts.planning("system", most)
     opening = [
-        Message(role="system", content=prompts.planning("system", most)),
+        Message(role="system", content=system),
         Message(role="user", content=solver.engine.plain(asked)),
     ]
     no_tools = replace(question.tools, toolbox=Toolbox([], question.tools.toolbox.environment))
@@ -38,7 +39,9 @@ async def split(solver: Solver, question: Question) -> list[Question]:
     record = (await planner.agent(own, "Planner", PLANNER_ROLE, "planner", solver.engine.start(opening)).run()).record
     if record.error:
         raise GenerationError(record.error)
-    if not record.final_answer:
+    # A small model may copy the prompt's example.
+    parts = [text for text in (record.final_answer or "").splitlines() if text not in system or text in asked]
+    if not parts:
         return [question]
     context = "\n\n".join(filter(None, [question.context, prompts.planning("part", question.text)]))
-    return [replace(question, text=text, context=context) for text in record.final_answer.split("\n")[:most]]
+    return [replace(question, text=text, context=context) for text in parts[:most]]

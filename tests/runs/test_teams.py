@@ -60,6 +60,16 @@ async def test_a_planner_divides_the_work_and_nobody_votes(go, tmp_path):
             await go(script, *flags, "--method", "vote", out="c")
 
 
+async def test_a_planner_that_copies_its_example_leaves_the_question_whole(go, tmp_path):
+    def script(body):
+        system = body["messages"][0]["content"]
+        return system.partition("would write:")[2] or "<answer>the ferry</answer>"
+
+    await go(script, "--worker_approaches", "split")
+    planner, worker, _ = read_rows(tmp_path / "a")[0]["agents"]
+    assert ("Orrin" in planner["output"], "Orrin" in worker["input"]) == (True, False)
+
+
 async def test_workers_of_other_models_have_their_own_server_key_and_price(go, server, tmp_path, monkeypatch):
     def billed(_):
         return completion("<answer>the ferry</answer>") | {"usage": {"prompt_tokens": 100, "completion_tokens": 1}}
