@@ -13,10 +13,13 @@ from pdfplumber.utils.exceptions import PdfminerException
 from parallel_synthesis.documents.formats import IMAGE, MOST_OCR_PAGES, NEEDS_PASSWORD
 from parallel_synthesis.documents.marks import tidy
 from parallel_synthesis.documents.pdf_layout.annotations import annotations_of, with_annotations
+from parallel_synthesis.documents.pdf_layout.blocks import Block, insert
+from parallel_synthesis.documents.pdf_layout.fonts import Fonts
 from parallel_synthesis.documents.pdf_layout.glyphs import Glyph, box_of, glyphs_of, strike_out
 from parallel_synthesis.documents.pdf_layout.lines import lines_of, with_upright_headings
 from parallel_synthesis.documents.pdf_layout.open_tables import blocks_of
 from parallel_synthesis.documents.pdf_layout.ruled_tables import take_tables
+from parallel_synthesis.documents.pdf_layout.rules import THICKEST_STROKE_POINTS, is_stroke
 from parallel_synthesis.errors import ToolError
 
 # A scan often carries a page number or a stamp as real text.
@@ -25,7 +28,6 @@ _OCR_DPI = 200
 _LONGEST_SIDE_PIXELS = 5000
 _SMALLEST_PICTURE_POINTS = 12
 _FEWEST_STRIPS = 10
-_THICKEST_STROKE_POINTS = 3
 
 logging.getLogger("pdfminer").setLevel(logging.ERROR)
 
@@ -37,7 +39,7 @@ def read(path: Path) -> str:
         if isinstance(error.args[0], PDFPasswordIncorrect):
             raise ToolError(NEEDS_PASSWORD) from error
         raise
-    parts, scans = [], 0
+    parts, scans, document.rsrcmgr = [], 0, Fonts()
     with document:
         for page in document.pages:
             glyphs = glyphs_of(page)
@@ -51,32 +53,30 @@ def read(path: Path) -> str:
 
 
 def _text_and_tables(page: Any, glyphs: list[Glyph]) -> str:
-    strokes = (box_of(s) for s in page.lines + page.rects if min(s["width"], s["height"]) < _THICKEST_STROKE_POINTS)
-    strike_out(glyphs, strokes)
+    strike_out(glyphs, map(box_of, filter(is_stroke, page.lines + page.rects)))
     tables, outside = take_tables(page, with_annotations(glyphs, list(annotations_of(page))))
     blocks = list(blocks_of(lines_of(with_upright_headings(outside))))
-    for top, text in [*((table.box[1], table.text) for table in tables), *_pictures(page)]:
-        below = next((index for index, (other, _) in enumerate(blocks) if other > top), len(blocks))
-        blocks.insert(below, (top, text))
+    for block in [*tables, *_pictures(page)]:
+        insert(blocks, block)
     return tidy("\n".join(f"{text}\n" if text.startswith("|") else text for _, text in blocks))
 
 
-def _pictures(page: Any) -> Iterator[tuple[float, str]]:
+def _pictures(page: Any) -> Iterator[Block]:
     # One picture is often stored as many strips or tiles.
     large = [image for image in page.images if min(image["width"], image["height"]) >= _SMALLEST_PICTURE_POINTS]
+    strips = [image for image in page.images if not image.get("imagemask")]  # TeX's rules are masks
     bottom = float("-inf")
-    for image in sorted(
-        large or page.images[:1] * (len(page.images) >= _FEWEST_STRIPS), key=lambda image: image["top"]
-    ):
+    for image in sorted(large or strips[:1] * (len(strips) >= _FEWEST_STRIPS), key=lambda image: image["top"]):
         if image["top"] > bottom + 1:
-            yield image["top"], "[Picture]"
+            yield Block(box_of(image), "[Picture]")
         bottom = max(bottom, image["bottom"])
     slanted = [s for s in page.curves + page.lines if min(s["width"], s["height"]) >= _SMALLEST_PICTURE_POINTS / 2]
     # Bars are equally wide, stand on one line, and differ in height.
     filled = {(round(r["bottom"]), round(r["width"]), round(r["top"])) for r in page.rects if r["fill"]}
-    bars = Counter((bottom, width) for bottom, width, _ in filled if width > _THICKEST_STROKE_POINTS)
+    bars = Counter((bottom, width) for bottom, width, _ in filled if width > THICKEST_STROKE_POINTS)
     if slanted or max(bars.values(), default=0) > 2:
-        yield min((shape["top"] for shape in slanted), default=page.height), "[Picture drawn in lines, such as a chart]"
+        highest = min(map(box_of, slanted), key=lambda box: box[1], default=(0, page.height, page.width, page.height))
+        yield Block(highest, "[Picture drawn in lines, such as a chart]")
 
 
 def _needs_ocr(page: Any, glyphs: list[Glyph]) -> bool:

@@ -2,6 +2,7 @@
 
 import bisect
 import re
+import unicodedata
 from itertools import islice
 
 from parallel_synthesis.tools.paging import page_bounds, show_page
@@ -16,7 +17,7 @@ _ALIKE = ("'\u2018\u2019", '"\u201c\u201d', "-\u2010\u2011\u2013\u2014\u2212")
 
 def show_matches(text: str, phrase: str, page: int, max_chars: int, tool: str) -> str:
     """Each match in its surroundings, under the number of the page that it is on. Letter case does not matter."""
-    pattern = _MARKUP.join(map(_either_form, _PIECE.findall(phrase))) or re.escape(phrase)
+    pattern = _MARKUP.join(map(_either_form, _PIECE.findall(unicodedata.normalize("NFC", phrase)))) or re.escape(phrase)
     matches = list(islice(re.finditer(pattern, text, re.IGNORECASE), _MOST_MATCHES))
     page_starts = [start for start, _ in page_bounds(text, max_chars)]
     if len(page_starts) == 1:
@@ -36,4 +37,6 @@ def show_matches(text: str, phrase: str, page: int, max_chars: int, tool: str) -
 
 
 def _either_form(piece: str) -> str:
-    return next((f"[{re.escape(forms)}]" for forms in _ALIKE if piece in forms), re.escape(piece))
+    """A word may be broken at the end of a line."""
+    alike = (f"[{re.escape(forms)}]" for forms in _ALIKE if piece in forms)
+    return next(alike, ("(?:-(?:\n| |<br>))?" if piece.isalpha() else "").join(map(re.escape, piece)))

@@ -1,10 +1,16 @@
 """PDF pages, drawn piece by piece as different programs draw them."""
 
 import pytest
+from fontTools.fontBuilder import FontBuilder
+from fontTools.misc.psCharStrings import T2CharString
+from pdfminer.pdftypes import PDFStream
+from pdfminer.psparser import LIT
 from PIL import Image, ImageDraw, ImageFont
 from reportlab.pdfgen.canvas import Canvas
 
 from parallel_synthesis.documents.formats import read_file
+from parallel_synthesis.documents.pdf_layout.fonts import Fonts
+from parallel_synthesis.tools.finding import show_matches
 
 ROWS = [("Port", "In", "Out"), ("North Quay", "12", ""), ("Wick", "", "7"), ("Old Ness", "30", "1,209")]
 TABLE = "| Port | In | Out |\n| --- | --- | --- |\n| North Quay | 12 |  |\n| Wick |  | 7 |\n| Old Ness | 30 | 1,209 |"
@@ -109,3 +115,73 @@ def test_a_scan_at_any_rotation(tmp_path, degrees):
         tmp_path / "a.pdf", dpi=(200, 200)
     )
     assert read_file(tmp_path / "a.pdf").splitlines()[-3:] == lines
+
+
+PROSE = "and the text of this column runs on for a long way down"
+
+
+@pytest.mark.parametrize("beside", ["prose", "captions", "nothing"])
+def test_tables_side_by_side_stay_apart(page, beside):
+    page.setFont("Times-Roman", 10)
+    for number, x in enumerate((60, 320)):
+        for row, cells in enumerate(ROWS):
+            for column, text in enumerate(cells):
+                page.drawString(x + 70 * column, 760 - 12 * row, text)
+        lines = {"prose": [PROSE] * 9, "captions": [f"Table {number}: Ships"], "nothing": []}[beside]
+        for row, line in enumerate(lines):
+            page.drawString(x, 690 - 12 * row, line)
+    assert page.read().count(TABLE) == 2
+
+
+def test_a_ruled_table_stays_in_its_column_and_lines_written_across_are_parted(page):
+    page.setFont("Times-Roman", 10)
+    page.grid([320, 400, 480], [700, 686, 672])
+    for (x, y), text in zip([(325, 690), (405, 690), (325, 676), (405, 676)], "abcd", strict=True):
+        page.drawString(x, y, text)
+    for row in range(8):
+        page.drawString(60, 660 - 12 * row, f"{PROSE} L")
+        page.drawString(320, 660 - 12 * row, f"{PROSE} R")
+    ends = [line[-3:] for line in page.read().splitlines() if line]
+    assert ends == ["n L"] * 8 + ["b |", "- |", "d |"] + ["n R"] * 8
+
+
+@pytest.mark.parametrize("labels", ["shaded", "ruled"])
+def test_grouped_rows_keep_their_figures(page, labels):
+    rows = [("Measure", "Share"), *((f"Tree {number}", f"{number}7.4%") for number in range(6))]
+    for number, (label, figure) in enumerate(rows):
+        page.setFillGray(0.9)
+        page.rect(60, 746 - 14 * number, 120, 14, stroke=labels == "ruled", fill=1)
+        page.setFillGray(0)
+        page.drawString(64, 750 - 14 * number, label)
+        page.drawRightString(236, 750 - 14 * number, figure)
+    page.grid([60, 180, 240], [760, 746, 704, 662])
+    assert page.read().splitlines()[2:] == [f"| {label} | {figure} |" for label, figure in rows[1:]]
+
+
+def test_accents_and_broken_words_are_found(page):
+    x = 60
+    for text, accent in (("Dr K", ""), ("u", "\xa8"), ("bler of ", ""), ("E", "\xb4"), ("tretat was indis-", "")):
+        page.drawString(x + 0.8, 760 + 2 * text.isupper(), accent)
+        page.drawString(x, 760, text)
+        x += page.stringWidth(text)
+    page.drawString(60, 746, "pensable.")
+    assert "does not occur" not in show_matches(page.read(), "Kübler of Étretat was indispensable", 1, 999, "")
+
+
+def test_the_encoding_inside_a_compact_font():
+    font = FontBuilder(1000, isTTF=False)
+    font.setupGlyphOrder(names := [".notdef", "fi", "angbracketleft"])
+    font.setupCFF("Paper", {}, {name: T2CharString(program=["endchar"]) for name in names}, {})
+    font.font["CFF "].cff[0].Encoding = [{2: "fi", 104: "angbracketleft"}.get(code, ".notdef") for code in range(256)]
+    described = {"FontFile3": PDFStream({}, font.font["CFF "].compile(font.font)), "FontBBox": [0, 0, 9, 9]}
+    read = Fonts().get_font(1, {"Subtype": LIT("Type1"), "FontDescriptor": described})
+    assert read.to_unichr(2) + read.to_unichr(104) == "\ufb01\u27e8"
+
+
+def test_a_label_beside_its_group_and_a_chart_below(page):
+    page.grid([60, 100, 160, 220], [760, 746, 704])
+    page.lines([(x, 500, x, 510) for x in range(150, 230, 2)])
+    for row, cells in enumerate([("Set", "Kind", "Score"), ("", "a", "1"), ("B", "b", "2"), ("", "c", "3")]):
+        for x, text in zip((64, 104, 164), cells, strict=True):
+            page.drawString(x, 749 - 14 * row, text)
+    assert page.read().splitlines()[2:] == ["| B | a | 1 |", "| B | b | 2 |", "| B | c | 3 |"]

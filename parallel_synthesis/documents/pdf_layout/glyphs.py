@@ -14,6 +14,9 @@ Box = tuple[float, float, float, float]
 """Left, top, right and bottom. On a page, y grows downward."""
 
 _PRESENTATION_FORMS = range(0xFB00, 0xFF00)  # ligatures, and the joined shapes of Arabic letters
+_ACCENTS = {sign: unicodedata.normalize("NFKD", sign)[1] for sign in "´˜¯˘˙¨˚˝¸˛"}  # noqa: RUF001
+_ACCENTS |= dict(zip("`ˆ^~ˇ\u0338◯", "\u0300\u0302\u0302\u0303\u030c\u0338\u20dd", strict=True))  # noqa: RUF001
+_WHOLE_LETTERS = str.maketrans("ıȷ", "ij")
 
 
 @dataclass(slots=True)
@@ -64,10 +67,13 @@ def glyphs_of(page: Any) -> list[Glyph]:
         fonts.append(char["fontname"])
         drops[char["fontname"]].append(drop)
     # A character's origin ignores a rise, and its box depends on its font. Both together give the baseline.
-    usual_drop = {font: min(max(statistics.median(values), 0), 0.5) for font, values in drops.items()}
+    usual_drop = {font: min(max(statistics.median(values), -0.6), 0.5) for font, values in drops.items()}
     for glyph, font in zip(glyphs, fonts, strict=True):
         glyph.baseline += usual_drop[font] * glyph.size
-    return _without_doubles(glyphs)
+        if usual_drop[font] < 0:  # TeX's fonts of signs state a box that lies below the line
+            along = (glyph.start + glyph.end) / 2
+            glyph.x, glyph.y = turned(along, glyph.baseline - 0.3 * glyph.size, -glyph.angle)
+    return _with_accents_joined(_without_doubles(glyphs))
 
 
 def strike_out(glyphs: list[Glyph], strokes: Iterable[Box]) -> None:
@@ -116,6 +122,31 @@ def _text(char: dict[str, Any]) -> str:
     # Symbol has no Latin letters, so any that come from it were not translated.
     text = as_drawn(char["text"], font, private_only="Symbol" in font and not char["text"].isascii())
     return unicodedata.normalize("NFKC", text) if ord(text[0]) in _PRESENTATION_FORMS else text
+
+
+def _with_accents_joined(glyphs: list[Glyph]) -> list[Glyph]:
+    """TeX draws an accent by itself, just before or after its letter."""
+    joined = set()
+    for index, accent in enumerate(glyphs):
+        if accent.text not in _ACCENTS:
+            continue
+        middle = (accent.start + accent.end) / 2
+        near = [each for each in glyphs[max(index - 2, 0) : index + 3] if each.text not in _ACCENTS]
+        reach = 0.5 * accent.size if accent.text == "\u0338" else 0  # a stroke has no width of its own
+        under = [
+            each
+            for each in near
+            if each.angle == accent.angle
+            and each.start - reach < middle < each.end
+            and abs(each.baseline - accent.baseline) < 0.6 * each.size
+        ]
+        if under:
+            letter = under[-1]
+            whole = letter.text.translate(_WHOLE_LETTERS) + _ACCENTS[accent.text]
+            letter.text = unicodedata.normalize("NFC", whole).replace("c\u20dd", "©").replace("R\u20dd", "®")
+            letter.follows_space |= accent.follows_space and letter is glyphs[min(index + 1, len(glyphs) - 1)]
+            joined.add(index)
+    return [glyph for index, glyph in enumerate(glyphs) if index not in joined]
 
 
 def _without_doubles(glyphs: list[Glyph]) -> list[Glyph]:

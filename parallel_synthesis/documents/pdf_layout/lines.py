@@ -3,18 +3,21 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 
 from parallel_synthesis.documents.marks import Mark, marked
-from parallel_synthesis.documents.pdf_layout.glyphs import Glyph
+from parallel_synthesis.documents.pdf_layout.glyphs import Box, Glyph
 
 # In font sizes.
 _WORD_GAP, _CELL_GAP, _SAME_BASELINE = 0.15, 0.9, 0.25
 _PROSE_WORDS = 7
 _RECENT_LINES = 8
 _LIST_LABEL = re.compile(r"[^\w\s☒☐✓✔✗✘*%$€£–—-]|\(?\w{1,3}[.)]")  # noqa: RUF001
+_CAPTION = re.compile(r"(Table|Figure|Fig\.|Algorithm) [A-Z]?[\dIVX]+[:.]", re.IGNORECASE)
+_MARGIN_LINES = 5
 _MIRRORED = str.maketrans("()[]{}", ")(][}{")
 
 
@@ -24,6 +27,10 @@ class Segment:
     start: float
     end: float
 
+    @property
+    def is_prose(self) -> bool:
+        return len(self.text.split()) >= _PROSE_WORDS
+
 
 class Line:
     def __init__(self, glyphs: list[Glyph]) -> None:
@@ -31,7 +38,13 @@ class Line:
         self.angle = glyphs[0].angle
         self.size, self.baseline = _size_and_baseline(glyphs)
         self.start, self.end = self.glyphs[0].start, max(glyph.end for glyph in glyphs)
-        self.top = min(glyph.y for glyph in glyphs)
+        self.is_justified = False
+        """Its wide gaps are only stretched spaces."""
+
+    @cached_property
+    def box(self) -> Box:
+        xs, ys = [glyph.x for glyph in self.glyphs], [glyph.y for glyph in self.glyphs]
+        return min(xs), min(ys), max(xs), max(ys)
 
     @cached_property
     def segments(self) -> list[Segment]:
@@ -47,11 +60,13 @@ class Line:
     @property
     def text(self) -> str:
         texts = [segment.text for segment in self.segments]
-        return "  ".join(reversed(texts) if _is_right_to_left("".join(texts)) else texts)
+        return (" " if self.is_justified else "  ").join(
+            reversed(texts) if _is_right_to_left("".join(texts)) else texts
+        )
 
     @property
     def is_prose(self) -> bool:
-        return any(len(segment.text.split()) >= _PROSE_WORDS for segment in self.segments)
+        return any(segment.is_prose for segment in self.segments)
 
 
 def lines_of(glyphs: list[Glyph]) -> list[Line]:
@@ -63,7 +78,25 @@ def lines_of(glyphs: list[Glyph]) -> list[Line]:
             anchor = glyph
         groups[-1].append(glyph)
         anchor = glyph if glyph.size > anchor.size and len(groups[-1]) < 5 else anchor
-    return _join_rows([Line(group) for group in groups])
+    lines = [Line(group) for group in groups]
+    prose = [line for line in lines if len(line.segments) == 1 and line.is_prose]
+    margins = _often(line.end for line in prose)
+    for line in lines:
+        line.is_justified = _is_stretched(line) and any(abs(line.end - margin) < 1 for margin in margins)
+    # Where a column of prose starts to the right of another.
+    starts = _often(line.start for line in prose)
+    gutters = [x - 3 for x in starts if sum(line.end < x for line in prose) >= _MARGIN_LINES]
+    return _join_rows(lines, gutters)
+
+
+def _often(places: Iterable[float]) -> list[int]:
+    return [place for place, count in Counter(map(round, places)).items() if count >= _MARGIN_LINES]
+
+
+def _is_stretched(line: Line) -> bool:
+    gaps = [right.start - left.end for left, right in pairwise(line.segments)]
+    are_words = all(any(map(str.isalpha, each.text)) or each.text.endswith(".") for each in line.segments)
+    return bool(gaps) and are_words and max(gaps) < 3 * line.size
 
 
 def with_upright_headings(glyphs: list[Glyph]) -> list[Glyph]:
@@ -88,14 +121,27 @@ def _continues(anchor: Glyph, glyph: Glyph) -> bool:
     return glyph.angle == anchor.angle and abs(glyph.baseline - anchor.baseline) < min(0.55 * larger, smaller)
 
 
-def _join_rows(lines: list[Line]) -> list[Line]:
+def _join_rows(lines: list[Line], gutters: list[int]) -> list[Line]:
     """A table may be written cell by cell or column by column. What stands side by side there is one row."""
+    rows_before = [0, *accumulate(len(line.segments) > 1 for line in lines)]
+    captions_before = [0, *accumulate(bool(_CAPTION.match(line.text)) for line in lines)]
+
+    def are_apart(first: int, second: int) -> bool:
+        """They are in two columns of the page, or in two tables that were each written row by row."""
+        left, right = sorted((lines[first], lines[second]), key=lambda line: line.start)
+        if left.end > right.start or second - first == 1:
+            return False
+        if len(lines[second].segments) > 1 and rows_before[second] > rows_before[first + 1]:
+            return True
+        return captions_before[second] > captions_before[first] or any(left.end < x < right.start for x in gutters)
+
     by_height: dict[tuple[int, int], list[int]] = defaultdict(list)
     partners: list[int | None] = []
     for index, line in enumerate(lines):
         heights = range(round(line.baseline) - 3, round(line.baseline) + 4)
         level = (other for height in heights for other in by_height.get((line.angle, height), ())[-3:])
-        partners.append(max((other for other in level if _stands_beside(lines[other], line)), default=None))
+        beside = (other for other in level if _stands_beside(lines[other], line))
+        partners.append(max((other for other in beside if not are_apart(other, index)), default=None))
         by_height[line.angle, round(line.baseline)].append(index)
     rows: dict[int, list[int]] = {}
     row_of: list[int] = []

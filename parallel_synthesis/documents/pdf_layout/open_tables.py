@@ -1,13 +1,17 @@
 """Tables with no ruled columns, found by the gaps that line up in neighbouring lines."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import combinations
 
+from parallel_synthesis.documents.pdf_layout.blocks import Block
 from parallel_synthesis.documents.pdf_layout.lines import Line, Segment
 from parallel_synthesis.documents.table import render_table
 
 _WIDEST_ROW_GAP = 3.5  # in font sizes
 _MOST_LONE_LINES = 2
+_FEWEST_LINES_OF_PROSE = 6
 
 
 @dataclass
@@ -21,16 +25,28 @@ class _Column:
         return min(self.end, segment.end) - max(self.start, segment.start)
 
 
-def blocks_of(lines: list[Line]) -> Iterator[tuple[float, str]]:
-    """Each line or table, with its height on the page."""
+def blocks_of(lines: list[Line]) -> Iterator[Block]:
     index = 0
     while index < len(lines):
         rows = lines[index : _end_of_table(lines, index)]
-        if table := _table(rows):
-            yield rows[0].top, table
+        if _are_columns_of_prose(rows):
+            for column in _columns(rows):
+                for row in rows:
+                    if text := " ".join(each.text for each in row.segments if column.overlap(each) > 0):
+                        yield Block((column.start, row.box[1], column.end, row.box[3]), text)
+        elif table := _table(rows):
+            lefts, tops, rights, bottoms = zip(*(row.box for row in rows), strict=True)
+            yield Block((min(lefts), min(tops), max(rights), max(bottoms)), table)
         else:
-            yield from ((line.top, line.text) for line in rows)
+            yield from (Block(line.box, line.text) for line in rows)
         index += len(rows)
+
+
+def _are_columns_of_prose(rows: list[Line]) -> bool:
+    """Written line by line across the page. Unlike a table's cells, most lines begin within a sentence."""
+    segments = [segment for row in rows for segment in row.segments]
+    running_on = sum(segment.is_prose and segment.text[0].islower() for segment in segments)
+    return len(rows) >= _FEWEST_LINES_OF_PROSE and running_on > 0.6 * len(segments) and len(_columns(rows)) > 1
 
 
 def _end_of_table(lines: list[Line], first: int) -> int:
@@ -40,6 +56,8 @@ def _end_of_table(lines: list[Line], first: int) -> int:
         if line.angle != above.angle or abs(line.baseline - above.baseline) > _WIDEST_ROW_GAP * above.size:
             break
         if len(line.segments) > 1:
+            if line.start > lines[last].end and line.baseline < above.baseline:  # the top of the table beside it
+                break
             last = index
             continue
         # A line alone may be a wrapped cell or a row with empty cells, if it stays within one column.
@@ -50,7 +68,7 @@ def _end_of_table(lines: list[Line], first: int) -> int:
 
 
 def _table(rows: list[Line]) -> str | None:
-    if sum(len(row.segments) > 1 for row in rows) < 2:
+    if sum(len(row.segments) > 1 and not row.is_justified for row in rows) < 2 or _only_look_tabular(rows):
         return None
     columns = _columns(rows)
     widest = max(len(row.segments) for row in rows)
@@ -67,6 +85,15 @@ def _table(rows: list[Line]) -> str | None:
             place = position if len(row.segments) == len(columns) else nearest
             cells[place] = f"{cells[place]} {segment.text}".strip()
     return render_table(grid)
+
+
+def _only_look_tabular(rows: list[Line]) -> bool:
+    """A section's heading above that of its first part, or an equation's loose signs."""
+    if len(rows) == 2 and rows[1].segments[0].text == f"{rows[0].segments[0].text.rstrip('.')}.1":
+        return all(len(row.segments) == 2 and row.segments[1].text[0].isalpha() for row in rows)
+    texts = [segment.text for row in rows for segment in row.segments]
+    overlap = any(abs(one.baseline - other.baseline) < 0.8 * one.size for one, other in combinations(rows[:20], 2))
+    return overlap and sum(bool(re.search(r"\d|\w\w", text)) for text in texts) < len(texts) / 2
 
 
 def _columns(rows: list[Line]) -> list[_Column]:

@@ -2,25 +2,19 @@
 
 import bisect
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from typing import Any
 
-from pdfplumber.table import merge_edges
-
+from parallel_synthesis.documents.pdf_layout.blocks import Block
 from parallel_synthesis.documents.pdf_layout.glyphs import Box, Glyph, turned, turned_box
 from parallel_synthesis.documents.pdf_layout.lines import Line, lines_of
+from parallel_synthesis.documents.pdf_layout.rules import find_grids
 from parallel_synthesis.documents.table import covered_by, render_table
 
 _FIGURE = re.compile(r"[^\w\s]{0,2} ?\d[\d.,:/ -]*\S{0,2}")
 _CELL_PADDING_POINTS = 12
-
-
-@dataclass
-class RuledTable:
-    box: Box
-    text: str
 
 
 @dataclass
@@ -45,34 +39,18 @@ class _Cell:
         return line.end - line.start + next_word > self.box[2] - self.box[0] - _CELL_PADDING_POINTS
 
 
-def take_tables(page: Any, glyphs: list[Glyph]) -> tuple[list[RuledTable], list[Glyph]]:
+def take_tables(page: Any, glyphs: list[Glyph]) -> tuple[list[Block], list[Glyph]]:
     """The tables, and the glyphs that are in none."""
     tables = []
-    found = page.find_tables({"explicit_vertical_lines": _open_sides(page)}) if glyphs else []
+    found = find_grids(page) if glyphs else []
     # A table inside another is taken first.
     for table in sorted(found, key=lambda table: (table.bbox[2] - table.bbox[0]) * (table.bbox[3] - table.bbox[1])):
         left, top, right, bottom = table.bbox
         inside = [glyph for glyph in glyphs if left <= glyph.x < right and top <= glyph.y < bottom]
         if inside and (read := _read(table.cells, inside)):
-            tables.append(RuledTable(table.bbox, read[0]))
+            tables.append(Block(table.bbox, read[0]))
             glyphs = [glyph for glyph in glyphs if id(glyph) not in read[1]]
     return sorted(tables, key=lambda table: table.box[1]), glyphs
-
-
-def _open_sides(page: Any) -> list[dict[str, Any]]:
-    """Rules for the sides of a table that has rules only between its columns. Its outer cells would not be found."""
-    sides = []
-    uprights = [edge for edge in page.vertical_edges if edge["height"] > 5]
-    rules: dict[tuple[int, int], list[float]] = defaultdict(list)
-    for edge in merge_edges(page.horizontal_edges, 1, 1, 3, 3):
-        rules[round(edge["x0"]), round(edge["x1"])].append(edge["top"])
-    for (left, right), heights in ((span, sorted(tops)) for span, tops in rules.items() if len(tops) > 1):
-        inner = [edge for edge in uprights if left + 5 < edge["x0"] < right - 5]
-        for top, bottom in pairwise(heights):
-            if any(edge["top"] < top + 3 and edge["bottom"] > bottom - 3 for edge in inner):
-                shape = {"top": top, "bottom": bottom, "height": bottom - top, "width": 0, "object_type": "line"}
-                sides += [{"x0": x, "x1": x, **shape} for x in (left, right)]
-    return sides
 
 
 def _read(boxes: list[Box], glyphs: list[Glyph]) -> tuple[str, set[int]] | None:
@@ -96,7 +74,7 @@ def _read(boxes: list[Box], glyphs: list[Glyph]) -> tuple[str, set[int]] | None:
     # Shading and double rules leave slivers of rows and columns in which no text starts.
     grid = _without_slivers([list(row) for row in zip(*_without_slivers(grid), strict=True)])
     grid = [list(row) for row in zip(*grid, strict=True)]
-    grid = _with_headings_parted(grid)
+    grid = _with_stacks_parted(_with_headings_parted(grid))
     lines = [line for cell in {id(cell): cell for row in grid for cell in row if cell}.values() for line in cell.lines]
     if len(grid) < 2 or len(grid[0]) < 2 or sum(len(line.segments) > 1 for line in lines) > 0.3 * len(lines):
         return None
@@ -136,6 +114,23 @@ def _parted(cell: _Cell, cuts: list[float]) -> list[_Cell]:
     return parts if is_parted else []
 
 
+def _with_stacks_parted(grid: list[list[_Cell | None]]) -> list[list[_Cell | None]]:
+    """A cell down several rows can hold one figure for each of them, with no rules between."""
+    tops = [max(cell.box[1] for cell in row if cell) for row in grid]
+    for column in range(len(grid[0])):
+        for _, run in groupby(range(len(grid)), [id(row[column]) for row in grid].__getitem__):
+            rows = list(run)
+            if not (cell := grid[rows[0]][column]) or len(rows) < 2:
+                continue
+            places = [bisect.bisect(tops, line.baseline - 0.3 * line.size) - 1 for line in cell.lines]
+            are_figures = all(_FIGURE.fullmatch(line.text) for line in cell.lines)
+            if len(set(places)) == len(places) > 1 and (are_figures or (places == rows and not cell.is_wrapped)):
+                for row in rows:
+                    lines = [line for line, place in zip(cell.lines, places, strict=True) if place == row]
+                    grid[row][column] = _Cell(cell.box, lines=lines)
+    return grid
+
+
 def _without_slivers(grid: list[list[_Cell | None]]) -> list[list[_Cell | None]]:
     kept, seen = [], set[int]()
     for row in grid:
@@ -143,6 +138,12 @@ def _without_slivers(grid: list[list[_Cell | None]]) -> list[list[_Cell | None]]
             kept.append(row)
             seen |= fresh
     return kept
+
+
+def _labels_its_group(cell: _Cell) -> bool:
+    """It stands alone, midway down."""
+    middle = (cell.box[1] + cell.box[3]) / 2
+    return len(cell.lines) == 1 and abs(cell.lines[0].baseline - middle) < 0.8 * cell.lines[0].size
 
 
 def _rows(row: list[_Cell | None], shown: set[int]) -> list[list[str]]:
@@ -158,14 +159,17 @@ def _rows(row: list[_Cell | None], shown: set[int]) -> list[list[str]]:
     tall = [cell for cell in own if cell and len(cell.lines) > 1]
     if len(tall) < 2 or all(cell.is_wrapped for cell in tall) or len({x.angle for c in tall for x in c.lines}) > 1:
         return [usual]
+    if (label := own[0]) and _labels_its_group(label):
+        own[0] = None
     placed = sorted(
         ((line, column) for column, cell in enumerate(own) if cell for line in cell.lines), key=lambda p: p[0].baseline
     )
     rows: list[list[str]] = []
     baseline = float("-inf")
     for line, column in placed:
-        if line.baseline - baseline > 0.4 * line.size:
+        # A figure often stands midway beside a label of two lines.
+        if line.baseline - baseline > 0.7 * line.size:
             rows.append(["" if cell else text for cell, text in zip(own, usual, strict=True)])
-            baseline = line.baseline
+        baseline = line.baseline
         rows[-1][column] = f"{rows[-1][column]} {line.text}".strip()
     return rows if sum(sum(map(bool, texts)) > 1 for texts in rows) > 1 else [usual]
