@@ -5,7 +5,6 @@ usage: .venv/bin/python -m scripts.bench_folder
 
 import json
 import random
-import shutil
 import sys
 import tempfile
 import time
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from parallel_synthesis.tools.browser.chromium import find_chromium
 from parallel_synthesis.transcript.records import AgentRecord, Message, Row, ToolCallRecord
 from scripts.measuring import measure
 
@@ -31,7 +31,7 @@ def worker(number: int) -> AgentRecord:
 def seconds_to_open(page_file: Path) -> float:
     with sync_playwright() as playwright:
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-gpu"]
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline).new_page()
+        page = playwright.chromium.launch(executable_path=find_chromium(), args=offline).new_page()
         began = time.perf_counter()
         page.goto(page_file.as_uri(), timeout=300_000)
         page.locator("#tasks a").first.wait_for()

@@ -20,6 +20,7 @@ from parallel_synthesis.tasks.task import Task
 from parallel_synthesis.team.api import open_team, task_for
 from parallel_synthesis.team.library import Asking
 from parallel_synthesis.team.plan import TeamPlan
+from parallel_synthesis.tools.sight import warn_if_blind
 from parallel_synthesis.transcript.events import AgentEvent, AgentStarted, Ended, Event, Replied
 from parallel_synthesis.transcript.records import Row
 from parallel_synthesis.transcript.task_log import TaskLog
@@ -47,6 +48,7 @@ class AskOptions(Settings):
 def main(prog: str, args: Sequence[str]) -> None:
     with redirect_stdout(sys.stdout if {"-h", "--help"} & set(args) else sys.stderr):
         options, plan = parse_team(AskOptions, prog, args)
+        warn_if_blind([options.attach], plan.toolbox.tools)
         row = asyncio.run(_ask(plan, task_for(options.question, options.attach)))
     for reason in row.degraded:
         print(f"warning: {printable(reason)}", file=sys.stderr)

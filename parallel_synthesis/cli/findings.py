@@ -12,6 +12,7 @@ from parallel_synthesis.sandbox.isolation import bubblewrap_fault
 from parallel_synthesis.spec.engine import EngineSettings
 from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.system.extras import install_line
+from parallel_synthesis.tools.browser.chromium import Chromium
 
 _KEYS = {
     "SERPER_KEY_ID": "search goes through ddgs, which is throttled sooner",
@@ -68,7 +69,10 @@ def _tools() -> Iterator[Finding]:
     yield Finding("Sandbox", fault or "bubblewrap works", fault and remedy)
     yield Finding("OCR", "missing" if IMAGE.install_command else "tesseract is installed", IMAGE.install_command)
     try:
-        yield _speech(Environment.read().whisper_model)
+        environment = Environment.read()
+        yield _speech(environment.whisper_model)
+        chromium = Chromium(environment)
+        yield Finding("Browser", "missing" if chromium.fault else f"{chromium.program} (not tried)", chromium.fault)
     except UserError as error:
         yield Finding("Variables", str(error), "correct it in the shell or in .env")
     missing = {kind.reader: kind.install_command for kind in FORMATS if kind not in (IMAGE, SOUND)}

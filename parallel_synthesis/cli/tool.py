@@ -13,7 +13,7 @@ from parallel_synthesis.chat.family import CallSyntaxError
 from parallel_synthesis.chat.values import parse_value
 from parallel_synthesis.cli.flags import parse
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.spec.tools import TOOL_NAMES, Environment, ToolSettings
+from parallel_synthesis.spec.tools import CODE_TOOLS, TOOL_NAMES, Environment, ToolSettings
 from parallel_synthesis.system.terminal import printable
 from parallel_synthesis.tasks.corpus_files import load_corpus
 from parallel_synthesis.tasks.registry import benchmark_named
@@ -28,7 +28,7 @@ class ToolCommand:
     """Run one tool and print what an agent would see."""
 
     name: Positional[str]
-    """search, visit, parse_file, PythonInterpreter, or a tool that the flags below add."""
+    """search, visit, parse_file, PythonInterpreter, shell, browser, or a tool that the flags below add."""
     json_arguments: Positional[str]
     """Its arguments, such as '{"files": ["a.xlsx"]}'."""
     attach: UseAppendAction[list[Path]] = field(default_factory=list)
@@ -52,9 +52,9 @@ def main(prog: str, args: Sequence[str]) -> None:
         raise UserError("JSON_ARGUMENTS must be a JSON object.")
     checked_attachments(settings.attach)
     # The other tools work on a machine with no sandbox.
-    tools = settings.tools if settings.name == "PythonInterpreter" else replace(settings.tools, python_sandbox="none")
+    tools = settings.tools if settings.name in CODE_TOOLS else replace(settings.tools, python_sandbox="none")
     corpus = asyncio.run(load_corpus(tools.corpus)) if tools.corpus else None
-    toolbox = with_added_tools(Toolbox.standard(tools, Environment.read(), corpus=corpus), tools)
+    toolbox = with_added_tools(Toolbox.standard(tools, Environment.read(), usual=TOOL_NAMES, corpus=corpus), tools)
     if settings.name not in (known := dict.fromkeys([*TOOL_NAMES, *toolbox.tools])):
         raise UserError(f"There is no tool {settings.name}. The tools are: {', '.join(known)}.")
     leaks = benchmark_named(settings.benchmark).leak_guard(Task(settings.task_id, settings.question))

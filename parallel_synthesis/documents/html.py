@@ -11,8 +11,11 @@ from lxml import etree
 
 from parallel_synthesis.documents import text
 from parallel_synthesis.documents.gallery import Gallery
+from parallel_synthesis.documents.html_layout import describe_forms, show_collapsed, unwrap_layout_tables
 from parallel_synthesis.documents.html_marks import Element, replace_by_text, spell_out
 from parallel_synthesis.documents.marks import aside, tidy
+from parallel_synthesis.documents.mathml import write_formulas
+from parallel_synthesis.system.encodings import decode_declared, with_newlines
 
 PictureSource = Callable[[str], Callable[[], bytes] | None]
 """For the address of a picture that came with the page, how to load it."""
@@ -23,7 +26,17 @@ _CLOSING = re.compile(r"</(?:body|html)\s*>", re.IGNORECASE)
 
 
 def read(path: Path, base_url: str | None = None, gallery: Gallery | None = None) -> str:
-    return to_markdown(text.read(path), gallery or Gallery(), base_url=base_url)
+    return to_markdown(_source(path), gallery or Gallery(), base_url=base_url)
+
+
+def _source(path: Path) -> str:
+    """An editor that saves a page as UTF-8 leaves its old label, so that counts only for other bytes."""
+    data = path.read_bytes()
+    try:
+        source = "" if b"\0" in data[:4] or b"\x1b$" in data else data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        source = ""
+    return with_newlines(source or decode_declared(data, None)) or text.read(path)
 
 
 def to_markdown(
@@ -36,6 +49,11 @@ def to_markdown(
     # With no <body> tag, the parser leaves newer elements such as <nav> in the head, where they would not be shown.
     for element in reversed([element for element in page.iterfind("head/*") if element.tag not in _HEAD_ELEMENTS]):
         element.getparent().addnext(element)
+    if base_url:
+        describe_forms(page, base_url)
+    write_formulas(page)
+    show_collapsed(page)
+    unwrap_layout_tables(page)
     spell_out(page)
     for image in list(page.iter("img", "svg")):
         _mention(image, gallery, pictures, is_on_the_web=base_url is not None)

@@ -16,7 +16,7 @@ _DECLARATIONS: dict[Mark, re.Pattern[str]] = {
     "sub": re.compile(rf"vertical-align\s*:\s*sub|{_SMALL_AND_MOVED}0?\.\d", re.IGNORECASE),
     "struck": re.compile(r"text-decoration[\w-]*\s*:[^;]{0,60}line-through", re.IGNORECASE),
 }
-_NOT_DISPLAYED = re.compile(r"display\s*:\s*none", re.IGNORECASE)
+NOT_DISPLAYED = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 _ONE_CLASS = re.compile(r"\s*\w*\.([\w-]+)\s*")
 _LIST_TYPES = {"a": "lower_alpha", "A": "upper_alpha", "i": "lower_roman", "I": "upper_roman"}
 _NO_VALUE_SHOWN = ("hidden", "password", "submit", "button", "reset", "image", "file")
@@ -100,7 +100,7 @@ def _marks(element: Element, by_class: dict[str, list[Mark]]) -> list[Mark]:
     if element.tag in ("ins", "strike"):
         marks.append("ins" if element.tag == "ins" else "struck")
         element.tag = "span"
-    if (element.get("hidden") is not None or _NOT_DISPLAYED.search(style)) and element.tag == "tr":
+    if (element.get("hidden") is not None or NOT_DISPLAYED.search(style)) and element.tag == "tr":
         marks.append("hidden")  # other hidden text is left out, as by a browser
         element.attrib.pop("hidden", None)
         element.attrib.pop("style", None)

@@ -1,6 +1,7 @@
 """Having a file read, by a child process within limits."""
 
 import asyncio
+import json
 import os
 import shutil
 import sys
@@ -10,6 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from parallel_synthesis.documents.formats import SOUND, format_of
+from parallel_synthesis.documents.view import View
 from parallel_synthesis.errors import ServiceError, ToolError, UserError
 from parallel_synthesis.sandbox.child import Limits, run_child, thread_limits
 from parallel_synthesis.spec.tools import SERVER_KEY, Environment
@@ -22,7 +24,7 @@ _REFUSED = 3
 _MEMORY_BYTES = 8 * 2**30
 _PROGRAMS = "tesseract", "ffmpeg"
 _LIBRARIES = (
-    "chardet beautifulsoup4 html-to-markdown openpyxl python-docx python-pptx pdfplumber firecrawl-anydoc "
+    "chardet w3lib html-to-markdown openpyxl python-docx python-pptx pdfplumber fonttools firecrawl-anydoc "
     "python-calamine python-oxmsg xlrd pytesseract"
 ).split()
 _SECRETS = ("SERPER_KEY_ID", "JINA_API_KEYS")
@@ -50,12 +52,12 @@ class FileReader:
                 threads = max(usable_cores() // 2, 1) if is_sound else 1
                 return await self._run("__main__", path, Path(folder), [base_url], threads)
 
-    async def render(self, path: Path, page: int, second: float) -> tuple[bytes, str]:
+    async def render(self, path: Path, view: View) -> tuple[bytes, str]:
         """A PNG or JPEG of an image, of that page of a PDF or of that frame of a video, and what it is of."""
         async with self._readers:
             with temporary_folder() as folder:
                 picture = Path(folder, "picture")
-                about = await self._run("picture", path, Path(folder), [str(picture), str(page), str(second)])
+                about = await self._run("picture", path, Path(folder), [str(picture), json.dumps(view)])
                 return await asyncio.to_thread(picture.read_bytes), about
 
     async def _run(self, module: str, path: Path, folder: Path, arguments: list[str], threads: int = 1) -> str:

@@ -33,12 +33,12 @@ def with_prompt_text(
     if unused and "nudges.jinja" in templates and "nudges.jinja" not in own:
         templates["nudges.jinja"] = f"{{% if kind not in {unused} %}}\n{templates['nudges.jinja']}{{% endif %}}\n"
     is_whole = fields.get("prompts_digest") in (None, digest(stored))
-    had_first_tools = fields.get("tool_version", version) == 1
+    tool_version = 1 if fields.get("tool_version", version) == 1 else 2
     return {name: value for name, value in fields.items() if name not in ("prompt_version", "tool_version")} | {
         "prompt_set": f"{Path(own_folder).name}/" if own_folder else f"format-{version}",
         "prompt_templates": templates,
         "prompts_digest": digest(templates) if is_whole else fields["prompts_digest"],
-        "tool_schemas": json.loads(read_text(_TEXTS / "1/tools.json")) if had_first_tools else {},
+        "tool_schemas": json.loads(read_text(_TEXTS / f"{tool_version}/tools.json")),
     }
 
 

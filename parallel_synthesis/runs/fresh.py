@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 
-from parallel_synthesis.documents.formats import IMAGE, format_of
 from parallel_synthesis.documents.reading import check_readers
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.execute import Execution
@@ -17,7 +16,7 @@ from parallel_synthesis.tasks.registry import benchmark_named
 from parallel_synthesis.tasks.task import Task
 from parallel_synthesis.team.plan import TeamPlan
 from parallel_synthesis.team.sample import Sample
-from parallel_synthesis.tools.look import Look
+from parallel_synthesis.tools.sight import warn_if_blind
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +35,7 @@ async def plan_run(request: Request) -> Execution:
     team = TeamPlan(settings, (), request.given, request.wordings, type(benchmark), corpus, (), request.context_length)
     if "parse_file" in team.toolbox.tools:
         check_readers(path for task in task_set.tasks for path in task.attachments)
-    pictured = sum(any(format_of(name) is IMAGE for name in task.files) for task in task_set.tasks)
-    if pictured and Look.name not in team.toolbox.tools:
-        log.warning(
-            "%d of %d tasks have pictures, of which agents get at most the text that OCR finds. "
-            "Pass --vision_model, --vision_base_url or --send_images.",
-            pictured,
-            len(task_set.tasks),
-        )
+    warn_if_blind([task.attachments for task in task_set.tasks], team.toolbox.tools)
     spec = team.spec.changed(
         benchmark=task_set.benchmark,
         split=task_set.split,

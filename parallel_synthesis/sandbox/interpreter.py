@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from parallel_synthesis.sandbox.workspace import Workspace
 
 _LAUNCHER = Path(__file__).with_name("launcher.py").read_text()
 # All that the code sees of the environment. One thread, since the cores are shared with other agents.
-_ENVIRONMENT = {"LANG": "C.UTF-8", "MPLBACKEND": "Agg"} | thread_limits(1)
+_ENVIRONMENT = {"LANG": "C.UTF-8", "MPLBACKEND": "Agg", "PYTHONDONTWRITEBYTECODE": "1"} | thread_limits(1)
 _KILLING_ROUNDS = 50
 _IDLE_CPU_SEC = 0.2  # a stop takes a moment to reach every thread
 
@@ -31,14 +30,13 @@ class Interpreter:
         self._own: list[psutil.Process] = []
         """The sandbox's processes and, last, the interpreter: all that exist before any code has run."""
         self._cpu_sec = 0.0
-        scratch = workspace.scratch(role)
+        self.folders = scratch, temporary = workspace.scratch(role), workspace.temporary(role)
         with ExitStack() as stack:
-            temporary = stack.enter_context(tempfile.TemporaryDirectory(dir=workspace.root, ignore_cleanup_errors=True))
-            self._folders = [scratch, Path(temporary)]
-            command = sandbox.enclose(scratch, Path(temporary), workspace.attachments)
+            command = sandbox.enclose(scratch, temporary, workspace.attachments)
             command += [str(INTERPRETER), "-I", "-S", "-B", "-u", "-X", "utf8", "-c", _LAUNCHER]
             command += [str(limits.memory_bytes), str(limits.disk_bytes), *library_folders()]
-            env = _ENVIRONMENT | {"MPLCONFIGDIR": f"{sandbox.path_inside(Path(temporary))}/.matplotlib"}
+            env = _ENVIRONMENT | dict.fromkeys(("HOME", "TMPDIR"), sandbox.path_inside(temporary))
+            env |= {"PATH": sandbox.search_path, "PYTHONPATH": os.pathsep.join(library_folders())}
             self._channel, far_end = socket.socketpair()
             stack.enter_context(self._channel).setblocking(False)
             with far_end:
@@ -51,7 +49,7 @@ class Interpreter:
         exchange = asyncio.create_task(self._exchange(code.encode("utf-8", "replace") or b"\n"))
         is_frozen = False
         try:
-            stopped_for = await self._child.watch(self._limits, self._folders, until=exchange)
+            stopped_for = await self._child.watch(self._limits, self.folders, until=exchange)
             if exchange.done() and not stopped_for and (is_frozen := await self._freeze()):
                 return Ended(self._child.take_output(), exchange.result(), None)
             return await self._child.end(stopped_for)

@@ -1,4 +1,4 @@
-"""Where the model's Python runs. docs/tools.md says what the sandbox does and does not stop."""
+"""Where the model's code runs. docs/tools.md says what the sandbox does and does not stop."""
 
 import os
 import shutil
@@ -15,13 +15,18 @@ from parallel_synthesis.sandbox.workspace import SANDBOX_FOLDER
 from parallel_synthesis.system.temporary import temporary_folder
 
 INTERPRETER = Path(sys.executable).resolve()
-_SYSTEM_LIBRARIES = (
-    "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/etc/alternatives", "/usr/share/zoneinfo",
+_SYSTEM_PARTS = (
+    "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/etc/alternatives",
+    "/bin", "/usr/bin", "/usr/libexec", "/usr/include", "/usr/share", "/etc/fonts",
 )  # fmt: skip
+_READERS_PROGRAMS = "ffmpeg", "ffprobe", "tesseract"
+_LINKS = "/run/bin"
 
 
 class Sandbox(Protocol):
     name: str
+    search_path: str
+    """For programs. It has our own interpreter as `python`."""
 
     def enclose(self, scratch: Path, temporary: Path, attachments: Sequence[Path]) -> list[str]:
         """What goes in front of a command so that it runs in `scratch`, beside the attachments."""
@@ -32,6 +37,7 @@ class Sandbox(Protocol):
 
 class NoSandbox:
     name = "none"
+    search_path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
 
     def enclose(self, scratch: Path, temporary: Path, attachments: Sequence[Path]) -> list[str]:
         for attachment in attachments:
@@ -45,12 +51,17 @@ class NoSandbox:
 
 class Bubblewrap:
     name = "bubblewrap"
+    search_path = f"{_LINKS}:/usr/bin:/bin"
 
     def __init__(self, program: str) -> None:
         self._common = [program, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
         mounted = _interpreter_paths()
         for path in mounted:
             self._common += ["--ro-bind", str(path), str(path)]
+        for name, path in _own_programs().items():
+            if not any(path.is_relative_to(each) for each in mounted):
+                self._common += ["--ro-bind", str(path), str(path)]
+            self._common += ["--symlink", str(path), f"{_LINKS}/{name}"]
         for secret in _secret_folders():
             if secret.is_dir() and any(path in secret.parents for path in mounted):
                 self._common += ["--tmpfs", str(secret), "--remount-ro", str(secret)]
@@ -112,9 +123,19 @@ def library_folders() -> list[str]:
     return [folder for folder in folders if Path(folder).is_dir()]
 
 
+def has_program(sandbox: Sandbox, name: str) -> bool:
+    return name in _own_programs() or bool(shutil.which(name, path=sandbox.search_path))
+
+
+def _own_programs() -> dict[str, Path]:
+    """Wherever they are installed."""
+    found = {name: Path(path).resolve() for name in _READERS_PROGRAMS if (path := shutil.which(name))}
+    return found | {"python": INTERPRETER, "python3": INTERPRETER}
+
+
 def _interpreter_paths() -> list[Path]:
     own = [str(INTERPRETER), f"{sys.base_prefix}/lib", sysconfig.get_path("stdlib"), *library_folders()]
-    paths = sorted({Path(path) for path in (*_SYSTEM_LIBRARIES, *own) if Path(path).exists()})
+    paths = sorted({Path(path) for path in (*_SYSTEM_PARTS, *own) if Path(path).exists()})
     return [path for path in paths if not any(other in path.parents for other in paths)]
 
 

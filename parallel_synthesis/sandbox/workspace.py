@@ -5,13 +5,17 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from parallel_synthesis.errors import ToolError
 from parallel_synthesis.system.temporary import temporary_folder
 
 SANDBOX_FOLDER = "/task"
 _NAMES_LISTED = 30
+
+State = TypeVar("State")
 
 
 class Workspace:
@@ -27,14 +31,27 @@ class Workspace:
         self.attachments = [shutil.copyfile(path, self._folder / path.name) for path in attachments]
         self.parents: dict[str, Sequence[str]] = {}
         """For each agent, the others whose files it may read."""
-        self._held: dict[str, ExitStack] = {}
+        self._held: dict[str, dict[str, Any]] = {}
+        self._ends: dict[str, ExitStack] = {}
 
-    def on_release(self, role: str, callback: Callable[[], None]) -> None:
-        """For what a tool holds for an agent until that agent, or the task, ends."""
-        self._held.setdefault(role, ExitStack()).callback(callback)
+    def held(
+        self, role: str, name: str, make: Callable[[], State], end: Callable[[State], None] = lambda _: None
+    ) -> State:
+        """What a tool keeps for an agent, from its first use until that agent, or the task, ends."""
+        states = self._held.setdefault(role, {})
+        if name not in states:
+            states[name] = make()
+            self._ends.setdefault(role, ExitStack()).callback(end, states[name])
+        return states[name]
 
     def release(self, role: str) -> None:
-        self._held.pop(role, ExitStack()).close()
+        self._held.pop(role, None)
+        self._ends.pop(role, ExitStack()).close()
+
+    def temporary(self, role: str) -> Path:
+        """The agent's /tmp."""
+        make = partial(tempfile.TemporaryDirectory[str], dir=self.root, ignore_cleanup_errors=True)
+        return Path(self.held(role, "/tmp", make, tempfile.TemporaryDirectory.cleanup).name)
 
     def scratch(self, role: str) -> Path:
         folder = self._scratch_root / role

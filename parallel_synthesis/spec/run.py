@@ -106,7 +106,7 @@ class RunSpec(RunSettings):
 
     def wording(self, origin: str, engine: EngineSettings) -> Wording:
         """For a run on that engine. Its tool format holds if the same model has taken it in the same way."""
-        own, sent = self.engine, self.provenance.request_fields
+        own, sent, added = self.engine, self.provenance.request_fields, self.inputs.added_tool_schemas
         is_like = (own.model_name, own.engine == "openai") == (engine.model_name, engine.engine == "openai")
         is_untried = own.tool_format == "native" and sent is not None and not sent.accepted
         return Wording(
@@ -114,7 +114,7 @@ class RunSpec(RunSettings):
             self.provenance.prompt_set,
             self.inputs.prompt_templates,
             self.inputs.prompts_digest,
-            self.inputs.tool_schemas,
+            {**self.inputs.tool_schemas, **{each["name"]: each for each in added if each["name"] == "look"}},
             own.tool_format if is_like and not is_untried and own.tool_format != "auto" else None,
             self.inputs.checkpoint_revision,
         )

@@ -20,8 +20,11 @@ from parallel_synthesis.spec.base import (
     settings_of,
 )
 
-ToolName = Literal["search", "visit", "parse_file", "PythonInterpreter"]
+ToolName = Literal["search", "visit", "parse_file", "PythonInterpreter", "shell", "browser"]
 TOOL_NAMES: tuple[ToolName, ...] = get_args(ToolName)
+CORE_TOOLS, FURTHER_TOOLS = TOOL_NAMES[:4], TOOL_NAMES[4:]
+"""The paper has the first. The others give way to a user's tool of the same name, and to prompts made without them."""
+CODE_TOOLS = frozenset({"PythonInterpreter", "shell"})
 SERVER_KEY = re.compile(r"(OPENAI|JUDGE|VISION|SERVE|WORKER_\d+)_API_KEY")
 _SHORTEST_KEY = 7  # anything shorter is a placeholder, and would match ordinary words
 _FOR_CHOICE = For("no_tools", "use_tools")
@@ -34,9 +37,9 @@ class ToolSettings(Settings):
     """What the agents' tools may do."""
 
     disable_python_interpreter: Annotated[bool, _FOR_CHOICE] = False
-    """Take PythonInterpreter out of the tools and the prompt."""
+    """Take PythonInterpreter and shell out of the tools and the prompt."""
     disable_web: Annotated[bool, _FOR_CHOICE] = False
-    """Take search and visit out of the tools and the prompt, unless they work on local documents."""
+    """Take browser out of the tools and the prompt, and search and visit unless they work on local documents."""
     python_sandbox: Annotated[Literal["auto", "none"], SEALED] = "auto"
     """auto needs bubblewrap. none runs the model's code with your own rights."""
     tool_cache: Annotated[InputPath | None, EXECUTION, NOT_REPLAYED] = None
@@ -66,8 +69,8 @@ class ToolSettings(Settings):
             raise UserError("--send_images shows pictures to the agents' own model, so it takes no vision model.")
         if self.corpus and self.use_tools and "search" not in self.use_tools:
             raise UserError("--corpus needs search among --use_tools.")
-        if self.disable_python_interpreter and "PythonInterpreter" in self.use_tools:
-            raise UserError("--disable_python_interpreter contradicts --use_tools PythonInterpreter.")
+        if self.disable_python_interpreter and (both := CODE_TOOLS.intersection(self.use_tools)):
+            raise UserError(f"--disable_python_interpreter contradicts --use_tools {min(both)}.")
 
     def offered(self, usual: Collection[str], *, has_documents: bool) -> set[str]:
         """The names of the tools on offer, given the benchmark's usual ones."""
@@ -76,7 +79,11 @@ class ToolSettings(Settings):
             if {"search", "visit"} & set(self.use_tools):
                 raise UserError("With no web and no --corpus, --use_tools cannot have search or visit.")
             names -= {"search", "visit"}
-        return set() if self.no_tools else names - {"PythonInterpreter"} if self.disable_python_interpreter else names
+        if self.disable_web or has_documents:
+            if "browser" in self.use_tools:
+                raise UserError("With no web, or with local documents in its place, --use_tools cannot have browser.")
+            names -= {"browser"}
+        return set() if self.no_tools else names - CODE_TOOLS if self.disable_python_interpreter else names
 
 
 @dataclass(frozen=True)
@@ -121,6 +128,9 @@ class Environment(ToolLimits):
     jina_api_keys: SecretStr = _NO_KEY
     jina_url: str = "https://r.jina.ai/"
     archive_url: str = "https://web.archive.org"
+    archive_requests_per_minute: PositiveFloat = 28
+    browser_path: str = ""
+    browser_timeout: PositiveFloat = 45
     visit_allow_hosts: str = ""
     vision_device: str = ""
     tool_py_max_idle: PositiveInt | None = None

@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from bs4.dammit import EncodingDetector
-
 _WESTERN = "Windows-1252"
 _SAMPLE_WORDS = 20_000
 _WORD_BEYOND_ASCII = re.compile(rb"(?<![^\s,;])[^\s,;\x80-\xff]*+[\x80-\xff][^\s,;]*")
@@ -54,11 +52,18 @@ def decode(data: bytes) -> Decoded | None:
 
 
 def decode_declared(data: bytes, charset: str | None) -> str:
-    """For the web and mail: in the header's encoding, else UTF-8, else the page's own, else the likeliest."""
-    own = EncodingDetector.find_declared_encoding(data, is_html=True)
-    for name in filter(None, (charset, "utf-8", own)):
+    """For the web and mail, in a browser's order: the byte order mark, the header, the page's own word, the likeliest.
+
+    A label means what it does to a browser, so Latin-1 is Windows-1252. It is passed over only if it is plainly wrong.
+    """
+    from w3lib.encoding import html_body_declared_encoding, read_bom, resolve_encoding
+
+    labels = [read_bom(data)[0], charset, html_body_declared_encoding(data)]
+    for label in filter(None, labels):
         with suppress(LookupError, ValueError):
-            return data.decode(name).removeprefix("\ufeff")
+            text = data.decode(resolve_encoding(label) or label, "replace").removeprefix("\ufeff")
+            if text.count("\ufffd") * 2 <= len(text) - len(text.encode("ascii", "ignore")):
+                return text
     return found.text if (found := decode(data)) else ""
 
 

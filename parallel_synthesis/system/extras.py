@@ -8,6 +8,7 @@ _MODULES = {
     "local": ("torch", "transformers"),
     "vllm": ("vllm",),
     "train": ("torch", "transformers", "peft", "accelerate"),
+    "browser": ("playwright",),
     "ray": ("ray",),
 }
 

@@ -20,7 +20,7 @@ from parallel_synthesis.spec.base import without_secrets
 from parallel_synthesis.spec.inputs import SentFields, Wording
 from parallel_synthesis.spec.run import RunSettings, RunSpec
 from parallel_synthesis.spec.team import AgentSettings
-from parallel_synthesis.spec.tools import Environment
+from parallel_synthesis.spec.tools import FURTHER_TOOLS, Environment
 from parallel_synthesis.system.digests import file_digest
 from parallel_synthesis.tasks.base import Benchmark
 from parallel_synthesis.tasks.gaia import OwnQuestions
@@ -62,13 +62,15 @@ class TeamPlan:
     """That of the run that is resumed."""
 
     def __post_init__(self) -> None:
-        self.environment = replace(Environment.read(), **asdict(self.settings.limits))
+        environment = replace(Environment.read(), **asdict(self.settings.limits))
+        share = environment.archive_requests_per_minute / self.settings.scale.num_shards
+        self.environment = replace(environment, archive_requests_per_minute=share)
         # The date is always set, so that replicas and later commands have the same one.
         self.settings = self.settings.changed(engine=self.engine.name, date=self.engine.settings.day)
         _ = self.toolbox, self.crew  # the checks that need no download come first
 
     def __getstate__(self) -> dict[str, Any]:
-        _ = self.prompting, self.model_identity
+        _ = self.prompting, self.model_identity, self.tool_names
         return {name: value for name, value in vars(self).items() if name not in ("engine", "toolbox", "crew")}
 
     @cached_property
@@ -95,6 +97,23 @@ class TeamPlan:
         )
         missing = [each for each in self.recorded_tools if each["name"] not in toolbox.tools]
         return toolbox.with_added([*map(RecordedExactly, missing)])
+
+    @property
+    def offered(self) -> Toolbox:
+        """The tools as the prompts have them."""
+        return self.toolbox.only(self.tool_names).worded(self.prompting.prompts.tool_schemas)
+
+    @cached_property
+    def tool_names(self) -> list[str]:
+        toolbox, prompting = self.toolbox, self.prompting
+        asked = {*self.settings.tools.use_tools, *prompting.prompts.tool_schemas, *toolbox.added}
+        unwanted = set(FURTHER_TOOLS) - asked if prompting.has_own_tools else set()
+        if toolbox.browser_fault and "browser" not in unwanted | set(toolbox.added):
+            if "browser" in asked:
+                raise UserError(f"The browser tool is missing: {toolbox.browser_fault}")
+            log.warning("Agents have no browser, and visit runs no scripts: %s", toolbox.browser_fault)
+            unwanted.add("browser")
+        return [name for name in toolbox.tools if name not in unwanted]
 
     @cached_property
     def crew(self) -> list[Member]:
@@ -124,7 +143,7 @@ class TeamPlan:
     def spec(self) -> RunSpec:
         """All but what concerns the tasks. vLLM and servers tell their context only once they run."""
         engine, config, prompts, tools = self.engine, self.config, self.prompting.prompts, self.settings.tools
-        toolbox, is_server = self.toolbox.worded(prompts.tool_schemas), engine.name == "openai"
+        toolbox, is_server = self.offered, engine.name == "openai"
         return RunSpec.of(self.settings).changed(
             dtype="auto" if is_server else str(engine.model.dtype).removeprefix("torch."),
             context_length=engine.settings.max_model_len if is_server else engine.model.context_length,
@@ -154,8 +173,9 @@ class TeamPlan:
                 f"A replica has the model as {self.engine.model_identity}, and the run records it as "
                 f"{self.model_identity}. Pass --dtype, and give every node the same model."
             )
-        prompts = self.prompting.prompts
-        toolbox = self.toolbox.worded(prompts.tool_schemas)
+        prompts, toolbox = self.prompting.prompts, self.offered
+        if "browser" in toolbox.built_in and toolbox.browser_fault:
+            raise UserError(f"A replica lacks the browser tool: {toolbox.browser_fault}")
         if self.corpus:
             _ = self.corpus.index  # now, or the first search would hold up every agent
         async with AsyncExitStack() as running:

@@ -24,6 +24,8 @@ class Prompting:
     """Why the tool format is what it is."""
     may_fall_back: bool = False
     """Nothing asked for the native format, so a server that refuses tools gets tags."""
+    has_own_tools: bool = False
+    """The prompts are the paper's, or those of earlier work, so no tool is offered that they went without."""
 
     def __str__(self) -> str:
         return f"Tool format: {self.prompts.tool_format} ({self.reason}). Prompts: {self.prompts.name}."
@@ -50,7 +52,7 @@ def choose_prompting(
         if not has_same_text or other.tool_format not in (None, tool_format):
             log.warning("This run's prompts (%s) or its tool format are not those of %s.", name, other.origin)
     is_open = plan.name == "openai" and plan.settings.tool_format == "auto" and not first.tool_format
-    return Prompting(prompts, reason, is_open)
+    return Prompting(prompts, reason, is_open, bool(first.origin) or name == "paper")
 
 
 def tool_format_for(plan: EnginePlan, prompts: Prompts) -> ToolFormat:

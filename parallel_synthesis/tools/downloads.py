@@ -1,11 +1,9 @@
-"""Puts a file that `visit` has fetched into the agent's folder."""
+"""Puts a file from the web into the agent's folder."""
 
-import filecmp
 import re
-import shutil
 import threading
 from itertools import count
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from parallel_synthesis.errors import ToolError
 from parallel_synthesis.sandbox.child import Limits, disk_excess
@@ -24,7 +22,7 @@ def safe_name(name: str) -> str:
     return stem.encode()[:_LONGEST_STEM_BYTES].decode(errors="ignore") + suffix
 
 
-def save_download(source: Path, name: str, workspace: Workspace, role: str) -> str:
+def save_download(content: bytes, name: str, workspace: Workspace, role: str) -> str:
     """Returns the name that it got. No other file is ever replaced, and no link is followed."""
     folder, wanted = workspace.scratch(role), PurePosixPath(safe_name(name))
     attached = {path.name.casefold() for path in workspace.attachments}
@@ -33,13 +31,14 @@ def save_download(source: Path, name: str, workspace: Workspace, role: str) -> s
         for path in (folder / name for name in names if name.casefold() not in attached):
             try:
                 if path.is_symlink() or path.exists():
-                    if not path.is_symlink() and filecmp.cmp(source, path, shallow=False):
+                    is_like = not path.is_symlink() and path.is_file() and path.stat().st_size == len(content)
+                    if is_like and path.read_bytes() == content:
                         break
                     continue
-                if disk_excess([folder], _LIMITS, added_bytes=source.stat().st_size):
+                if disk_excess([folder], _LIMITS, added_bytes=len(content)):
                     raise ToolError(f"your folder is at its limit of {_LIMITS.disk_bytes >> 20} MB or of its files")
-                with source.open("rb") as content, path.open("xb") as target:
-                    shutil.copyfileobj(content, target)
+                with path.open("xb") as target:
+                    target.write(content)
             except OSError as error:
                 raise ToolError(error.strerror or "it could not be written") from error
             break

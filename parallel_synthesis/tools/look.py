@@ -1,16 +1,19 @@
 """The look tool: a question about a picture, a page of a PDF or a frame of a video."""
 
-from typing import Annotated, Protocol
+import re
+from typing import Annotated, Any, Protocol
 
-from pydantic import Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from parallel_synthesis.documents.reading import FileReader
+from parallel_synthesis.documents.view import WHOLE, Region, View
 from parallel_synthesis.errors import ToolError
 from parallel_synthesis.tools.base import Arguments, Caller, Output, PageNumber, Service
 from parallel_synthesis.transcript.messages import Image
 from parallel_synthesis.transcript.usage import Charge
 
 _ANY_QUESTION = "Describe this picture, with any text in it."
+_SMALLEST_PART = 0.005
 
 
 class Vision(Service, Protocol):
@@ -20,11 +23,28 @@ class Vision(Service, Protocol):
         """With what a server bills for it. Raises ServiceError."""
 
 
+def _numbers(value: Any) -> Any:
+    return (re.findall(r"-?[\d.]+", value) if isinstance(value, str) else value) or WHOLE
+
+
+def _checked(region: Region) -> Region:
+    left, top, right, bottom = region
+    if not (0 <= left <= right - _SMALLEST_PART and 0 <= top <= bottom - _SMALLEST_PART and max(region) <= 1):
+        raise ValueError("give left, top, right and bottom as fractions, such as [0.5, 0, 1, 0.5] for the top right")
+    return region
+
+
 class LookArguments(Arguments):
     file: str = Field(min_length=1)
     question: str = Field(default="", max_length=4000)
     page: PageNumber = 1
     second: Annotated[float, Field(ge=0, allow_inf_nan=False), WithJsonSchema({"type": "number"})] = 0
+    region: Annotated[
+        Region,
+        BeforeValidator(_numbers),
+        AfterValidator(_checked),
+        WithJsonSchema({"type": "array", "items": {"type": "number"}}),
+    ] = WHOLE
 
 
 class Look:
@@ -36,13 +56,15 @@ class Look:
         self._reader, self._vision = reader, vision
         self.description = (
             f"{'Ask a question about' if vision else 'See'} a picture file that is attached, downloaded or plotted. "
-            "For a PDF give the page; for a video give the second."
+            "For a PDF give the page; for a video give the second. "
+            "region enlarges a part: [left, top, right, bottom], from 0 to 1."
         )
 
     async def run(self, arguments: LookArguments, caller: Caller) -> Output:
         try:
             with caller.workspace.open_copy(arguments.file, caller.role) as path:
-                content, about = await self._reader.render(path, arguments.page, arguments.second)
+                view = View(arguments.page, arguments.second, arguments.region)
+                content, about = await self._reader.render(path, view)
             heading, image = f"{arguments.file} ({about})", Image.of(content)
             if not self._vision:
                 return Output(f"{heading} is shown below.", images=[image])

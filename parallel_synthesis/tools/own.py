@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from parallel_synthesis.errors import ServiceError, UserError
-from parallel_synthesis.spec.tools import Environment, ToolSettings
+from parallel_synthesis.spec.tools import FURTHER_TOOLS, Environment, ToolSettings
 from parallel_synthesis.tools.base import Caller, Output, Tool, schema_of
 from parallel_synthesis.tools.function import FunctionTool
 from parallel_synthesis.tools.function_file import load_functions
@@ -28,6 +28,8 @@ class Limited:
         except TimeoutError:
             if not limit.expired():
                 raise
+            if recover := getattr(self._tool, "recover", None):
+                await recover()
             raise ServiceError(f"{self.name} timed out after {seconds:g} s.") from None
         text = self._environment.hide_keys(output.text)  # before the cut, which could leave half of one
         if len(text) > most:
@@ -37,7 +39,7 @@ class Limited:
 
 def with_own_tools(toolbox: Toolbox, settings: ToolSettings) -> Toolbox:
     """Each MCP server is started once here, to list its tools."""
-    owners = {name.lower(): "a built-in tool" for name in toolbox.tools}
+    owners = {name.lower(): "a built-in tool" for name in toolbox.tools if name not in FURTHER_TOOLS}
 
     def add(tools: list[Tool], owner: str) -> list[Tool]:
         for tool in tools:

@@ -1,13 +1,16 @@
 """Tools for a replay, which answer from what the source run recorded."""
 
+import asyncio
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from parallel_synthesis.errors import ToolError
 from parallel_synthesis.tools.base import AnyArguments, Caller, Output, Tool, schema_of
+from parallel_synthesis.tools.browser.tool import Browser, BrowserArguments
 from parallel_synthesis.tools.search import Search
 from parallel_synthesis.tools.toolbox import Toolbox, validated
 from parallel_synthesis.tools.visit import Visit
@@ -102,6 +105,54 @@ class RecordedExactly:
         return Output(f"Error: not recorded, and this replay has only recordings: {known or 'nothing'}", ok=False)
 
 
+class RecordedBrowser:
+    """What an action shows depends on all since the page was opened, so a recording serves the same trail only."""
+
+    name, description, arguments = Browser.name, Browser.description, Browser.arguments
+
+    def __init__(self, tool: Tool, calls: Sequence[ToolCallRecord], *, live: bool) -> None:
+        self._live_tool = tool if live else None
+        self._recordings: dict[tuple[str, ...], ToolCallRecord] = {}
+        trail: tuple[str, ...] = ()
+        for call in (call for call in calls if call.name == self.name):
+            with suppress(ValidationError, ToolError):
+                longer = _extended(trail, validated(tool, call.arguments))
+                if call.ok and not (live and call.saved_files):
+                    self._recordings[longer] = call
+                elif not live:
+                    self._recordings.setdefault(longer, call)
+                trail = longer if call.ok else trail
+
+    async def run(self, arguments: BrowserArguments, caller: Caller) -> Output:
+        walk = caller.workspace.held(caller.role, "recorded browser", _Walk)
+        async with walk.turn:
+            trail = _extended(walk.trail, arguments)
+            if not walk.is_live and trail in self._recordings:
+                output = _replayed(self._recordings[trail])
+            elif self._live_tool:
+                for step in () if walk.is_live else trail[:-1]:
+                    await self._live_tool.run(BrowserArguments.model_validate_json(step), caller)
+                output, walk.is_live = await self._live_tool.run(arguments, caller), True
+            else:
+                known = [each[-1] for each in self._recordings if each[:-1] in ((), walk.trail)]
+                listed = "; ".join(known[:_LISTED]) or "nothing"
+                output = Output(f"Error: not recorded, and this replay has only recordings: {listed}", ok=False)
+            walk.trail = trail if output.ok else walk.trail
+        return output
+
+
+@dataclass
+class _Walk:
+    trail: tuple[str, ...] = ()
+    is_live: bool = False
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+def _extended(trail: tuple[str, ...], step: BrowserArguments) -> tuple[str, ...]:
+    begins = step.url and step.action == "open"
+    return (*(() if begins else trail), step.model_dump_json(exclude_defaults=True))
+
+
 def with_recordings(
     toolbox: Toolbox, calls: Sequence[ToolCallRecord], *, live_web: bool, lost_files: Collection[str]
 ) -> Toolbox:
@@ -110,6 +161,7 @@ def with_recordings(
     live |= {"parse_file": False} if lost_files and "parse_file" in toolbox.tools else {}
     tools: list[Tool] = [Recorded(toolbox.tools[name], calls, live=live[name]) for name in live]
     tools += [RecordedExactly(schema_of(toolbox.tools[name]), calls, toolbox.tools[name]) for name in toolbox.added]
+    tools += [RecordedBrowser(tool, calls, live=live_web) for tool in toolbox.offered if isinstance(tool, Browser)]
     return toolbox.with_tools(tools)
 
 

@@ -1,7 +1,7 @@
 """A run's tools, and the dispatch of one call. Whatever goes wrong becomes an observation."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,17 +14,20 @@ from parallel_synthesis.documents.reading import FileReader
 from parallel_synthesis.errors import ToolError, describe
 from parallel_synthesis.sandbox.isolation import choose_sandbox
 from parallel_synthesis.sandbox.workspace import Workspace
-from parallel_synthesis.spec.tools import TOOL_NAMES, Environment, ToolSettings
+from parallel_synthesis.spec.tools import CODE_TOOLS, CORE_TOOLS, FURTHER_TOOLS, Environment, ToolSettings
 from parallel_synthesis.tools.base import Caller, CallTool, Output, Service, Tool, schema_of
+from parallel_synthesis.tools.browser.tool import Browser
 from parallel_synthesis.tools.cache import ToolCache
+from parallel_synthesis.tools.code import CodeRuns, PythonInterpreter, Shell
 from parallel_synthesis.tools.corpus import Corpus
 from parallel_synthesis.tools.corpus_tools import CorpusSearch, CorpusVisit
+from parallel_synthesis.tools.look import Look
 from parallel_synthesis.tools.parse_file import ParseFile
-from parallel_synthesis.tools.python import PythonInterpreter
 from parallel_synthesis.tools.search import Search
 from parallel_synthesis.tools.visit import Visit
-from parallel_synthesis.tools.web.addresses import Resolver, resolve
+from parallel_synthesis.tools.web.addresses import AddressGuard, Resolver, resolve
 from parallel_synthesis.tools.web.leaks import LeakGuard
+from parallel_synthesis.tools.web.pages import Pages
 from parallel_synthesis.tools.web.transport import Pacer
 from parallel_synthesis.transcript.messages import ToolSchema
 from parallel_synthesis.transcript.records import Document, ToolCallRecord
@@ -42,10 +45,16 @@ class Toolbox:
     added: Sequence[str] = ()
     """The names of all other tools."""
     services: Sequence[Service] = ()
+    pacers: Mapping[str, Pacer] = field(default_factory=dict)
+    """By the name of the service."""
+    browser_fault: str | None = None
+    """What to install, if the browser is among the tools and cannot start."""
+    added_wording: Mapping[str, ToolSchema] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.tools = {tool.name: tool for tool in self.offered}
         listed = {schema["name"]: schema for schema in self.built_in.values() if schema["name"] not in self.added}
+        listed |= self.added_wording
         self.schemas = [listed.get(name) or schema_of(tool) for name, tool in self.tools.items()]
 
     @classmethod
@@ -55,54 +64,61 @@ class Toolbox:
         environment: Environment,
         resolver: Resolver = resolve,
         *,
-        usual: Collection[str] = TOOL_NAMES,
+        usual: Collection[str] = CORE_TOOLS,
         corpus: Corpus | None = None,
         has_paragraphs: bool = False,
     ) -> "Toolbox":
         """`usual` are the benchmark's tools, and `has_paragraphs` says that each task brings its own documents."""
         has_documents = has_paragraphs or corpus is not None
         names = settings.offered(usual, has_documents=has_documents)
-        sandbox = choose_sandbox(settings.python_sandbox) if PythonInterpreter.name in names else None
+        sandbox = choose_sandbox(settings.python_sandbox) if names & CODE_TOOLS else None
         cache, reader = ToolCache(settings.tool_cache), FileReader(environment)
-        tools: list[Tool] = []
-        file_tools = [name for name in (ParseFile.name, PythonInterpreter.name) if name in names]
-        if has_documents:
-            tools += [CorpusSearch(), CorpusVisit(environment)]
-        elif names & {Search.name, Visit.name}:
-            tools += [Search(environment, cache), Visit(environment, cache, reader, resolver, file_tools)]
-        tools.append(ParseFile(environment, cache, reader, has_python=sandbox is not None))
+        box = cls([], environment, sandbox.name if sandbox else "disabled", corpus)
+        tools: list[Tool] = [ParseFile(environment, cache, reader, has_python=PythonInterpreter.name in names)]
         if sandbox:
-            tools.append(PythonInterpreter(environment, sandbox))
+            runs = CodeRuns(environment, sandbox)
+            tools += [PythonInterpreter(runs), Shell(runs)]
+        if has_documents:
+            tools = [CorpusSearch(), CorpusVisit(environment), *tools]
+        elif names & {Search.name, Visit.name, Browser.name}:
+            pages = Pages(environment, AddressGuard(environment.allowed_hosts, resolver), reader, cache)
+            file_tools = [name for name in (ParseFile.name, PythonInterpreter.name) if name in names]
+            search, visit = Search(environment, cache), Visit(environment, cache, pages, file_tools)
+            tools = [search, visit, *tools, Browser(pages, visit)]
+            searches = {type(each).__name__: each.pacer for each in (search.serper, search.ddgs) if each}
+            box.services, box.pacers = [pages.chromium], searches | pages.archive.pacers
+            box.browser_fault = pages.chromium.fault if Browser.name in names else None
         tools = [tool for tool in tools if tool.name in names]
         built_in = {"corpus/" * isinstance(t, CorpusSearch | CorpusVisit) + t.name: schema_of(t) for t in tools}
-        return cls(tools, environment, sandbox.name if sandbox else "disabled", corpus, built_in)
+        return replace(box, offered=tools, built_in=built_in)
+
+    def only(self, names: Collection[str]) -> "Toolbox":
+        built_in = {key: schema for key, schema in self.built_in.items() if schema["name"] in names}
+        return replace(self, offered=[tool for tool in self.offered if tool.name in names], built_in=built_in)
 
     def with_tools(self, tools: Sequence[Tool]) -> "Toolbox":
         return replace(self, offered=[*self.offered, *tools])
 
     def with_added(self, tools: Sequence[Tool], services: Sequence[Service] = ()) -> "Toolbox":
         added = [*self.added, *(tool.name for tool in tools)]
-        return replace(self.with_tools(tools), added=added, services=[*self.services, *services])
+        replaced = set(FURTHER_TOOLS) & {tool.name.lower() for tool in tools}
+        kept = self.only(self.tools.keys() - replaced)
+        return replace(kept.with_tools(tools), added=added, services=[*self.services, *services])
 
     def worded(self, schemas: Mapping[str, ToolSchema]) -> "Toolbox":
         """With the built-in tools listed as a stored run or a checkpoint had them."""
-        return replace(self, built_in={key: schemas.get(key, own) for key, own in self.built_in.items()})
+        built_in = {key: schemas.get(key, own) for key, own in self.built_in.items()}
+        added = {name: schemas[name] for name, tool in self.tools.items() if isinstance(tool, Look) and name in schemas}
+        return replace(self, built_in=built_in, added_wording=added)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        """Runs what the added tools need, such as a vision model."""
+        """Runs what the tools need, such as a vision model."""
         async with AsyncExitStack() as stack:
             for service in self.services:
                 stack.push_async_callback(service.close)
                 await service.open()
             yield
-
-    def pace_searches(self, make_pacer: Callable[[str, float], Pacer]) -> None:
-        """With pacers that others share. `make_pacer` takes a service's name and its interval."""
-        if isinstance(search := self.tools.get(Search.name), Search):
-            for service in (search.serper, search.ddgs):
-                if service:
-                    service.pacer = make_pacer(type(service).__name__, service.pacer.interval_sec)
 
     @contextmanager
     def for_task(

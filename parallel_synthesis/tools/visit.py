@@ -1,14 +1,12 @@
 """The visit tool."""
 
 import asyncio
-import datetime
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from urllib.parse import urldefrag
+from pathlib import PurePosixPath
+from urllib.parse import unquote, urlsplit
 
-from parallel_synthesis.documents.reading import FileReader
 from parallel_synthesis.errors import ToolError
 from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.tools.base import Arguments, Caller, OneOrMany, Output, PageNumber, Phrase
@@ -17,12 +15,15 @@ from parallel_synthesis.tools.dates import last_day
 from parallel_synthesis.tools.downloads import save_download
 from parallel_synthesis.tools.finding import show_matches
 from parallel_synthesis.tools.paging import page_bounds, show_page
-from parallel_synthesis.tools.web.addresses import AddressGuard, Resolver, resolve
-from parallel_synthesis.tools.web.leaks import Copies, Leak
-from parallel_synthesis.tools.web.pages import Page, Pages, names_a_file
+from parallel_synthesis.tools.web.addresses import Target
+from parallel_synthesis.tools.web.leaks import Leak
+from parallel_synthesis.tools.web.page import Page, names_a_file
+from parallel_synthesis.tools.web.pages import Pages
 from parallel_synthesis.tools.web.passages import best_passages
+from parallel_synthesis.tools.web.visitor import Visitor
 
 _LONGEST_PAGE_CHARS = 3_000_000
+_SHORT_TABLE_ROWS = 10
 _BARE_HOST = re.compile(r"[\w-]+(\.[\w-]+)+(:\d+)?([/?#]|$)")
 
 
@@ -42,64 +43,76 @@ class Visit:
     )
     arguments = VisitArguments
 
-    def __init__(
-        self,
-        environment: Environment,
-        cache: ToolCache,
-        reader: FileReader,
-        resolver: Resolver = resolve,
-        file_tools: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, environment: Environment, cache: ToolCache, pages: Pages, file_tools: Sequence[str]) -> None:
         """`file_tools` names the agent's tools that can open a download."""
         self._max_chars = environment.visit_max_chars
-        self._cache = cache
-        self._guard = AddressGuard(environment.allowed_hosts, resolver)
-        self._pages = Pages(environment, self._guard, reader, cache)
-        self._advice = f" Open it by that name with {' or '.join(file_tools)}." if file_tools else ""
+        self._cache, self._pages, self._file_tools = cache, pages, file_tools
 
     async def run(self, arguments: VisitArguments, caller: Caller) -> Output:
         return Output.join(await asyncio.gather(*(self._visit(url, arguments, caller) for url in arguments.url)))
 
+    def visitor(self, caller: Caller) -> Visitor:
+        return caller.workspace.held(caller.role, self.name, lambda: Visitor(self._pages, caller.leaks.copies))
+
+    def target(self, url: str, caller: Caller) -> Target:
+        if caller.leaks.blocks_page(url):
+            raise Leak
+        return self._pages.guard.check(f"https://{url}" if _BARE_HOST.match(url) else url)
+
     async def _visit(self, url: str, arguments: VisitArguments, caller: Caller) -> Output:
         try:
-            if caller.leaks.blocks_page(url):
-                raise Leak
-            page, cached = await self._fetch(url, last_day(arguments.date), caller.leaks.copies)
+            target, reads_on = self.target(url, caller), bool(arguments.find) or arguments.page > 1
+            page, cached = await self.visitor(caller).get(target, last_day(arguments.date), reads_on=reads_on)
             output = await asyncio.to_thread(self._show, page, arguments, caller)
         except ToolError as error:
             return Output.of_error(f"Error: {url}: {str(error).rstrip('.')}.", error)
         output.passing_failures = int(page.is_lesser)
         return replace(output, text=f"Content of {url}:\n{output.text}", backends=["cache" if cached else page.backend])
 
-    async def _fetch(self, url: str, day: datetime.date | None, copies: Copies) -> tuple[Page, bool]:
-        target = self._guard.check(f"https://{url}" if _BARE_HOST.match(url) else url)
-        key = self.name, urldefrag(target.url).url
-        if day:
-            return await self._pages.cached((*key, str(day)), partial(self._pages.archived, target, day, copies))
-        return await self._pages.cached(key, partial(self._pages.get, target, copies))
-
     def _show(self, page: Page, arguments: VisitArguments, caller: Caller) -> Output:
         text = "\n\n".join(filter(None, [page.video, page.text]))
-        source = self._cache.file(page.file.digest) if page.file else None
-        # Python can read more of a file than its text shows.
-        raw = source.read_bytes().decode(errors="ignore") if source else ""
-        if caller.leaks.blocks_page(page.url, text) or caller.leaks.blocks_page(page.url, raw):
-            raise Leak
+        # A short page is saved too, but the model has all of it in view.
+        is_named = bool(page.file) or len(text) > self._max_chars or text.count("|\n|") > _SHORT_TABLE_ROWS
+        saved = self.save(page, caller, is_named=is_named)
         if len(text) > _LONGEST_PAGE_CHARS:
             text = f"{text[:_LONGEST_PAGE_CHARS]}\n[The rest is past the limit for a page.]"
-        shown = page.unreadable or excerpt(text, arguments, self._max_chars)
-        notes, saved = [f"[The archive's copy of {page.archived_on}.]"] if page.archived_on else [], []
-        if page.file and source:
-            try:
-                saved.append(save_download(source, page.file.name, caller.workspace, caller.role))
-                notes.append(
-                    f"[Saved whole in your folder as {saved[0]}, {source.stat().st_size} bytes.{self._advice}]"
-                )
-            except ToolError as error:
-                notes.append(f"[It was not saved: {error}.]")
-        elif page.file or (page.backend == "jina" and names_a_file(page.url)):
-            notes.append("[Only its text could be had, so no file was saved.]")
-        return Output("\n".join([*notes, shown]), ok=bool(saved) or not page.unreadable, saved_files=saved)
+        lines = [
+            f"[The archive's copy of {page.archived_on}.]" if page.archived_on else "",
+            "[Some of it may need JavaScript, which was not run.]" if page.needs_scripts else "",
+            saved.text,
+            page.unreadable or excerpt(text, arguments, self._max_chars),
+        ]
+        return replace(saved, text="\n".join(filter(None, lines)), ok=bool(saved.saved_files) or not page.unreadable)
+
+    def save(self, page: Page, caller: Caller, *, is_named: bool = True) -> Output:
+        """Into the agent's folder, unless it leaks. Gives the note that says so."""
+        text = "\n\n".join(filter(None, [page.video, page.text]))
+        if caller.leaks.blocks_page(page.url, text):
+            raise Leak
+        name, content = self._whole(page, text, caller)
+        if content is None or (page.backend == "jina" and not page.file and names_a_file(page.url)):
+            return Output("[Only its text could be had, so no file was saved.]")
+        if not (page.file or self._file_tools):
+            return Output("")
+        try:
+            name = save_download(content, name, caller.workspace, caller.role)
+        except ToolError as error:
+            return Output(f"[It was not saved: {error}.]" * is_named)
+        advice = f" Open it by that name with {' or '.join(self._file_tools)}." if self._file_tools else ""
+        note = f"[Saved whole in your folder as {name}, {len(content)} bytes.{advice}]"
+        return Output(note, saved_files=[name]) if is_named else Output("")
+
+    def _whole(self, page: Page, text: str, caller: Caller) -> tuple[str, bytes | None]:
+        """What is to be saved, and under which name. Python can read more of that than its text shows."""
+        kept = page.file or page.html
+        if kept and (source := self._cache.file(kept.digest)):
+            content = source.read_bytes()
+            if not caller.leaks.blocks_page(page.url, content.decode(errors="ignore")):
+                return kept.name, content
+            if page.file:
+                raise Leak
+        stem = PurePosixPath(unquote(urlsplit(page.url).path)).stem or "page"
+        return f"{stem}.md", None if page.file else text.encode("utf-8", "replace")
 
 
 def excerpt(text: str, arguments: VisitArguments, max_chars: int) -> str:

@@ -1,17 +1,17 @@
 import os
-import shutil
 
 import pytest
 
 from parallel_synthesis.analysis.report.page import write_report
 from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.tools.browser.chromium import find_chromium
 
 
 @pytest.fixture(scope="package")
 async def browser():
     from playwright.async_api import async_playwright
 
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+    if not (program := find_chromium()):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
     async with async_playwright() as playwright:
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-quic", "--disable-gpu"]

@@ -1,12 +1,15 @@
-from contextlib import ExitStack
+import os
+import re
+from contextlib import AsyncExitStack
 
 import pytest
 
-from parallel_synthesis.spec.tools import Environment, ToolSettings
+from parallel_synthesis.spec.tools import TOOL_NAMES, Environment, ToolSettings
 from parallel_synthesis.tasks.gaia import Gaia
+from parallel_synthesis.tools.browser.chromium import find_chromium
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.tools.web.leaks import LeakGuard
-from tests.support.servers import Response
+from tests.support.servers import Response, serve
 
 # Every name that the tests use. None is ever looked up for real.
 HOSTS = {"site.test": ["127.0.0.1"], "inner.test": ["127.0.0.1"]}
@@ -21,15 +24,19 @@ def fake_resolver(host):
 
 
 @pytest.fixture
-def tools(server):
+async def tools(server):
     """Gives the function that an agent calls its tools with. Jina fails every URL unless a test brings its own."""
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
 
         def make(*attachments, sandbox="none", cache=None, **environment):
             defaults = {"jina_url": server(lambda _: Response({}, 422)).url, "visit_allow_hosts": "site.test"}
-            defaults |= {"whisper_model": "openai/whisper-tiny"}
+            defaults |= {"whisper_model": "openai/whisper-tiny", "archive_requests_per_minute": 60_000}
             settings = ToolSettings(python_sandbox=sandbox, tool_cache=cache)
-            toolbox = Toolbox.standard(settings, Environment(**(defaults | environment)), fake_resolver)
+            toolbox = Toolbox.standard(
+                settings, Environment(**(defaults | environment)), fake_resolver, usual=TOOL_NAMES
+            )
+            for service in toolbox.services:
+                stack.push_async_callback(service.close)
             task = stack.enter_context(toolbox.for_task(attachments, LeakGuard(TASK_ID, QUESTION, Gaia.copies)))
             call = task.for_agent("sub_agent_1")
             call.task = task
@@ -48,6 +55,40 @@ def site(server):
         return found
 
     return start
+
+
+needs_browser = pytest.mark.skipif(not find_chromium() and not os.environ.get("CI"), reason="Chromium is missing")
+
+
+@pytest.fixture(scope="module")
+async def browsing_toolbox():
+    """One Chromium for a file's tests."""
+    with serve(lambda _: Response({}, 422)) as jina:
+        environment = Environment(jina_url=jina.url, visit_allow_hosts="site.test", browser_timeout=30)
+        toolbox = Toolbox.standard(ToolSettings(python_sandbox="none"), environment, fake_resolver, usual=TOOL_NAMES)
+        async with toolbox.opened():
+            yield toolbox
+
+
+@pytest.fixture
+async def task(browsing_toolbox):
+    with browsing_toolbox.for_task((), LeakGuard(TASK_ID, QUESTION, Gaia.copies)) as task:
+        yield task
+
+
+@pytest.fixture
+def browse(task):
+    """Gives the result's text. A control can be named by a pattern of how the latest view shows it."""
+    call = task.for_agent("sub_agent_1")
+
+    async def act(action="open", shown=None, **arguments):
+        if shown:
+            arguments["control"] = int(re.search(rf"\[(\d+) {shown}", act.record.result)[1])
+        act.record = await call("browser", {"action": action, **arguments})
+        return act.record.result
+
+    act.call = call
+    return act
 
 
 def html(body, status=200):

@@ -10,6 +10,7 @@ from PIL import Image
 
 from parallel_synthesis.documents import picture
 from parallel_synthesis.documents.formats import read_file
+from parallel_synthesis.documents.view import View
 from parallel_synthesis.errors import ToolError
 from tests.support.compound_file import compound_file
 from tests.support.documents import square
@@ -58,7 +59,7 @@ def test_a_floating_picture_in_a_text_can_be_looked_at(read, tmp_path):
     text = streams("notes.doc")
     text["WordDocument"] += record(0xF01E, bytes(17) + square("red").read(), 0x6E0)
     assert "[Picture 2: its place is not shown]" in read("a.doc", text)
-    content, about = picture.render(tmp_path / "a.doc", 2, 0)
+    content, about = picture.render(tmp_path / "a.doc", View(2))
     assert (Image.open(io.BytesIO(content)).getpixel((20, 20)), about) == ((255, 0, 0), "picture 2 of 2")
 
 

@@ -2,13 +2,18 @@
 
 import io
 import subprocess
+from fractions import Fraction
 
 import pytest
 from PIL import Image, ImageDraw
 from reportlab.pdfgen.canvas import Canvas
 
+from parallel_synthesis.documents import picture
+from parallel_synthesis.documents.view import View
+from parallel_synthesis.errors import ToolError
 from parallel_synthesis.spec.tools import Environment, ToolSettings
 from parallel_synthesis.tools.added import with_added_tools
+from parallel_synthesis.tools.look import LookArguments
 from parallel_synthesis.tools.toolbox import Toolbox
 from parallel_synthesis.transcript import messages
 from tests.support.commands import read_rows, refusal, run, server_flags, succeeded, write_tasks
@@ -108,6 +113,34 @@ def test_the_main_model_is_shown_pictures_until_they_are_set_aside(server, tmp_p
     assert [len(pictures_in(request.json)) for request in chat.requests] == [0, 2, 4, 2, 4]
     roles = [message["role"] for message in chat.requests[1].json["messages"][3:]]
     assert roles == (["tool", "tool", "user"] if tool_format == "native" else ["user"])
+
+
+@pytest.mark.parametrize(
+    ("name", "rate"), [("a.mp4", "1"), ("a.mkv", "1/4"), ("a.webm", "10"), ("a.avi", "30000/1001")]
+)
+def test_the_frame_that_is_on_screen(tmp_path, name, rate):
+    source = f"color=black:s=16x16:r={rate},format=gray,geq=lum=20+N*25,format=yuv420p"
+    subprocess.run(
+        ["ffmpeg", "-v", "error", "-f", "lavfi", "-i", source, "-frames:v", "8", tmp_path / name], check=True
+    )
+    for frames in (0, 0.9, 3, 5.5, 7.5):
+        content, _ = picture.render(tmp_path / name, View(second=round(frames / float(Fraction(rate)), 3)))
+        assert round((Image.open(io.BytesIO(content)).getpixel((8, 8))[0] - 20) / 25) == int(frames)
+    with pytest.raises(ToolError, match="no picture"):
+        picture.render(tmp_path / name, View(second=float(9 / Fraction(rate))))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.pdf"])
+def test_a_part_is_enlarged(tmp_path, name):
+    image = Image.new("RGB", (800, 400), "white")
+    image.paste("blue", (600, 0, 800, 100))
+    image.save(tmp_path / name)
+    view = View(region=LookArguments(file=name, region="0.78, 0, 1, 0.22").region)
+    part = Image.open(io.BytesIO(picture.render(tmp_path / name, view)[0]))
+    assert part.width > 1000
+    assert part.resize((1, 1)).getpixel((0, 0)) == pytest.approx((0, 0, 255), abs=5)
+    with pytest.raises(ValueError, match="as fractions"):
+        LookArguments(file=name, region=[600, 0, 800, 100])
 
 
 def test_with_no_eyes_the_run_says_how_many_tasks_have_pictures(server, tmp_path):

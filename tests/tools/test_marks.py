@@ -17,6 +17,7 @@ from PIL import Image
 
 from parallel_synthesis.documents import picture
 from parallel_synthesis.documents.formats import read_file
+from parallel_synthesis.documents.view import View
 from parallel_synthesis.errors import ToolError
 from parallel_synthesis.system.encodings import decode, decode_declared
 from tests.support import documents
@@ -104,10 +105,10 @@ def test_a_workbook(sample, suffix):
     "name", "notes.docx notes.odt notes.doc notes.rtf notes.epub deck.pptx deck.ppt book.xlsx book.ods book.xls".split()
 )
 def test_a_picture_inside_a_file_can_be_looked_at(sample, name):
-    content, about = picture.render(path := sample(name), 1, 0)
+    content, about = picture.render(path := sample(name), View())
     assert (Image.open(io.BytesIO(content)).getpixel((20, 20)), about) == ((0, 0, 255), "picture 1 of 1")
     with pytest.raises(ToolError, match="no picture 2; the file holds 1"):
-        picture.render(path, 2, 0)
+        picture.render(path, View(2))
 
 
 def test_an_odd_chart_does_not_cost_the_deck(sample, read):
@@ -218,7 +219,7 @@ def test_mail_with_attachments(sample, read, tmp_path):
     assert in_order(
         text, "Subject: Fähre", "Café 10<sup>6</sup>[Picture 1: Flag]", "dues.xlsx", "[Picture 2", "damaged"
     )
-    assert picture.render(tmp_path / "a.eml", 2, 0)[1] == "picture 2 of 2"
+    assert picture.render(tmp_path / "a.eml", View(2))[1] == "picture 2 of 2"
     assert "Message 2 of 2" in read("a.mbox", (b"From a\n" + mail.as_bytes() + b"\n") * 2)
 
 

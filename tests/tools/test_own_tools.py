@@ -178,3 +178,31 @@ def test_their_calls_are_stored_and_a_replay_serves_them_with_nothing_running(se
     seats, time, unknown = read_rows(tmp_path / "again")[0]["agents"][-1]["tool_calls"]
     assert (seats["result"], time["backends"], "not recorded" in unknown["result"]) == ("41", ["recorded"], True)
     assert chat.requests[-1].json["tools"] == offered
+
+
+BARE_SERVER = """
+import json, os, sys, time
+for line in sys.stdin:
+    asked = json.loads(line)
+    given = asked.get("params") or {}
+    if given.get("name") == "hang":
+        time.sleep(60)
+    name, onward = ("hang", {"nextCursor": ""}) if given.get("cursor") is None else ("height", {})
+    result = {
+        "initialize": {"protocolVersion": given.get("protocolVersion"), "capabilities": {"tools": {}},
+                       "serverInfo": {"name": "bare", "version": "1"}},
+        "tools/list": {"tools": [{"name": name, "inputSchema": {"type": "object"}}], **onward},
+        "tools/call": {"content": [{"type": "text", "text": "Found one."}], "structuredContent": {"metres": 417}},
+    }.get(asked["method"])
+    if "id" in asked:
+        reply = {"result": result} if result else {"error": {"code": -32601, "message": "no"}}
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **reply}), flush=True)
+"""
+
+
+async def test_paging_structured_results_and_a_server_that_hangs(tmp_path, monkeypatch):
+    monkeypatch.setattr("parallel_synthesis.tools.mcp.server._PROBE_SEC", 0.2)
+    entry = {"command": sys.executable, "args": [str(write(tmp_path / "bare.py", BARE_SERVER))]}
+    async with own_tools({"own_tool_timeout": 2}, mcp_config=config(tmp_path, bare=entry)) as use:
+        assert (await use("hang", {})).service_failures == 1
+        assert (await use("height", {})).result == 'Found one.\n{"metres": 417}'

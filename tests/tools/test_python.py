@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,14 @@ needs_sandbox = pytest.mark.skipif(
 )
 SANDBOXES = ["none", pytest.param("auto", marks=needs_sandbox)]
 TOOL = "PythonInterpreter"
+
+
+@pytest.fixture(params=[TOOL, "shell"])
+def run_code(request):
+    """Python code, given to the interpreter or run by a command."""
+    if request.param == TOOL:
+        return lambda call, code: call(TOOL, code)
+    return lambda call, code: call("shell", f"python -uc {shlex.quote(code)}")
 
 
 @pytest.mark.parametrize("sandbox", SANDBOXES)
@@ -45,22 +54,28 @@ async def test_an_error_keeps_the_output_and_shows_the_line(tools):
 
 
 @needs_sandbox
-async def test_the_sandbox_shows_no_answers_and_has_no_network_or_rights(tools, server, tmp_path):
+async def test_the_sandbox_shows_no_answers_and_has_no_network_or_rights(
+    tools, run_code, server, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SERPER_KEY_ID", "secret")
     (tmp_path / "answers.txt").write_text("the gold")
     (tmp_path / "a.txt").write_text("attached")
     ours = server(lambda _: "reached")
     call = tools(tmp_path / "a.txt", sandbox="auto")
     hidden = [tmp_path, DEMO_TASKS, Path(__file__), Path.home() / ".cache", Path("/etc/passwd")]
-    assert (await call(TOOL, f"import os; [p for p in {list(map(str, hidden))} if os.path.exists(p)]")).result == "[]"
+    seen = f"[p for p in {list(map(str, hidden))} if os.path.exists(p)] + [n for n in os.environ if 'KEY' in n]"
+    assert (await run_code(call, f"import os; print({seen})")).result == "[]"
     for code in (
         f"import socket; socket.create_connection(('127.0.0.1', {ours.server_port}), 2)",
         "open('a.txt', 'w')",
         "open('/x', 'w')",
         "open('/dev/x', 'w')",
+        "open('/usr/bin/x', 'w')",
+        "open('/run/bin/x', 'w')",
         "import os; open(os.__file__, 'a')",
     ):
-        assert "[Errno" in (await call(TOOL, code)).result, code
-    assert "CapEff:\t0000000000000000" in (await call(TOOL, "open('/proc/self/status').read()")).result
+        assert "[Errno" in (await run_code(call, code)).result, code
+    assert "CapEff:\t0000000000000000" in (await run_code(call, "print(open('/proc/self/status').read())")).result
     assert not ours.requests
 
 
@@ -77,11 +92,11 @@ async def test_the_sandbox_shows_no_answers_and_has_no_network_or_rights(tools, 
     ],
 )
 @pytest.mark.slow
-async def test_limits(tools, sandbox, code, shown):
+async def test_limits(tools, run_code, sandbox, code, shown):
     call = tools(sandbox=sandbox, tool_py_timeout=3)
     tool = call.task.toolbox.tools[TOOL]
-    tool.limits = replace(tool.limits, memory_bytes=2**28, processes=10, disk_bytes=2**22)
-    result = (await call(TOOL, f"import os, time\nprint('so far')\n{code}")).result
+    tool.runs.limits = replace(tool.runs.limits, memory_bytes=2**28, processes=10, disk_bytes=2**22)
+    result = (await run_code(call, f"import os, time\nprint('so far')\n{code}")).result
     assert result.startswith("so far")
     assert shown in result
     assert len(result) < 21_000
@@ -110,6 +125,18 @@ async def test_no_process_is_left_behind(tools, cancelled):
         call.task.workspace.release("sub_agent_1")
     await asyncio.to_thread(psutil.wait_procs, started, 1)
     assert not set(running_code()) - before
+
+
+@needs_sandbox
+async def test_a_command_leaves_no_process_and_no_full_tmp_behind(tools):
+    call = tools(sandbox="auto")
+    runs = call.task.toolbox.tools["shell"].runs
+    runs.limits = replace(runs.limits, disk_bytes=2**22)
+    filling = "setsid sleep 7919 & for n in 1 2 3; do head -c 3M /dev/zero >/tmp/$n; done"
+    assert "more than 4 MB" in (await call("shell", filling)).result
+    assert (await call("shell", "setsid sleep 7919 & ls /tmp | wc -l")).result == "0"
+    left = [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", "7919"]]
+    assert not (await asyncio.to_thread(psutil.wait_procs, left, 2))[1]
 
 
 def test_with_no_bubblewrap_the_run_refuses_and_names_the_choices(tmp_path):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from parallel_synthesis.spec.tools import CODE_TOOLS
 from parallel_synthesis.transcript.records import Row, ToolCallRecord
 
 _MESSAGE_CHARS, _PATTERN_CHARS = 400, 1000
@@ -54,7 +55,7 @@ def failure_line(call: ToolCallRecord) -> str:
     """The line of a failed call's result that says why."""
     text = call.result.strip()
     lines = _EXCEPTION.findall(text) or text.splitlines() or [""]
-    return (lines[-1] if call.name == "PythonInterpreter" else lines[0])[:2000]
+    return (lines[-1] if call.name in CODE_TOOLS else lines[0])[:2000]
 
 
 def _faults_in(row: Row) -> Iterator[tuple[str, str, str]]:

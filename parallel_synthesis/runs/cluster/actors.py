@@ -1,7 +1,8 @@
-"""What runs in the cluster: replicas, and the one pacer that their searches share."""
+"""What runs in the cluster: replicas, and the one pacer that their tools share."""
 
 import asyncio
 import os
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from parallel_synthesis.errors import EngineDead, UserError
 from parallel_synthesis.system.temporary import temporary_folder
 from parallel_synthesis.team.plan import EngineFacts, TeamPlan
 from parallel_synthesis.team.sample import Sample
-from parallel_synthesis.tools.web.transport import Pacer
+from parallel_synthesis.tools.web.transport import Turns
 from parallel_synthesis.transcript.events import Event, TaskStarted
 from parallel_synthesis.transcript.records import Row
 from parallel_synthesis.transcript.task_log import TaskLog
@@ -26,26 +27,31 @@ def keys_for_replicas() -> dict[str, str]:
 
 class Pacers:
     def __init__(self) -> None:
-        self._pacers: dict[str, Pacer] = {}
+        self._turns: defaultdict[str, Turns] = defaultdict(Turns)
 
     async def wait(self, service: str, interval_sec: float) -> None:
-        await self._pacers.setdefault(service, Pacer(interval_sec)).wait()
+        await self._turns[service].wait(interval_sec)
+
+    async def slow_down(self, service: str, pause_sec: float) -> None:
+        await self._turns[service].slow_down(pause_sec)
 
 
-class SharedPacer(Pacer):
-    def __init__(self, pacers: Any, service: str, interval_sec: float) -> None:
-        super().__init__(interval_sec)
+class SharedTurns(Turns):
+    def __init__(self, pacers: Any, service: str) -> None:
         self._pacers, self._service = pacers, service
 
-    async def wait(self) -> None:
+    async def wait(self, interval_sec: float) -> None:
         import ray
 
-        waiting = self._pacers.wait.remote(self._service, self.interval_sec)
+        waiting = self._pacers.wait.remote(self._service, interval_sec)
         try:
             await waiting
         except asyncio.CancelledError:
             ray.cancel(waiting)  # or it would still take its place in the queue
             raise
+
+    async def slow_down(self, pause_sec: float) -> None:
+        await self._pacers.slow_down.remote(self._service, pause_sec)
 
 
 class Replica:
@@ -54,7 +60,8 @@ class Replica:
     async def open(self, plan: TeamPlan, keys: dict[str, str], pacers: Any) -> UserError | None:
         os.environ.update(keys)
         try:
-            plan.toolbox.pace_searches(lambda service, interval_sec: SharedPacer(pacers, service, interval_sec))
+            for service, pacer in plan.toolbox.pacers.items():
+                pacer.turns = SharedTurns(pacers, service)
             self._team = await plan.open()
         except UserError as error:
             return error

@@ -1,6 +1,7 @@
-"""One MCP server and its tools. If it dies, that call fails, and the next one starts it again."""
+"""One MCP server and its tools. If it dies or hangs, that call fails, and the next one starts it again."""
 
 import asyncio
+import json
 import logging
 import os
 import tempfile
@@ -22,8 +23,8 @@ from parallel_synthesis.tools.mcp.config import ServerEntry
 from parallel_synthesis.transcript.messages import as_json
 
 _START_SEC = 120  # npx and uvx download a server when it is first started
+_PROBE_SEC = 5
 _LAST_WORDS_BYTES = 2000
-_MOST_LISTINGS = 100
 
 # Its records quote addresses and a server's raw output, which may hold keys. Failures reach us as exceptions.
 logging.getLogger("mcp").setLevel(logging.CRITICAL)
@@ -73,26 +74,40 @@ class McpServer:
                 await self.close()
             raise self._failure("failed", error) from None
         text = "\n".join(map(_as_text, result.content))
-        text = text or (as_json(result.structured_content) if result.structured_content else "It returned nothing.")
-        text = self._entry.hide_secrets(text)
+        if result.structured_content is not None and not _is_repeated(result.structured_content, result.content):
+            text = f"{text}\n{as_json(result.structured_content)}".lstrip()
+        text = self._entry.hide_secrets(text or "It returned nothing.")
         return Output(f"Error: {text}" if result.is_error else text, not result.is_error, [f"mcp:{self.name}"])
+
+    async def recover(self) -> None:
+        """After a call has timed out. A server that still answers was only slow, and keeps its state."""
+        holder = self._holder
+        try:
+            async with asyncio.timeout(_PROBE_SEC):
+                await (await self._connected()).list_tools(cache_mode="bypass")
+        except Exception:
+            if holder is self._holder:
+                await self.close()
 
     async def _list_once(self) -> list[types.Tool]:
         try:
-            client, tools, cursor = await self._connected(), [], None
+            client = await self._connected()
+            tools: dict[str, types.Tool] = {}
+            cursors: list[str | None] = [None]
             async with asyncio.timeout(_START_SEC):
-                for _ in range(_MOST_LISTINGS):
-                    listing = await client.list_tools(cursor=cursor)
-                    tools += listing.tools
-                    if not (cursor := listing.next_cursor):
+                while True:
+                    listing = await client.list_tools(cursor=cursors[-1])
+                    tools |= {tool.name: tool for tool in listing.tools}
+                    if listing.next_cursor in cursors:  # any text is a cursor, the empty one too
                         break
+                    cursors.append(listing.next_cursor)
         except ServiceError:
             raise
         except Exception as error:
             raise self._failure("did not list its tools", error) from None
         finally:
             await self.close()
-        return tools
+        return list(tools.values())
 
     async def _connected(self) -> Client:
         if not self._holder or self._holder.done() or not self._client:
@@ -145,6 +160,9 @@ class McpTool:
     async def run(self, arguments: AnyArguments, caller: Caller) -> Output:
         return await self.server.call(self.name, arguments.model_dump())
 
+    async def recover(self) -> None:
+        await self.server.recover()
+
 
 def _from_home(path: str) -> str:
     return str(Path(path).expanduser()) if path.startswith("~/") else path
@@ -155,6 +173,21 @@ def _as_text(part: Any) -> str:
         return f"{part.name}: {part.uri}"
     text = getattr(getattr(part, "resource", part), "text", None)
     return f"[A part of type {part.type} is left out: only text is passed on.]" if text is None else text
+
+
+def _is_repeated(structured: Any, content: list[Any]) -> bool:
+    """Servers are to repeat it as text. Some wrap a plain value as "result", and give a list's items as parts."""
+    texts = list(map(_as_text, content))
+    values = list(map(_parsed, texts))
+    forms = [texts, values, *([texts[0], values[0]] if len(texts) == 1 else [])]
+    return structured in values or any(structured == {"result": form} for form in forms)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _last_line(file: IO[str]) -> str:

@@ -1,8 +1,11 @@
 """Old copies of pages, from the Wayback Machine or a service that answers as it does."""
 
+import asyncio
 import datetime
 import json
 import re
+import time
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from urllib.parse import urlencode, urlsplit
@@ -10,12 +13,16 @@ from urllib.parse import urlencode, urlsplit
 from parallel_synthesis.errors import ServiceError, ToolError
 from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.tools.web.addresses import AddressGuard, Refused, Target
-from parallel_synthesis.tools.web.direct import Download, download
+from parallel_synthesis.tools.web.direct import Download, TooManyRequests, download
 from parallel_synthesis.tools.web.leaks import Copies
-from parallel_synthesis.tools.web.transport import NETWORK_ERRORS, in_thread, name_failure
+from parallel_synthesis.tools.web.transport import NETWORK_ERRORS, Pacer, in_thread, name_failure
 
 _TIMEOUT_SEC = 60  # its index is slow
-_DOWN = re.compile(r"HTTP (429|5\d\d)|was not found")
+_DOWN = re.compile(r"HTTP 5\d\d|was not found")
+_COPIES_PER_SEARCH = 10  # it allows far more copies a minute than searches of its index
+_FIRST_PAUSE_INTERVALS, _LONGEST_PAUSE_SEC = 7, 300
+_MOST_REFUSALS = 3
+_PARTS = re.compile(r"/(web|cdx|wayback)/")
 _COPY = re.compile(r"/web/(\d{14})[a-z_]*/(.+)")
 
 
@@ -25,6 +32,54 @@ class Archive:
         self._is_public = environment.archive_url == Environment().archive_url
         own_host = [] if self._is_public else [urlsplit(self._url).netloc.rpartition("@")[2].lower()]
         self._guard = replace(guard, allowed_hosts=own_host)
+        self._interval_sec = 60 / environment.archive_requests_per_minute
+        self.pacers = {"index": Pacer(self._interval_sec), "copies": Pacer(self._interval_sec / _COPIES_PER_SEARCH)}
+        self._queues = {pacer: asyncio.Lock() for pacer in self.pacers}
+        self._refusals = 0
+        self._refused_at = self._closed_until = 0.0
+
+    def serves(self, url: str) -> str | None:
+        """Which of its parts the address belongs to."""
+        asked, own = urlsplit(url), urlsplit(self._url)
+        part = asked.netloc.removeprefix("web.") == own.netloc.removeprefix("web.") and _PARTS.search(asked.path)
+        return ("copies" if part[1] == "web" else "index") if part else None
+
+    async def wait_for(self, url: str) -> bool:
+        """For its turn, if the address is the archive's. Returns whether it is."""
+        if not (kind := self.serves(url)):
+            return False
+        async with self._queues[kind]:
+            self._check_open()
+            await self.pacers[kind].wait()
+            self._check_open()
+        return True
+
+    async def paced(self, url: str, fetch: Callable[[], Awaitable[Download]]) -> Download:
+        """After a 429 all requests pause, for longer each time, and this one is tried again."""
+        while await self.wait_for(url):
+            began = time.monotonic()
+            try:
+                found = await fetch()
+            except TooManyRequests as refusal:
+                if began > self._refused_at:  # those that were under way count as one
+                    await self.slow_down(refusal.retry_after_sec)
+            else:
+                self._refusals = 0
+                return found
+        return await fetch()
+
+    async def slow_down(self, asked_sec: float | None = None) -> None:
+        pause = max(self._interval_sec * _FIRST_PAUSE_INTERVALS * 2 ** min(self._refusals, 8), asked_sec or 0)
+        self._refusals, self._refused_at = self._refusals + 1, time.monotonic()
+        gives_up = self._refusals >= _MOST_REFUSALS or pause > _LONGEST_PAUSE_SEC
+        if gives_up:
+            self._closed_until = self._refused_at + (min(pause, _LONGEST_PAUSE_SEC) if not asked_sec else pause)
+        for pacer in self.pacers.values():
+            await pacer.turns.slow_down(0 if gives_up else pause)
+
+    def _check_open(self) -> None:
+        if time.monotonic() < self._closed_until:
+            raise ServiceError("the archive refuses further requests for now (HTTP 429)")
 
     async def copy_of(self, target: Target, day: datetime.date, copies: Copies) -> tuple[Download, datetime.date]:
         """The last copy up to the end of that day, under the page's own address, and the day on which it was made."""
@@ -46,11 +101,12 @@ class Archive:
         return replace(found, url=original), made
 
     async def _get(self, path: str, copies: Copies) -> Download:
+        fetch = partial(download, url := self._url + path, self._guard, _TIMEOUT_SEC, copies)
         try:
-            return await in_thread(partial(download, self._url + path, self._guard, _TIMEOUT_SEC, copies), _TIMEOUT_SEC)
+            return await self.paced(url, partial(in_thread, fetch, _TIMEOUT_SEC))
         except NETWORK_ERRORS as error:
             raise ServiceError(f"the archive was not reached: {name_failure(error)}") from None
-        except Refused:
+        except (Refused, ServiceError):
             raise
         except ToolError as error:
             raise (ServiceError if _DOWN.search(str(error)) else ToolError)(f"the archive failed: {error}") from None

@@ -21,6 +21,7 @@ _LONGEST_WAIT_SEC = 5  # beyond this, fetching the page directly is quicker
 # A target that fails still comes back as HTTP 200, with one of these above the content.
 _FAILED_TARGET = re.compile(r"^Warning: (Target URL returned error.*|.*CAPTCHA.*)$", re.MULTILINE | re.IGNORECASE)
 _PASSING_TARGET = re.compile(r"error (408|429|5\d\d)")
+_TITLE = re.compile(r"\ATitle:(.*)")
 _SOURCE = re.compile(r"^URL Source: *(\S+)", re.MULTILINE)
 
 
@@ -95,7 +96,8 @@ def _page(text: str, url: str) -> tuple[str, str]:
     labels, marker, content = text.partition("Markdown Content:")
     if failed := _FAILED_TARGET.search(labels):
         raise (PassingError if _PASSING_TARGET.search(failed[1]) else ToolError)(failed[1][:200])
-    if not (content if marker else text).strip():
+    title = _TITLE.search(labels)
+    if (content if marker else text).strip("#=- \n") in ("", title and title[1].strip()):
         raise ToolError("the page is empty")
     source = _SOURCE.search(labels)
     return text, source[1] if source else url

@@ -1,0 +1,1 @@
+"""A real browser, behind the guards that `visit` has."""
