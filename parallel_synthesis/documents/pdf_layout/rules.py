@@ -68,7 +68,7 @@ def _grids_of(page: Any, edges: list[Shape]) -> list[Any]:
 
 def _open_bands(across: list[Shape], upright: list[Shape]) -> list[Box]:
     """Rows that have rules between their columns, and may lack those around them. Outer cells would not be found."""
-    bands = []
+    bands: list[tuple[float, float, float, float]] = []
     uprights = [edge for edge in merge_edges(upright, 1, 1, _SLACK, _SLACK) if edge["height"] > 5]
     rules: dict[tuple[int, int], list[float]] = defaultdict(list)
     for edge in merge_edges(across, 1, 1, _SLACK, _SLACK):
