@@ -12,7 +12,8 @@ settings.load_profile("seeded")
 # No test may reach a live service, or spend the developer's keys.
 for name in ("OPENAI_API_KEY", "JUDGE_API_KEY", "BASE_URL", "SERPER_KEY_ID", "JINA_API_KEYS", "VISIT_ALLOW_HOSTS"):
     os.environ.pop(name, None)
-os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_NO_USAGE_STATS": "1"}
+os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+os.environ |= {"VLLM_NO_USAGE_STATS": "1"}
 
 
 @pytest.fixture(scope="session", autouse=True)

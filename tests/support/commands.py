@@ -10,6 +10,7 @@ from pathlib import Path
 from parallel_synthesis.cli import run as cli
 from parallel_synthesis.cli.flags import parse_given
 from parallel_synthesis.spec.run import RunSettings
+from tests.support.forked import can_fork, run_forked
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -19,14 +20,10 @@ def argv(program, *args):
 
 
 def run(program, *args, cwd, env=None):
-    return subprocess.run(
-        argv(program, *args),
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
+    words, env = argv(program, *args), os.environ | (env or {})
+    if can_fork(words, env):
+        return run_forked(words, cwd, env, timeout=600)
+    return subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True, timeout=600)
 
 
 def execute(*args):

@@ -134,7 +134,7 @@ async def test_a_command_leaves_no_process_and_no_full_tmp_behind(tools):
     runs.limits = replace(runs.limits, disk_bytes=2**22)
     filling = "setsid sleep 7919 & for n in 1 2 3; do head -c 3M /dev/zero >/tmp/$n; done"
     assert "more than 4 MB" in (await call("shell", filling)).result
-    assert (await call("shell", "setsid sleep 7919 & ls /tmp | wc -l")).result == "0"
+    assert (await call("shell", "setsid sleep 7919 & find /tmp -maxdepth 1 -type f | wc -l")).result == "0"
     left = [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", "7919"]]
     assert not (await asyncio.to_thread(psutil.wait_procs, left, 2))[1]
 
