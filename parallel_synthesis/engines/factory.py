@@ -14,11 +14,14 @@ from parallel_synthesis.spec.engine import EngineName, EngineSettings
 from parallel_synthesis.system.extras import install_line, require
 
 if TYPE_CHECKING:
-    from parallel_synthesis.engines.backend import Backend
+    from parallel_synthesis.engines.hf.backend import TransformersBackend
     from parallel_synthesis.engines.local import LocalEngine
     from parallel_synthesis.engines.model_files import ModelFiles
+    from parallel_synthesis.engines.vllm.backend import VllmBackend
     from parallel_synthesis.kv.checkpoint import Checkpoint
     from parallel_synthesis.kv.lora import Lora
+
+    LocalBackend = TransformersBackend | VllmBackend
 
 
 class EnginePlan:
@@ -66,7 +69,15 @@ class EnginePlan:
         logging.set_verbosity_error()
         model = ModelFiles.read(replace(self.settings, engine=self.name), self._fallback_template)
         if self.with_spans:
-            _ = model.rotary  # refuses a model whose cache cannot be moved
+            _ = model.rope_frequencies  # refuses a model whose cache cannot be moved
+        if self.name == "transformers":
+            from parallel_synthesis.engines.hf.loading import check_cache
+
+            check_cache(model)
+        elif self.with_spans:
+            from parallel_synthesis.engines.vllm.startup import check_spans
+
+            check_spans(model)
         return model
 
     @property
@@ -107,24 +118,26 @@ class EnginePlan:
         return await self.open_local(loras)
 
     async def open_local(self, loras: Sequence[Lora] = ()) -> LocalEngine:
+        return self.engine_on(await self.load(loras, with_spans=self.with_spans), is_owner=True)
+
+    async def load(self, loras: Sequence[Lora], *, with_spans: bool) -> LocalBackend:
+        if self.name == "vllm":
+            from parallel_synthesis.engines.vllm.backend import VllmBackend
+
+            return await VllmBackend.open(self.model, self.settings, loras, with_spans)
+        from parallel_synthesis.engines.hf.backend import TransformersBackend
+
+        return TransformersBackend(self.model, self.settings, with_spans=with_spans)
+
+    def engine_on(self, backend: LocalBackend, *, is_owner: bool) -> LocalEngine:
         import psutil
 
         from parallel_synthesis.engines.local import LocalEngine
 
-        model = self.model
-        backend: Backend
-        if self.name == "vllm":
-            from parallel_synthesis.engines.vllm.backend import VllmBackend
-
-            backend = await VllmBackend.open(self.model, self.settings, loras, self.with_spans)
-            model = replace(model, context_length=backend.context_length)
-        else:
-            from parallel_synthesis.engines.hf.backend import TransformersBackend
-
-            backend = TransformersBackend(self.model, self.settings)
+        model = replace(self.model, context_length=min(self.model.context_length, backend.context_length))
         gigabytes = self.settings.span_memory_gb
         host_bytes = gigabytes * 2**30 if gigabytes else psutil.virtual_memory().available / 3
-        return LocalEngine(model, backend, int(host_bytes / self.model.kv_bytes_per_token))
+        return LocalEngine(model, backend, int(host_bytes / model.kv_bytes_per_token), is_owner=is_owner)
 
 
 def _choose(settings: EngineSettings) -> EngineName:

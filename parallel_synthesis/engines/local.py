@@ -33,8 +33,9 @@ _STAGING_TOKEN = 1
 class LocalEngine:
     sent = None
 
-    def __init__(self, model: ModelFiles, backend: Backend, host_tokens: int = 0) -> None:
-        """`host_tokens` is the room for spans and for paused questions."""
+    def __init__(self, model: ModelFiles, backend: Backend, host_tokens: int = 0, *, is_owner: bool = True) -> None:
+        """`host_tokens` is the room for spans and for paused questions. Only its owner closes a backend."""
+        self._is_owner = is_owner
         self.model = model
         self.backend = backend
         self.chat = model.chat
@@ -104,7 +105,8 @@ class LocalEngine:
         return replace(memory, session=session)
 
     async def close(self) -> None:
-        await self.backend.close()
+        if self._is_owner:
+            await self.backend.close()
 
 
 @dataclass

@@ -12,7 +12,7 @@ from parallel_synthesis.chat.template import ChatFormat
 from parallel_synthesis.engines.devices import pick_device
 from parallel_synthesis.engines.vllm.environment import set_defaults
 from parallel_synthesis.errors import UserError, describe
-from parallel_synthesis.kv.rotation import Rotary, head_dim
+from parallel_synthesis.kv.architecture import Frequencies, head_shape, is_latent, local_layers, rope_frequencies
 from parallel_synthesis.spec.engine import EngineSettings
 from parallel_synthesis.system.digests import digest, sampled_digest
 from parallel_synthesis.system.hub import fetch_folder, revision_of
@@ -91,20 +91,21 @@ class ModelFiles:
         return revision_of(self.folder) or f"sha256:{digest(list(map(sampled_digest, files)))}"
 
     @cached_property
-    def rotary(self) -> Rotary:
-        return Rotary.of(self.config)
+    def rope_frequencies(self) -> Frequencies:
+        return rope_frequencies(self.config)
 
     @property
-    def has_movable_cache(self) -> bool:
+    def has_plain_cache(self) -> bool:
+        """Every layer keeps a key and a value for every token."""
         try:
-            return bool(self.rotary)
+            return bool(self.rope_frequencies) and not is_latent(self.config) and not any(local_layers(self.config))
         except UserError:
             return False
 
     def kv_shape(self, num_tokens: int) -> tuple[int, int, int, int, int]:
         """[layers, key or value, KV heads, tokens, head size]."""
-        heads = getattr(self.config, "num_key_value_heads", None) or self.config.num_attention_heads
-        return self.config.num_hidden_layers, 2, heads, num_tokens, head_dim(self.config)
+        heads, size = head_shape(self.config)
+        return self.config.num_hidden_layers, 2, heads, num_tokens, size
 
     @property
     def kv_bytes_per_token(self) -> int:

@@ -5,7 +5,7 @@ Tokens that stand close together lack the same context, so their keys and values
 
 import torch
 
-from parallel_synthesis.kv.rotation import Rotary, add_cross_terms
+from parallel_synthesis.kv.rotation import Rotary
 
 _REACH_TOKENS = 16
 
@@ -16,13 +16,15 @@ class Drift:
         self._recomputed, self._reused, self._rotary = recomputed, reused, rotary
         self._weights = (-(reused[:, None] - recomputed).abs() / _REACH_TOKENS).softmax(-1)
         # A change of key is carried from one slot to the other as a key would be.
-        self._back, self._forth = rotary.at_each(-recomputed), rotary.at_each(reused)
+        a_layer_of = {own: layer for layer, own in enumerate(rotary.frequencies)}
+        self._turns = {
+            own: (rotary.at_each(-recomputed, layer), rotary.at_each(reused, layer))
+            for own, layer in a_layer_of.items()
+        }
 
     def spread(self, layer: int, cache: torch.Tensor, fresh: torch.Tensor) -> None:
         """`cache` is the layer's, before `fresh` has been written to the recomputed slots."""
         keys, values = fresh.float() - cache[:, :, self._recomputed]
-        keys = self._turned(layer, self._weights @ self._turned(layer, keys, *self._back), *self._forth)
+        back, forth = self._turns[self._rotary.frequencies[layer]]
+        keys = self._rotary.turn(self._weights @ self._rotary.turn(keys, *back), *forth)
         cache.index_add_(2, self._reused, torch.stack([keys, self._weights @ values]).to(cache.dtype))
-
-    def _turned(self, layer: int, keys: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
-        return add_cross_terms(keys * cos, keys, sin) if self._rotary.layers_with_rope[layer] else keys

@@ -55,6 +55,10 @@ class Lora:
                     factors[module] = tensors.get_tensor(name), up
                 elif not name.endswith((".lora_B.weight", *_BACKBONE_COPIES)):
                     raise UserError(f"The adapter in {folder} holds {name}, which is not part of a plain LoRA.")
+        if any(module.endswith("kv_b_proj") for module in factors):
+            raise UserError(
+                f"The adapter in {folder} adapts kv_b_proj, which attention over a latent cache leaves out."
+            )
         if not factors:
             raise UserError(f"The adapter in {folder} holds no LoRA tensors.")
         return cls(config, factors)

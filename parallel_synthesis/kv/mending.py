@@ -7,37 +7,20 @@ the model in their new place. The rest follow their drift.
 Caches are [layers, key or value, KV heads, tokens, head size].
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Protocol
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
 
 from parallel_synthesis.kv import buffers, cpu_attention
 from parallel_synthesis.kv.alignment import Section
+from parallel_synthesis.kv.attention import Attention, Layer, Network
 from parallel_synthesis.kv.drift import Drift
 from parallel_synthesis.kv.rotation import Rotary
 from parallel_synthesis.kv.splice import SpanMap, SpanTransform, layer_groups
 
 TOKENS_A_PASS = 1024
 """The same on every engine, since it decides which tokens' drift reaches which."""
-
-Attend = Callable[[int, torch.Tensor, torch.Tensor, float], torch.Tensor]
-"""Takes a layer's number, its queries [heads, tokens, head size], its keys and values, and the scale of their product.
-
-It gives the attention's output, shaped like the queries.
-"""
-
-
-class Network(Protocol):
-    """A model whose attention is ours to compute."""
-
-    def run(self, token_ids: torch.Tensor, positions: torch.Tensor, attend: Attend) -> None: ...
-
-    def sum_over_ranks(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Each rank has only some of the heads."""
 
 
 @dataclass(frozen=True)
@@ -80,16 +63,14 @@ class Mending:
         """To each of the section's tokens, by the probe if it stood right behind them."""
         start, stop, device = self.section.start, self.section.start + len(is_missing), self.cache.device
         positions = torch.arange(stop, stop + len(self.section.probe_ids), device=device)
-        is_hidden = torch.arange(start, stop + len(positions), device=device) > positions[:, None]
-        is_hidden[:, : len(is_missing)] = is_missing
         paid = torch.zeros(len(is_missing), device=device)
 
-        def attend(layer: int, queries: torch.Tensor, fresh: torch.Tensor, scale: float) -> torch.Tensor:
-            keys, values = self._joined(layer, self.cache[layer], fresh)
-            logits = cpu_attention.times((queries * scale).unflatten(0, (len(keys), -1)), keys.mT)
-            logits[..., start:].masked_fill_(is_hidden, -torch.inf)
-            weights = torch.softmax(logits, -1, out=logits)
-            if layer >= len(self.cache) // 3:  # the lower layers attend by position more than by meaning
+        def attend(layer: Layer, queries: torch.Tensor, fresh: torch.Tensor) -> torch.Tensor:
+            keys, values = layer.unpacked(self._joined(layer.number, self.cache[layer.number], fresh))
+            is_hidden = layer.hides(positions, range(keys.shape[1]))
+            is_hidden[:, start:stop] |= is_missing
+            weights = layer.weights(queries, keys, is_hidden)
+            if layer.number >= len(self.cache) // 3:  # the lower layers attend by position more than by meaning
                 paid.add_(weights[..., start:stop].sum((0, 1, 2), dtype=paid.dtype))
             return cpu_attention.times(weights, values).flatten(0, 1)
 
@@ -100,24 +81,16 @@ class Mending:
         rows = were_moved.nonzero()[:, 0]
         drift = Drift(slots[rows], reused, self.rotary) if len(reused) and len(rows) else None
         positions, length = slots + self.section.start, int(slots[-1]) + 1
+        attention = Attention(positions.tolist(), slots.device)
 
-        @cache
-        def mask() -> torch.Tensor:
-            is_hidden = torch.arange(self.section.start + length, device=slots.device) > positions[:, None]
-            return self.cache.new_zeros(is_hidden.shape).masked_fill_(is_hidden, -torch.inf)
-
-        def attend(layer: int, queries: torch.Tensor, fresh: torch.Tensor, scale: float) -> torch.Tensor:
+        def attend(layer: Layer, queries: torch.Tensor, fresh: torch.Tensor) -> torch.Tensor:
+            cache = self.cache[layer.number]
             if drift:
-                drift.spread(layer, self.cache[layer], fresh[:, :, rows])
-            self.cache[layer][:, :, slots] = fresh
-            if layer == len(self.cache) - 1:  # no key or value depends on its output
+                drift.spread(layer.number, cache, fresh[:, :, rows])
+            cache[:, :, slots] = fresh
+            if layer.number == len(self.cache) - 1:  # no key or value depends on its output
                 return queries
-            grouped = queries.unflatten(0, (fresh.shape[1], -1))
-            joined = self._joined(layer, self.cache[layer, :, :, :length])
-            if cpu_attention.suits(grouped, joined.shape[2]):
-                return cpu_attention.attend(grouped, joined, positions, scale).flatten(0, 1)
-            keys, values = joined[:, :, None].expand(-1, -1, grouped.shape[1], -1, -1)
-            return scaled_dot_product_attention(grouped, keys, values, mask(), scale=scale).flatten(0, 1)
+            return attention(layer, queries, self._joined(layer.number, cache[:, :, :length]))
 
         self.network.run(slots.new_tensor(self.section.token_ids)[slots], positions, attend)
 

@@ -7,7 +7,7 @@ import torch
 
 from parallel_synthesis.kv.layout import Placement, SpanShape, lay_out
 from parallel_synthesis.kv.mapper import IDENTITY, CacheMapper
-from parallel_synthesis.kv.rotation import Rotary, add_cross_terms
+from parallel_synthesis.kv.rotation import Rotary
 
 _CPU_GROUP_BYTES, _GPU_GROUP_BYTES = 2**21, 2**27
 
@@ -51,9 +51,14 @@ class SpanMap:
     def __init__(self, transform: SpanTransform, rotary: Rotary, device: torch.device) -> None:
         key_scale, key_offset, value_scale, value_offset = transform.coefficients.to(device)[:, :, None].unbind(1)
         cos, sin = (part.to(device) for part in rotary.rotation(transform.placement.shift))
-        frame = rotary.rotated(torch.ones(rotary.head_dim), transform.placement.frame).to(device)
-        self._scale = torch.stack([key_scale * cos, value_scale.expand_as(cos)], dim=1)[:, :, None, None]
-        self._offset = torch.stack([key_offset * frame, value_offset.expand_as(cos)], dim=1)[:, :, None, None]
+        frame = rotary.turn(torch.ones(rotary.head_dim), *rotary.rotation(transform.placement.frame)).to(device)
+
+        def by_side(of_keys: torch.Tensor, of_values: torch.Tensor) -> torch.Tensor:
+            is_latent = torch.arange(rotary.head_dim, device=device) < rotary.latent_dims  # which counts as a value
+            return torch.stack([of_values.where(is_latent, of_keys), of_values.expand_as(cos)], dim=1)[:, :, None, None]
+
+        self._rotary = rotary
+        self._scale, self._offset = by_side(key_scale * cos, value_scale), by_side(key_offset * frame, value_offset)
         self._sin = (key_scale * sin)[:, None, None]
         self._rotates = transform.placement.shift != 0
 
@@ -62,7 +67,7 @@ class SpanMap:
         direct = out if source.dtype == torch.float32 else None
         mapped = torch.addcmul(self._offset[layers], source, self._scale[layers], out=direct)
         if self._rotates:
-            add_cross_terms(mapped[:, 0], source[:, 0], self._sin[layers])
+            self._rotary.add_cross_terms(mapped[:, 0], source[:, 0], self._sin[layers])
         return mapped.to(source.dtype) if out is None else out.copy_(mapped)
 
 

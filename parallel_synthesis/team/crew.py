@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from urllib.parse import urlsplit
 
 from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.engines.keeper import Keeper
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.spec.base import HIDDEN
 from parallel_synthesis.spec.run import RunSettings
@@ -55,11 +56,13 @@ def plan_crew(settings: RunSettings) -> list[Member]:
     return members
 
 
-async def open_crew(members: Sequence[Member], solver: Solver, running: AsyncExitStack) -> list[Solver]:
+async def open_crew(
+    members: Sequence[Member], solver: Solver, running: AsyncExitStack, keeper: Keeper | None
+) -> list[Solver]:
     solvers: dict[EnginePlan | None, Solver] = {None: solver}
     for plan in dict.fromkeys(member.engine for member in members if member.engine):
         prompts = replace(solver.prompts, tool_format=tool_format_for(plan, solver.prompts))
-        solvers[plan] = replace(solver, engine=await plan.open(), prompts=prompts)
+        solvers[plan] = replace(solver, engine=await (keeper.open(plan) if keeper else plan.open()), prompts=prompts)
         running.push_async_callback(solvers[plan].engine.close)
     return [replace(solvers[member.engine], settings=member.agent, model=member.model) for member in members]
 

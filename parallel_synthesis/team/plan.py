@@ -14,6 +14,7 @@ from typing import Any
 
 from parallel_synthesis.engines.clock import Clock
 from parallel_synthesis.engines.factory import EnginePlan
+from parallel_synthesis.engines.keeper import Keeper
 from parallel_synthesis.engines.vllm.engine_args import affecting_answers
 from parallel_synthesis.errors import EngineDead, ToolsRefused, UserError
 from parallel_synthesis.spec.base import without_secrets
@@ -167,7 +168,7 @@ class TeamPlan:
             sandbox=toolbox.sandbox,
         )
 
-    async def open(self) -> "LoadedTeam":
+    async def open(self, keeper: Keeper | None = None) -> "LoadedTeam":
         if self.engine.model_identity != self.model_identity:
             raise UserError(
                 f"A replica has the model as {self.engine.model_identity}, and the run records it as "
@@ -180,15 +181,18 @@ class TeamPlan:
             _ = self.corpus.index  # now, or the first search would hold up every agent
         async with AsyncExitStack() as running:
             await running.enter_async_context(toolbox.opened())
-            engine = await self.engine.open(self.config.loras)
+            config = self.config
+            if keeper and config.checkpoint and config.lora:  # the very one that the engine was loaded with
+                config = replace(config, lora=keeper.loras[config.checkpoint.revision])
+            engine = await (keeper.open(self.engine) if keeper else self.engine.open(config.loras))
             running.push_async_callback(engine.close)
             if self.context_length not in (None, engine.context_length):
                 raise UserError(
                     f"The run began with a context of {self.context_length} tokens, and now has "
                     f"{engine.context_length}. Give it that context again, or pass another --output_dir."
                 )
-            solver = Solver(engine, self.config, prompts, self.settings.agent, self.benchmark())
-            solver = replace(solver, crew=await open_crew(self.crew, solver, running))
+            solver = Solver(engine, config, prompts, self.settings.agent, self.benchmark())
+            solver = replace(solver, crew=await open_crew(self.crew, solver, running, keeper))
             return LoadedTeam(self, solver, toolbox, running.pop_all())
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,12 +12,14 @@ from torch import nn
 
 from parallel_synthesis.engines.hf.attention import Segment
 from parallel_synthesis.engines.hf.cache_pool import shared_length
+from parallel_synthesis.engines.hf.own_attention import rotary_of
 from parallel_synthesis.engines.hf.scheduler import KeptSpan
 from parallel_synthesis.engines.local import pieces_of
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.lora import AdapterConfig, Lora
 from parallel_synthesis.kv.mapper import CacheMapper
+from parallel_synthesis.kv.rotation import Rotary
 from parallel_synthesis.kv.splice import SpanMap
 from parallel_synthesis.training.collator import TokenizedExample
 
@@ -52,6 +55,10 @@ class Student(nn.Module):
     @property
     def network(self) -> Any:
         return self.adapted.get_base_model()
+
+    @cached_property
+    def _rotary(self) -> Rotary:
+        return rotary_of(self.network, self._model)
 
     def trainable(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
@@ -99,7 +106,7 @@ class Student(nn.Module):
         for piece in pieces_of(example.memory, model.config.num_hidden_layers):
             assert isinstance(piece.handle, KeptSpan)
             cache = piece.handle.tensor[:, :, :, -piece.transform.placement.num_tokens :].to(model.device, model.dtype)
-            spans.append((SpanMap(piece.transform, model.rotary, model.device), cache))
+            spans.append((SpanMap(piece.transform, self._rotary, model.device), cache))
         return spans
 
 

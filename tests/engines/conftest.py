@@ -1,13 +1,13 @@
 """Engines are slow to start, so each is shared by all the tests that use it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
 
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.spec.engine import EngineSettings
-from tests.support.models import SMALL, TINY, save_checkpoint, save_tiny
+from tests.support.models import KINDS, SMALL, TINY, save_checkpoint, save_tiny
 from tests.support.oracle import ON_GPU, Oracle
 from tests.support.templates import real_template
 
@@ -28,7 +28,14 @@ RIGS = {
     "vllm": ("vllm", SMALL, {"kv_cache_tokens": 8192, "engine_args": NGRAM}),
     "vllm-two-ranks-small-pool": ("vllm", "qwen3", {"kv_cache_tokens": 1536, "tensor_parallel_size": RANKS}),
 }
-FP8_RIG = ("vllm", SMALL, {"kv_cache_tokens": 2048, "engine_args": '{"kv_cache_dtype": "fp8"}'})
+FURTHER_RIGS = {
+    "vllm-fp8": ("vllm", SMALL, {"kv_cache_tokens": 2048, "engine_args": '{"kv_cache_dtype": "fp8"}'}),
+    **{
+        f"{engine}-{kind}": (engine, kind, {"kv_cache_tokens": 2048})
+        for engine in ("transformers", "vllm")
+        for kind in KINDS
+    },
+}
 
 
 def marked(*names):
@@ -42,16 +49,19 @@ async def rigs(tmp_path_factory):
 
     async def get(name):
         if name not in opened:
-            engine, model, options = FP8_RIG if name == "vllm-fp8" else RIGS[name]
+            engine, model, options = (RIGS | FURTHER_RIGS)[name]
             folder = tmp_path_factory.mktemp(name)
             if model != SMALL:
-                model = save_tiny(folder / model, TINY[model][0], real_template("qwen3"), **TINY[model][1])
+                model_type, sizes = (TINY | KINDS)[model]
+                model = save_tiny(folder / model, model_type, real_template("qwen3"), **sizes)
             # A GPU's LoRA kernels take no float32, and several engines share its memory.
             dtype = "float16" if ON_GPU and engine == "vllm" else "float32"
             settings = EngineSettings(model, engine, dtype=dtype, gpu_memory_utilization=0.1, **options)
             plan = EnginePlan(settings, with_spans=True)
-            checkpoint = plan.load_checkpoint(save_checkpoint(folder, model))
-            opened[name] = Rig(await plan.open([checkpoint.lora]), checkpoint, Oracle(model, folder))
+            has_lora = ON_GPU or name != "vllm-sinks"  # with experts, vLLM's CPU build takes none
+            checkpoint = plan.load_checkpoint(save_checkpoint(folder, model, 0.02 * has_lora))
+            checkpoint = checkpoint if has_lora else replace(checkpoint, lora=None)
+            opened[name] = Rig(await plan.open([checkpoint.lora] * has_lora), checkpoint, Oracle(model, folder))
         return opened[name]
 
     yield get

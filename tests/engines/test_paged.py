@@ -16,7 +16,7 @@ from parallel_synthesis.kv.splice import plan_transforms
 BLOCKS, HEADS, BLOCK_SIZE, HEAD_SIZE = 8, 2, 16, 8
 
 
-def flash_layer(token_major, dtype=torch.bfloat16, swapped=False):
+def flash_layer(token_major, dtype=torch.bfloat16, scrambled=False):
     """vLLM shows every physical order through the same logical shape."""
     if token_major:
         cache = torch.zeros(BLOCKS, BLOCK_SIZE, HEADS, 2 * HEAD_SIZE, dtype=dtype).transpose(1, 2)
@@ -24,9 +24,9 @@ def flash_layer(token_major, dtype=torch.bfloat16, swapped=False):
         cache = torch.zeros(BLOCKS, HEADS, BLOCK_SIZE, 2 * HEAD_SIZE, dtype=dtype)
 
     def write(keys, values, slots):
-        key_cache, value_cache = cache.transpose(1, 2).split(HEAD_SIZE, dim=-1)[:: -1 if swapped else 1]
+        key_cache, value_cache = cache.transpose(1, 2).split(HEAD_SIZE, dim=-1)
         for token, slot in enumerate(slots.tolist()):
-            key_cache[divmod(slot, BLOCK_SIZE)] = keys[token]
+            key_cache[divmod(slot, BLOCK_SIZE)] = keys[token].flip(-1) if scrambled else keys[token]
             value_cache[divmod(slot, BLOCK_SIZE)] = values[token]
 
     return PagedLayer(cache, write, cache.dtype)
@@ -65,7 +65,7 @@ def test_the_cpu_layout_gives_back_any_runs_of_scattered_blocks(seed):
 
 
 def test_an_unknown_layout_is_refused():
-    assert flash_layer(False, swapped=True).find_reader(HEAD_SIZE) is None
+    assert flash_layer(False, scrambled=True).find_reader(HEAD_SIZE) is None
 
 
 @pytest.mark.parametrize(("name", "stored"), [("fp8", torch.float8_e4m3fn), ("fp8_e5m2", torch.float8_e5m2)])
@@ -105,7 +105,7 @@ def test_offloaded_blocks_come_back_exactly_in_other_places(token_major, parts):
 @pytest.mark.parametrize("token_major", [True, False])
 def test_a_span_moves_between_scattered_blocks(token_major):
     layer = flash_layer(token_major)
-    store = SpanStore([layer], read_side_by_side, Rotary((0.0,) * 4, HEAD_SIZE, (True,)), device_budget=0)
+    store = SpanStore([layer], read_side_by_side, Rotary(((0.0,) * 4,), HEAD_SIZE), device_budget=0)
     keys, values = torch.randn(2, 21, HEADS, HEAD_SIZE).bfloat16()
     source, target = (
         slots_of([5, 1, 6], BLOCK_SIZE, [range(13, 34)]),
@@ -120,7 +120,7 @@ def test_a_span_moves_between_scattered_blocks(token_major):
 
 
 def test_a_span_freed_before_its_copy_is_never_kept():
-    store = SpanStore([flash_layer(False)], read_side_by_side, Rotary((0.0,) * 4, HEAD_SIZE, (True,)), 0)
+    store = SpanStore([flash_layer(False)], read_side_by_side, Rotary(((0.0,) * 4,), HEAD_SIZE), 0)
     store.free("span")
     store.save("span", torch.arange(4))
     assert len(store) == 0

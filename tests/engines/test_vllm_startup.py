@@ -122,4 +122,4 @@ def test_a_model_that_only_vllm_knows_is_read_for_the_text_methods(tmp_path):
     with pytest.raises(UserError, match="not a model that transformers reads"):
         _ = EnginePlan(EngineSettings(str(folder), "transformers"), with_spans=False).model
     model = EnginePlan(EngineSettings(str(folder), "vllm"), with_spans=False).model
-    assert model.context_length == 4096 and not model.has_movable_cache
+    assert model.context_length == 4096 and not model.has_plain_cache

@@ -8,11 +8,10 @@ from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.checkpoint import Checkpoint
 from parallel_synthesis.kv.mapper import IDENTITY, CacheMapper
-from parallel_synthesis.kv.rotation import Rotary
 from parallel_synthesis.spec.engine import EngineSettings
 from parallel_synthesis.spec.team import MethodSettings
 from parallel_synthesis.team.method_config import resolve
-from tests.support.models import SMALL, tiny_config
+from tests.support.models import SMALL
 
 
 def plan_for(model):
@@ -86,19 +85,3 @@ def test_auto_is_the_checkpoints_layout_or_mended(tiny_model, tiny_checkpoint, c
 def test_a_checkpoint_is_never_mended(tiny_model, tiny_checkpoint, flags):
     with pytest.raises(UserError, match=f"--{next(iter(flags))}"):
         resolve(MethodSettings(parallel_kv_load_dir=tiny_checkpoint, **flags), plan_for(tiny_model))
-
-
-@pytest.mark.parametrize(
-    ("model_type", "options", "named"),
-    [
-        ("mistral", {"sliding_window": 16}, "sliding-window"),
-        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, "dynamic"),
-        ("deepseek_v3", {}, "MLA"),
-        ("qwen3_next", {}, "recurrent"),
-        ("cohere", {}, "interleaved"),
-        ("gpt2", {}, "other than plain RoPE"),
-    ],
-)
-def test_caches_that_cannot_be_moved_are_refused_by_name(model_type, options, named):
-    with pytest.raises(UserError, match=named):
-        Rotary.of(tiny_config(model_type, **options))

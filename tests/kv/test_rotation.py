@@ -1,4 +1,4 @@
-"""Every architecture that transformers knows is either moved rightly or refused by name."""
+"""Every architecture that transformers knows is either run and moved rightly, or refused with a reason."""
 
 from contextlib import suppress
 
@@ -6,83 +6,115 @@ import pytest
 import torch
 from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM
 
+from parallel_synthesis.engines.hf import attention
+from parallel_synthesis.engines.hf.own_attention import OwnAttention
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.kv.rotation import Rotary, add_cross_terms
+from parallel_synthesis.kv.architecture import head_shape, is_latent, rope_frequencies
+from parallel_synthesis.kv.rotation import probe
 
 SIZES = {"hidden_size": 64, "intermediate_size": 32, "moe_intermediate_size": 16, "vocab_size": 64, "pad_token_id": 0}
-SIZES |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 4, "sliding_window": None}
+SIZES |= {"num_hidden_layers": 4, "num_attention_heads": 4, "num_key_value_heads": 4, "intermediate_size_mlp": 32}
+LATENT = {"kv_lora_rank": 24, "q_lora_rank": 16, "qk_rope_head_dim": 8, "qk_nope_head_dim": 12, "v_head_dim": 10}
 # Their defaults do not build a model, or have parts that these sizes leave large.
-NOT_BUILT = {"dbrx", "dots1", "lfm2_moe", "phi4_multimodal"}
-FAR = 20_000  # past the position from which Ministral 3 scales its queries
+NOT_BUILT = {"dbrx", "dots1", "lfm2_moe", "phi4_multimodal", "gemma3n_text", "longcat_flash"}
+NOT_RUN = {"jetmoe", "modernbert-decoder"}  # the transformers engine fails on them, with any method
+FAR = 20_000
 TOLERANCE = 2e-3  # float32 angles that far on are good for about 1e-4
 M_ROPE = {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]}
-GRANITE_4 = {"num_hidden_layers": 2, "layer_types": ["attention"] * 2}
+GRANITE_4 = {"layer_types": ["attention"] * 4, "mamba_n_heads": 4}
 
 
 def tiny(model_type, **options):
-    head = {} if model_type == "falcon" else {"head_dim": 16}  # Falcon derives it
-    return AutoConfig.for_model(model_type, **(SIZES | head | options))
-
-
-def error_of_moving(config, rotary):
-    """How far keys and logits, computed far on, are from those computed at 0 and rotated there."""
+    usual = CONFIG_MAPPING[model_type]()
+    own = LATENT | {"head_dim": 8} if is_latent(usual) else {} if model_type == "falcon" else {"head_dim": 16}
+    own |= {name: 3 for name in ("sliding_window", "attention_chunk_size", "floor_scale") if getattr(usual, name, None)}
+    if hasattr(usual, "n_routed_experts"):
+        own |= {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_group": 1, "topk_group": 1}
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+    config = AutoConfig.for_model(model_type, **(SIZES | own | options))
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval().requires_grad_(False)
     for weight in model.parameters():  # norms start as ones, which would hide where they stand
         weight += torch.randn_like(weight) * 0.15
-    steps = torch.arange(8)[None]
-    near, far = (model(steps + 3, position_ids=steps + start, use_cache=True) for start in (0, FAR))
-    keys, far_keys = (torch.cat([layer.keys for layer in run.past_key_values.layers]) for run in (near, far))
-    cos, sin = (part[:, None, None] for part in rotary.rotation(FAR))
-    pairs = (add_cross_terms(keys * cos, keys, sin), far_keys), (near.logits, far.logits)
-    return max(float((ours - theirs).norm() / theirs.norm()) for ours, theirs in pairs)
+    return model
+
+
+def probed(model):
+    model.set_attn_implementation(attention.NAME)
+    attention.prepare(model)
+    return probe(OwnAttention(model), rope_frequencies(model.config), 4096, model.config.model_type)
+
+
+def error_of(model):
+    """How far our logits are from the stock model's, when the first tokens' cache was made far on and moved back."""
+    steps = torch.arange(11)[None]
+    expected = model(steps + 3, use_cache=False).logits[0, 7:]
+    rotary, (heads, size) = probed(model), head_shape(model.config)
+    cache = torch.zeros(len(rotary.frequencies), 2, heads, 11, size)
+
+    def logits(tokens, start):
+        segment = attention.BufferedSegment(slice(0, tokens.shape[1]), int(tokens.max()) + 1, cache)
+        return model(tokens + 3, position_ids=tokens + start, use_cache=False, segments=[segment]).logits[0]
+
+    logits(steps[:, :7], FAR)
+    cache[:, 0] = rotary.turn(cache[:, 0], *(part[:, None, None] for part in rotary.rotation(-FAR)))
+    return float((logits(steps[:, 7:], 0) - expected).norm() / expected.norm())
 
 
 @pytest.mark.slow
 def test_every_architecture_is_moved_rightly_or_refused_by_name():
-    configs = []
+    configs, accepted, errors = [], set(), {}
     for name in CONFIG_MAPPING:
         with suppress(Exception):  # a few cannot be made with no arguments, or need other packages
             configs.append(CONFIG_MAPPING[name]().get_text_config())
-    accepted = set()
     for config in configs:
         try:
-            Rotary.of(config)
+            rope_frequencies(config)
             accepted.add(config.model_type)
         except UserError as refusal:
             assert f"this {config.model_type} model" in str(refusal)
-    assert len(configs) > 300 and accepted > {"llama", "qwen2", "qwen3", "qwen3_moe", "smollm3", "granite"}
-
-    errors = {name: error_of_moving(tiny(name), Rotary.of(tiny(name))) for name in accepted - NOT_BUILT}
+    for name in sorted(accepted - NOT_BUILT - NOT_RUN):
+        try:
+            errors[name] = error_of(tiny(name))
+        except UserError as refusal:
+            assert f"this {name} model" in str(refusal)
     assert {name: error for name, error in errors.items() if not error < TOLERANCE} == {}
+    wanted = (
+        "llama qwen2 qwen3 qwen3_moe smollm3 granite gpt_oss gemma3_text olmo3 llama4_text glm4 deepseek_v3 mistral"
+    )
+    assert len(configs) > 300 and set(errors) > set(wanted.split())
 
 
 @pytest.mark.parametrize(
     ("model_type", "options", "named"),
     [
         ("qwen2_5_vl", {"text_config": {"rope_parameters": M_ROPE}}, "M-RoPE"),
-        ("qwen3_vl", {"text_config": {"rope_parameters": M_ROPE}}, "M-RoPE"),
         ("qwen3_vl", {}, "does not load as a causal language model"),
         ("mistral3", {"text_config": {"model_type": "ministral3"}}, "scaled by their absolute position"),
-        ("hunyuan_v1_dense", {}, "norm on its keys after RoPE"),
-        ("mellum", {}, "each kind of layer"),
         ("falcon", {"alibi": True}, "ALiBi"),
-        ("granitemoehybrid", GRANITE_4, "NoPE"),
+        ("qwen3_next", {}, "recurrent.*text_mas"),
+        ("deepseek_v32", {}, "sparse attention"),
+        ("gemma4_text", {}, "different sizes"),
+        ("gpt2", {}, "other than RoPE"),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, "dynamic"),
         ("llama", {"rope_parameters": {"rope_type": "unheard_of", "rope_theta": 1e4}}, "cannot read.*unheard_of"),
     ],
 )
 def test_a_refusal_names_the_obstacle(model_type, options, named):
     with pytest.raises(UserError, match=named):
-        Rotary.of(AutoConfig.for_model(model_type, **options).get_text_config())
+        rope_frequencies(AutoConfig.for_model(model_type, **options).get_text_config())
 
 
-def test_granite_4_with_rope_is_moved_rightly():
-    config = tiny("granitemoehybrid", **GRANITE_4, position_embedding_type="rope", mamba_n_heads=4)
-    assert error_of_moving(config, Rotary.of(config)) < TOLERANCE
+@pytest.mark.parametrize("positions", ["rope", "nope"])
+def test_granite_4_is_moved_rightly(positions):
+    assert error_of(tiny("granitemoehybrid", **GRANITE_4, position_embedding_type=positions)) < TOLERANCE
 
 
-def test_ministral_3_is_refused_for_its_query_scaling_alone():
-    scaled = tiny("ministral3")
-    unscaled = tiny("ministral3", rope_parameters=scaled.rope_parameters | {"llama_4_scaling_beta": 0.0})
-    rotary = Rotary.of(unscaled)
-    assert error_of_moving(unscaled, rotary) < TOLERANCE < error_of_moving(scaled, rotary)
+def test_the_probe_finds_what_no_config_shows():
+    assert probed(tiny("glm4")).is_interleaved and not probed(tiny("llama")).is_interleaved
+    assert [any(own) for own in probed(tiny("exaone4")).frequencies] == [True, True, True, False]
+    with pytest.raises(UserError, match=r"moved cache is .* off"):
+        probed(tiny("hunyuan_v1_dense"))  # it norms its keys after RoPE
+    unlike_its_config = tiny("llama")
+    unlike_its_config.model.rotary_emb.inv_freq *= 1.01
+    with pytest.raises(UserError, match=r"moved cache is .* off"):
+        probed(unlike_its_config)

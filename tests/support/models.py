@@ -14,6 +14,31 @@ TINY = {
     "yarn": ("qwen3", {"head_dim": 32, "rope_parameters": YARN}),
     "smollm3": ("smollm3", {"no_rope_layers": [1, 0, 1]}),
 }
+_WINDOWS = {
+    "head_dim": 32,
+    "sliding_window": 16,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+}
+_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 1, "tie_word_embeddings": False}
+# vLLM's CPU kernel takes only DeepSeek's own size of latent.
+_LATENT = {"kv_lora_rank": 512, "qk_rope_head_dim": 64, "q_lora_rank": 48, "qk_nope_head_dim": 32, "v_head_dim": 32}
+_LATENT |= {"tie_word_embeddings": False}  # which vLLM would not heed here
+_LATENT_YARN = YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}
+KINDS = {
+    "windows": ("gemma3_text", _WINDOWS | {"query_pre_attn_scalar": 32}),  # with a RoPE for each kind of layer
+    "sinks": ("gpt_oss", _WINDOWS | _EXPERTS),
+    "chunks": (  # with interleaved RoPE, a layer that has none, and queries that it scales by position
+        "llama4_text",
+        _EXPERTS
+        | {"head_dim": 32, "attention_chunk_size": 32, "no_rope_layers": [1, 0, 1], "floor_scale": 16}
+        | {"intermediate_size_mlp": 128, "moe_layers": [], "interleave_moe_layer_step": 0},
+    ),
+    "interleaved": ("glm4", {"head_dim": 32}),
+    "mla": (
+        "deepseek_v3",
+        _LATENT | {"num_key_value_heads": 4, "first_k_dense_replace": 3, "rope_parameters": _LATENT_YARN},
+    ),
+}
 
 
 def small_folder():
@@ -44,14 +69,14 @@ def load_reference(model_name):
     return model
 
 
-def save_checkpoint(folder, model_name):
+def save_checkpoint(folder, model_name, lora_std=0.02):
     """In the published format, by PEFT itself, with a mapper that is not the identity and a LoRA that is not zero."""
     torch.manual_seed(1)
     config = LoraConfig(r=16, lora_alpha=32, target_modules=["q_proj", "k_proj", "v_proj", "o_proj"])
     model = get_peft_model(load_reference(model_name), config)
     for name, weight in model.named_parameters():
         if "lora_B" in name:
-            torch.nn.init.normal_(weight, std=0.02)
+            torch.nn.init.normal_(weight, std=lora_std)
     model.save_pretrained(folder / "judger_lora", save_embedding_layers=False)
     mapper = {
         "net.0.weight": torch.randn(32, 3),

@@ -21,6 +21,8 @@ class Oracle:
         self.model = PeftModel.from_pretrained(load_reference(model_name), f"{checkpoint}/judger_lora").eval()
         self.mapper = torch.load(f"{checkpoint}/cache_mapper.pt")
         self.layers = self.model.config.num_hidden_layers
+        # MLA caches its latent first. The mapper takes that for a value, and the RoPE part for a key.
+        self.order = -1 if getattr(self.model.config, "kv_lora_rank", None) else 1
 
     @torch.no_grad()
     def logprobs(self, workers, token_ids, shared_prompt=()):
@@ -44,7 +46,9 @@ class Oracle:
             parts.append(layers)
         cache = DynamicCache()
         for layer in range(self.layers):
-            cache.update(*(torch.cat([part[layer][side] for part in parts], dim=2) for side in (0, 1)), layer)
+            cache.update(
+                *(torch.cat([part[layer][side] for part in parts], dim=2) for side in (0, 1)[:: self.order]), layer
+            )
         output = self.model(
             input_ids=torch.tensor([token_ids]),
             position_ids=max(extents) + torch.arange(len(token_ids))[None],
@@ -61,8 +65,9 @@ class Oracle:
     def _cache(self, token_ids, first_position):
         positions = first_position + torch.arange(len(token_ids))[None]
         with self.model.disable_adapter():
-            output = self.model(input_ids=torch.tensor([token_ids]), position_ids=positions, use_cache=True)
-        return [(layer.keys, layer.values) for layer in output.past_key_values.layers]
+            cache = DynamicCache()  # with no config, it keeps what has left a window
+            self.model(input_ids=torch.tensor([token_ids]), position_ids=positions, past_key_values=cache)
+        return [(layer.keys, layer.values)[:: self.order] for layer in cache.layers]
 
     def _map(self, length, workers, layer):
         inputs = torch.tensor([math.log(1 + length), math.log(1 + workers), layer / (self.layers - 1)])

@@ -1,7 +1,6 @@
 """Our connector under the scheduler that a GPU uses: asynchronous, with two batches in flight."""
 
 from collections import Counter
-from dataclasses import astuple
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +14,8 @@ from parallel_synthesis.engines.vllm.connector import SpanConnector
 from parallel_synthesis.engines.vllm.host_store import HostStore
 from parallel_synthesis.engines.vllm.span_store import SpanStore
 from parallel_synthesis.engines.vllm.startup import engine_arguments
-from tests.vllm_api.tag_worker import TagWorker
+from parallel_synthesis.kv.rotation import Rotary
+from tests.vllm_api.tag_worker import HEAD_SIZE, TagWorker
 from tests.vllm_api.traffic import Traffic
 
 
@@ -25,7 +25,7 @@ def core(model, settings):
     arguments.max_num_batched_tokens = arguments.max_num_seqs = 64  # so that prefills are split
     core = EngineCore(arguments.create_engine_config(), UniProcExecutor, False)
     assert isinstance(core.scheduler, AsyncScheduler) and core.batch_queue_size == 2
-    assert core.collective_rpc("open_span_store", args=astuple(model.rotary)) == [None]
+    assert get_kv_transfer_group().open_store(Rotary(model.rope_frequencies, HEAD_SIZE)) is None  # no model to probe
     assert core.collective_rpc("open_host_store") == [True]
     return core
 

@@ -21,15 +21,17 @@ from parallel_synthesis.spec.engine import EngineSettings
 class TransformersBackend:
     gains_from_staging = False
 
-    def __init__(self, model: ModelFiles, settings: EngineSettings) -> None:
+    def __init__(self, model: ModelFiles, settings: EngineSettings, *, with_spans: bool = False) -> None:
         self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._closed = False
         self._dead: EngineDead | None = None
         loaded: Future[Scheduler] = Future()
-        self._thread = threading.Thread(target=self._run, args=(model, settings, loaded), daemon=True)
+        self._thread = threading.Thread(
+            target=self._run, args=(partial(_load, model, settings, with_spans), loaded), daemon=True
+        )
         self._thread.start()
         self._scheduler = loaded.result()
-        self.pool = self._scheduler.pool
+        self.pool, self.context_length = self._scheduler.pool, model.context_length
 
     async def generate(self, request: TokenRequest) -> TokenResult:
         sequence = SequenceState(request)
@@ -47,6 +49,9 @@ class TransformersBackend:
     def offload(self, session: str) -> None:
         self._commands.put(partial(self._scheduler.offload, session))
 
+    def forget_prefixes(self) -> None:
+        self._commands.put(self._scheduler.forget_prefixes)
+
     async def usage(self) -> Usage:
         answer: Future[Usage] = Future()
         self._commands.put(lambda: answer.set_result(self._scheduler.usage()))
@@ -56,10 +61,10 @@ class TransformersBackend:
         self._commands.put(partial(setattr, self, "_closed", True))
         await asyncio.to_thread(self._thread.join)
 
-    def _run(self, model: ModelFiles, settings: EngineSettings, loaded: Future[Scheduler]) -> None:
+    def _run(self, load: Callable[[], Scheduler], loaded: Future[Scheduler]) -> None:
         # Loaded here too: each thread that computes gets an OpenMP pool, and a second pool slows the first.
         try:
-            scheduler = _load(model, settings)
+            scheduler = load()
         except Exception as error:
             loaded.set_exception(error)
             return
@@ -91,13 +96,16 @@ class TransformersBackend:
             self._dead.__cause__ = error
 
 
-def _load(model: ModelFiles, settings: EngineSettings) -> Scheduler:
+def _load(model: ModelFiles, settings: EngineSettings, with_spans: bool) -> Scheduler:
     try:
         network = load_model(model, settings.load_in_4bit)
     except torch.OutOfMemoryError as error:
         raise UserError(f"{model.name} does not fit on {model.device}. Try --load_in_4bit.") from error
     budget = settings.kv_cache_tokens or _free_bytes(model.device, settings) // model.kv_bytes_per_token
-    return Scheduler(model, network, budget)
+    scheduler = Scheduler(model, network, budget)
+    if with_spans:
+        _ = scheduler.rotary  # probes the model now, and not under its first question
+    return scheduler
 
 
 def _free_bytes(device: torch.device, settings: EngineSettings) -> int:

@@ -94,6 +94,9 @@ class CachePool:
         if (cache := self._open.pop(session, None)) and reusable:
             self._spare = [*self._spare, cache][-_SPARE_CACHES:]
 
+    def drop_spare(self) -> None:
+        self._spare.clear()
+
     def _caches(self) -> Iterator[Cache]:
         yield from self._open.values()
         yield from self._spare

@@ -10,12 +10,12 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 from parallel_synthesis.engines.hf import attention
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.architecture import cache_obstacle
 from parallel_synthesis.kv.cpu_attention import HAS_ONEDNN
-from parallel_synthesis.kv.rotation import cache_obstacle
 
 
 def load_model(model: ModelFiles, load_in_4bit: bool = False, *, trainable: bool = False) -> Any:
-    _check_attention(model)
+    check_cache(model)
     options = {"dtype": model.dtype, "attn_implementation": attention.NAME}
     if load_in_4bit:
         options["quantization_config"] = _four_bit(model)
@@ -25,6 +25,7 @@ def load_model(model: ModelFiles, load_in_4bit: bool = False, *, trainable: bool
     else:
         network = AutoModelForCausalLM.from_pretrained(model.fetch_weights(), device_map=model.device, **options)
     network.eval().requires_grad_(False)
+    attention.prepare(network)
     if HAS_ONEDNN and model.device.type == "cpu" and model.dtype == torch.float32 and not trainable:
         _pack_linears(network)
     return network
@@ -50,13 +51,8 @@ def _pack_linears(network: nn.Module) -> None:
         network.set_submodule(name, PackedLinear(linear))
 
 
-def _check_attention(model: ModelFiles) -> None:
-    obstacle = cache_obstacle(model.config)
-    if getattr(model.config, "attn_logit_softcapping", None):
-        obstacle = "capped attention logits"
-    if model.config.model_type == "gpt_oss":
-        obstacle = "attention sinks"
-    if obstacle:
+def check_cache(model: ModelFiles) -> None:
+    if obstacle := cache_obstacle(model.config):
         raise UserError(f"The transformers engine cannot run {obstacle}. Use --engine vllm or --engine openai.")
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import Any, cast
 from weakref import WeakSet
@@ -16,13 +17,14 @@ import torch
 from parallel_synthesis.engines.backend import MendRequest, Pool, TokenRequest, TokenResult, Usage, shared_length
 from parallel_synthesis.engines.hf.attention import BufferedSegment
 from parallel_synthesis.engines.hf.cache_pool import Cache, CachePool
-from parallel_synthesis.engines.hf.own_attention import OwnAttention
+from parallel_synthesis.engines.hf.own_attention import OwnAttention, rotary_of
 from parallel_synthesis.engines.hf.row_lora import RowLora
 from parallel_synthesis.engines.hf.sampler import sample
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.kv import buffers
 from parallel_synthesis.kv.lora import Lora
 from parallel_synthesis.kv.mending import Mending
+from parallel_synthesis.kv.rotation import Rotary
 from parallel_synthesis.kv.splice import SpanMap, layer_groups
 
 _SPLICED = -1  # stands in `token_ids` for a slot that a span fills
@@ -75,6 +77,11 @@ class Scheduler:
         self._waiting: list[SequenceState] = []
         self._running: list[SequenceState] = []
 
+    @cached_property
+    def rotary(self) -> Rotary:
+        self._switch_loras({})
+        return rotary_of(self._network, self._model)
+
     @property
     def sequences(self) -> list[SequenceState]:
         return self._running + self._waiting
@@ -92,12 +99,15 @@ class Scheduler:
         self._retire([sequence for sequence in self.sequences if sequence.request.session == session])
         self._pool.offload(session)
 
+    def forget_prefixes(self) -> None:
+        self._pool.drop_spare()
+
     def mend(self, request: MendRequest) -> KeptSpan:
         source, *context = (cast(KeptSpan, handle).tensor for handle in (request.source, *request.context))
         model = self._model
         span = KeptSpan(buffers.empty(model.kv_shape(len(request.section.token_ids)), model.dtype, model.device))
         self._switch_loras({})
-        Mending(OwnAttention(self._network), model.rotary, request.section, context, span.tensor).fill_from(source)
+        Mending(OwnAttention(self._network), self.rotary, request.section, context, span.tensor).fill_from(source)
         self._spans.add(span)
         return span
 
@@ -151,7 +161,7 @@ class Scheduler:
         for piece in sequence.request.pieces:
             assert isinstance(piece.handle, KeptSpan)
             placement = piece.transform.placement
-            span_map = SpanMap(piece.transform.moved(-sequence.rewind), self._model.rotary, self._model.device)
+            span_map = SpanMap(piece.transform.moved(-sequence.rewind), self.rotary, self._model.device)
             source = piece.handle.tensor[:, :, :, -placement.num_tokens :]
             target = sequence.cache.tensor[:, :, :, placement.slot : placement.slot + placement.num_tokens]
             for layers in layer_groups(len(source), source[0].nbytes, self._model.device):

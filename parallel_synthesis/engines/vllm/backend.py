@@ -6,7 +6,7 @@ import uuid
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -45,9 +45,10 @@ class RemoteSpan:
 class VllmBackend:
     gains_from_staging = True
 
-    def __init__(self, model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora]) -> None:
+    def __init__(self, model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora], with_spans: bool) -> None:
         self._model = model
-        self._has_connector = model.has_movable_cache and not obstacle_to_moving(settings.vllm_arguments)
+        # With a connector, vLLM keeps all of a windowed layer's tokens, which only spans are worth.
+        self._has_connector = with_spans or (model.has_plain_cache and not obstacle_to_moving(settings.vllm_arguments))
         self._llm = start_vllm(model, settings, loras, self._has_connector)
         self.pool = Pool(pool_tokens(self._llm), is_paged=True, offloads=False)
         self._news: dict[str, bool] = {}
@@ -59,20 +60,22 @@ class VllmBackend:
         self._unreferenced: asyncio.Queue[str] = asyncio.Queue()
         self._freeing = asyncio.create_task(self._free_spans())
         self.preemptions = 0
+        self._salt: str | None = None
 
     @classmethod
     async def open(
         cls, model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora], with_spans: bool
     ) -> "VllmBackend":
-        backend = cls(model, settings, loras)
+        backend = cls(model, settings, loras, with_spans)
         try:
             if backend._has_connector:
                 offloads = all(await backend._llm.collective_rpc("open_host_store"))
                 backend.pool = replace(backend.pool, offloads=offloads)
             if with_spans:
-                faults = await backend._llm.collective_rpc("open_span_store", args=astuple(model.rotary))
+                probed = model.rope_frequencies, model.config.model_type
+                faults = await backend._llm.collective_rpc("open_span_store", args=probed)
                 if fault := next(filter(None, faults), None):
-                    raise UserError(f"parallel_kv cannot run on this vLLM: {fault}.")
+                    raise UserError(fault)
         except BaseException:  # also a Ctrl-C that came while the model loaded
             await backend.close()
             raise
@@ -120,6 +123,9 @@ class VllmBackend:
     def offload(self, session: str) -> None:
         self._news[session] = True
 
+    def forget_prefixes(self) -> None:
+        self._salt = uuid.uuid4().hex
+
     async def usage(self) -> Usage:
         receipt = await self._finish_copies()
         await self._unreferenced.join()
@@ -149,9 +155,9 @@ class VllmBackend:
     async def _run(self, request: TokenRequest, keep_as: RemoteSpan | None) -> tuple[Any, float]:
         stand_ins = [token for piece in request.pieces for token in _stand_ins(piece)]
         prompt: dict[str, Any] = {"prompt_token_ids": [*stand_ins, *request.token_ids]}
-        if request.pieces:
-            # The prefix cache would take spliced blocks for the text's own. The salt keeps them to their conversation.
-            prompt["cache_salt"] = request.session
+        # The prefix cache would take spliced blocks for the text's own. A salt keeps them to their conversation.
+        if salt := request.session if request.pieces else self._salt:
+            prompt["cache_salt"] = salt
         news, self._news = self._news, {}
         if news.get(request.session):  # it is wanted again before it has moved
             del news[request.session]
@@ -200,7 +206,7 @@ class VllmBackend:
         from vllm.lora.request import LoRARequest
 
         folder = Path(self._folder.name) / str(number)
-        lora.save(folder)
+        (_with_halved_rope(lora, self._model) if self._model.config.model_type == "llama4_text" else lora).save(folder)
         return LoRARequest(f"synthesizer-{number}", number, str(folder))
 
     def _release(self, span_id: str) -> None:
@@ -216,6 +222,17 @@ class VllmBackend:
                 await self._llm.collective_rpc("free_spans", args=(span_ids,))
             for _ in span_ids:
                 self._unreferenced.task_done()
+
+
+def _with_halved_rope(lora: Lora, model: ModelFiles) -> Lora:
+    """vLLM reorders Llama 4's queries and keys from interleaved pairs into halves, and leaves an adapter as it is."""
+    pairs = model.kv_shape(1)[4] // 2
+    factors = {
+        name: (down, up.unflatten(0, (-1, pairs, 2)).transpose(1, 2).flatten(0, 2))
+        for name, (down, up) in lora.factors.items()
+        if name.endswith(("q_proj", "k_proj"))
+    }
+    return replace(lora, factors=lora.factors | factors)
 
 
 def _stand_ins(piece: Piece) -> list[int]:

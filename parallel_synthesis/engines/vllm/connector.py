@@ -21,7 +21,8 @@ from parallel_synthesis.engines.vllm.paged import PagedLayer, slots_of
 from parallel_synthesis.engines.vllm.sessions import SessionBlocks
 from parallel_synthesis.engines.vllm.span_store import SpanStore
 from parallel_synthesis.engines.vllm.transfer import MendOrder, PieceOrder, Receipt, Transfer
-from parallel_synthesis.kv.rotation import Rotary
+from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.kv.rotation import Rotary, probe
 
 
 @dataclass
@@ -211,12 +212,14 @@ class SpanConnector(KVConnectorBase_V1):
             backend = type(attention.impl).__name__
             if (kind := attention.kv_cache_dtype) not in READABLE_CACHES:
                 return f"""its KV cache is {kind}. Pass --engine_args '{{"kv_cache_dtype": "fp8"}}'"""
+            if getattr(attention, "kv_sharing_target_layer_name", None):
+                return "some of its layers share one cache"
             if not hasattr(attention.impl, "do_kv_cache_update"):
                 return f"{backend} offers no way to write to its cache"
             layers.append(PagedLayer.of(attention, self._caches[name], self._vllm_config.model_config.dtype))
         readers = {layer.find_reader(rotary.head_dim) for layer in layers}
         reader = readers.pop()
-        if readers or reader is None or len(layers) != len(rotary.layers_with_rope):
+        if readers or reader is None or len(layers) != len(rotary.frequencies):
             return f"{backend} packs its cache in a layout that we cannot read (on a CPU, try --dtype float32)"
         device = layers[0].cache.device
         # Half of what vLLM left free; further spans go to host memory.
@@ -281,6 +284,10 @@ def _wait_for_gpu() -> None:
         torch.cuda.current_stream().synchronize()
 
 
+def _network_of(rank: Any) -> OwnAttention:
+    return OwnAttention(rank.get_model(), list(get_kv_transfer_group().attentions.values()), rank.vllm_config)
+
+
 class RankCalls:
     """Mixed into vLLM's worker, so that the backend can reach each rank's connector by name."""
 
@@ -288,8 +295,17 @@ class RankCalls:
         return get_kv_transfer_group().open_host_store()
 
     @torch.inference_mode()
-    def open_span_store(self, frequencies: list[float], head_dim: int, layers_with_rope: list[bool]) -> str | None:
-        return get_kv_transfer_group().open_store(Rotary(tuple(frequencies), head_dim, tuple(layers_with_rope)))
+    def open_span_store(self: Any, frequencies: list[list[float]], model_type: str) -> str | None:
+        """Returns why caches cannot be moved, if they cannot."""
+        longest = self.vllm_config.model_config.max_model_len
+        try:
+            rotary = probe(_network_of(self), tuple(map(tuple, frequencies)), longest, model_type)
+        except UserError as refusal:
+            return str(refusal)
+        except Exception as error:  # each architecture brings code of its own, which can fail in any way
+            return f"vLLM failed to run the probe of parallel_kv ({describe(error)[:200]}). Use --engine transformers."
+        fault = get_kv_transfer_group().open_store(rotary)
+        return fault and f"parallel_kv cannot run on this vLLM: {fault}."
 
     @torch.inference_mode()
     def mend_span(self: Any, order_json: str) -> bool:
@@ -297,8 +313,7 @@ class RankCalls:
         connector, order = get_kv_transfer_group(), MendOrder.model_validate_json(order_json)
         if not all(span_id in connector.store for span_id in (*order.context_ids, *order.source_ids)):
             return False
-        attentions = list(connector.attentions.values())
-        connector.store.mend(order, OwnAttention(self.get_model(), attentions, self.vllm_config))
+        connector.store.mend(order, _network_of(self))
         return True
 
     def free_spans(self, span_ids: list[str]) -> int:

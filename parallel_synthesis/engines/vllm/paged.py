@@ -20,6 +20,10 @@ Reader = Callable[[torch.Tensor, int], Gather]
 Writer = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], None]
 
 
+def is_latent(attention: Any) -> bool:
+    return hasattr(attention, "kv_lora_rank")
+
+
 def slots_of(block_ids: Sequence[int], block_size: int, runs: Sequence[range]) -> torch.Tensor:
     positions = torch.cat([torch.arange(run.start, run.stop) for run in runs])
     return torch.tensor(block_ids)[positions // block_size] * block_size + positions % block_size
@@ -34,6 +38,12 @@ def read_side_by_side(slots: torch.Tensor, block_size: int) -> Gather:
         return keys, values
 
     return gather
+
+
+def read_latent(slots: torch.Tensor, block_size: int) -> Gather:
+    """MLA: one row a token. Its second half, which ends with the RoPE part, counts as the key."""
+    gather = read_side_by_side(slots, block_size)
+    return lambda cache: gather(cache)[::-1]
 
 
 def read_transposed_keys(slots: torch.Tensor, block_size: int) -> Gather:
@@ -77,10 +87,17 @@ class PagedLayer:
         def write(keys: torch.Tensor, values: torch.Tensor, slots: torch.Tensor) -> None:
             attention.impl.do_kv_cache_update(attention, keys, values, cache, slots)
 
-        if attention.kv_cache_dtype not in FP8_CACHES:
-            return cls(cache, write, dtype)
-        stored = torch.float8_e5m2 if attention.kv_cache_dtype == "fp8_e5m2" else torch.float8_e4m3fn
-        return cls(cache.view(torch.uint8), write, dtype, Fp8(stored, (attention._k_scale, attention._v_scale)))
+        def write_latent(keys: torch.Tensor, values: torch.Tensor, slots: torch.Tensor) -> None:
+            latent, rope = torch.cat([values, keys], -1).tensor_split([attention.kv_lora_rank], -1)
+            attention.impl.do_kv_cache_update(latent[:, 0], rope, cache, slots, kind, attention._k_scale)
+
+        kind, blocks = attention.kv_cache_dtype, cache[:, None] if cache.ndim == 3 else cache
+        writer = write_latent if is_latent(attention) else write
+        if kind not in FP8_CACHES:
+            return cls(blocks, writer, dtype)
+        stored = torch.float8_e5m2 if kind == "fp8_e5m2" else torch.float8_e4m3fn
+        scales = attention._k_scale, attention._k_scale if is_latent(attention) else attention._v_scale
+        return cls(blocks.view(torch.uint8), writer, dtype, Fp8(stored, scales))
 
     def read(self, gather: Gather) -> Pair:
         keys, values = gather(self.cache)
@@ -104,7 +121,7 @@ class PagedLayer:
         )
         self.write(keys, values, slots)
         try:
-            for reader in (read_side_by_side, read_transposed_keys):
+            for reader in (read_side_by_side, read_latent, read_transposed_keys):
                 if reader is read_transposed_keys and not cache[0].is_contiguous():
                     continue
                 found_keys, found_values = self.read(reader(slots, block_size))

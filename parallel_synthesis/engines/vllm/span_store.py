@@ -7,7 +7,8 @@ import torch
 from parallel_synthesis.engines.vllm.paged import PagedLayer, Reader
 from parallel_synthesis.engines.vllm.transfer import MendOrder
 from parallel_synthesis.kv import buffers
-from parallel_synthesis.kv.mending import Mending, Network
+from parallel_synthesis.kv.attention import Network
+from parallel_synthesis.kv.mending import Mending
 from parallel_synthesis.kv.rotation import Rotary
 from parallel_synthesis.kv.splice import SpanMap, SpanTransform, layer_groups
 

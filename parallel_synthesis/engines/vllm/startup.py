@@ -10,6 +10,7 @@ from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.vllm.engine_args import FP8_CACHES
 from parallel_synthesis.engines.vllm.environment import drop_expandable_segments, prepare_environment
 from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.kv.architecture import local_layers
 from parallel_synthesis.kv.lora import Lora
 from parallel_synthesis.sandbox.guardian import guarding_new_children
 from parallel_synthesis.spec.engine import EngineSettings
@@ -43,6 +44,15 @@ def start_vllm(model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora
             return AsyncLLM.from_engine_args(arguments, usage_context=UsageContext.OPENAI_API_SERVER)
     except (RuntimeError, ValueError, TypeError, AssertionError) as error:
         raise UserError(f"vLLM did not start: {describe(error)[:400]}") from error
+
+
+def check_spans(model: ModelFiles) -> None:
+    """Refuses the models whose caches only the transformers engine can move."""
+    if all(local_layers(model.config)):
+        raise UserError(
+            f"parallel_kv cannot run {model.name} on vLLM, which drops what has left the window where every layer has "
+            "one. Use --engine transformers."
+        )
 
 
 def pool_tokens(llm: Any) -> int:
@@ -92,6 +102,10 @@ def engine_arguments(model: ModelFiles, settings: EngineSettings, loras: Sequenc
         # The CPU kernels read a row with no LoRA as "the last slot", which would give workers the
         # synthesizer's LoRA. A slot that is never filled keeps it zero.
         options |= {"enable_lora": True, "max_lora_rank": supported, "max_loras": len(loras) + on_cpu}
+        # Otherwise every module is wrapped, and experts get slower kernels that run only within vLLM's own steps.
+        options["lora_target_modules"] = sorted({name.rpartition(".")[2] for lora in loras for name in lora.factors})
+    if hasattr(model.config, "attn_temperature_tuning"):  # vLLM would go by the context length, not by Llama 4's config
+        options["override_generation_config"] = {"attn_temperature_tuning": model.config.attn_temperature_tuning}
     if with_connector:
         options["worker_extension_cls"] = f"{_CONNECTOR_MODULE}.RankCalls"
         options["kv_transfer_config"] = KVTransferConfig(
