@@ -15,7 +15,7 @@ from parallel_synthesis.runs.summary import summary_of
 from parallel_synthesis.spec.differences import differences
 from parallel_synthesis.transcript.records import PAPER_ID_PREFIX
 
-_ALPHA = 0.05
+ALPHA = 0.05
 Verdicts = Sequence[bool | None]
 """None for a row with no fair verdict."""
 
@@ -91,10 +91,10 @@ class Paired(BaseModel):
     def verdict_between(self, a: str, b: str) -> str:
         test = "sign-flip test" if self.has_repeats else "McNemar"
         evidence = f"exact {test} p = {self.p_value:.3g}, {self.paired} paired tasks"
-        if self.fair_p_value < _ALPHA <= self.p_value:
+        if self.fair_p_value < ALPHA <= self.p_value:
             doubt = f"the {self.left_out} results with no fair verdict could undo it"
             return f"The difference is not settled: {doubt} ({evidence})."
-        if self.p_value >= _ALPHA:
+        if self.p_value >= ALPHA:
             return f"The difference is within noise ({evidence})."
         return f"{b if self.difference > 0 else a} is more accurate, by more than noise explains ({evidence})."
 
@@ -163,13 +163,14 @@ def compare(a: RunFolder, b: RunFolder, names: Sequence[str] = ()) -> Comparison
         )
     if len(alike) < len(shared):
         warnings.append(f"{len(shared) - len(alike)} shared ids are left out: unscored, or with different questions.")
-    warnings += _scoring_warnings(pairs, a_name, b_name)
-    for name, run in ((a_name, a), (b_name, b)):
-        warnings += [f"{name}: {warning}" for warning in summary_of(run).warnings]
+    summaries = summary_of(a), summary_of(b)
+    warnings += _scoring_warnings(pairs, a_name, b_name, is_official=summaries[0].is_official)
+    for name, summary in zip((a_name, b_name), summaries, strict=True):
+        warnings += [f"{name}: {warning}" for warning in summary.warnings]
     return Comparison(
         **dict(overall),
         verdict=overall.verdict_between("A", "B"),
-        within_noise=overall.p_value >= _ALPHA,
+        within_noise=overall.p_value >= ALPHA,
         by_level={
             str(level): _paired([pair for pair in alike if pair.level == level])
             for level in sorted(filter(None, {pair.level for pair in pairs}))
@@ -214,11 +215,11 @@ def _paired(pairs: Sequence[Pair]) -> Paired:
     return Paired.of_tasks([pair.verdicts for pair in pairs])
 
 
-def _scoring_warnings(pairs: Sequence[Pair], a: str, b: str) -> list[str]:
+def _scoring_warnings(pairs: Sequence[Pair], a: str, b: str, *, is_official: bool) -> list[str]:
     firsts, warnings = [(pair.a[0], pair.b[0]) for pair in pairs], []
     if unlike := next(((x.scorer, y.scorer) for x, y in firsts if x.scorer != y.scorer), None):
         warnings.append(f"The scorers differ: {unlike[0]} in {a}, {unlike[1]} in {b}. `rescore` makes them the same.")
-    elif firsts[0][0].scorer != "official":
+    elif not is_official:
         warnings.append(f"These verdicts are not the official ones. Their scorer: {firsts[0][0].scorer}.")
     if changed := sum(x.gold_key != y.gold_key for x, y in firsts):
         warnings.append(f"{changed} tasks have another gold answer in {a} than in {b}.")

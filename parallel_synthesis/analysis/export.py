@@ -3,17 +3,20 @@
 Every field is picked by name, so that what a later release adds to a run cannot slip in.
 """
 
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from parallel_synthesis.analysis.typesetting import csv_text
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.price_list import PriceList
 from parallel_synthesis.runs.scores import Estimate, Score
 from parallel_synthesis.runs.store.digest import Digest
-from parallel_synthesis.runs.store.folder import ARGS_FILE, SUMMARY_FILE, RunFolder
+from parallel_synthesis.runs.store.folder import ARGS_FILE, SUMMARY_FILE, RunFolder, short_names
+from parallel_synthesis.runs.study.record import STUDY_FILE
 from parallel_synthesis.runs.summary import summary_of
 from parallel_synthesis.system.files import write_whole
 from parallel_synthesis.transcript.records import Mishap, Status
@@ -99,14 +102,9 @@ class Export(BaseModel):
     tasks: list[ExportedTask]
 
 
-def write_export(run: RunFolder, path: Path) -> Export:
-    """As JSON, or the tasks alone as CSV."""
-    if path.suffix.lower() not in (".json", ".csv"):
-        raise UserError(f"--output {path}: the name must end in .json or .csv.")
-    if path.name in (ARGS_FILE, SUMMARY_FILE):
-        raise UserError(f"--output {path} would replace a run's own file.")
+def export_of(run: RunFolder) -> Export:
     summary = summary_of(run)
-    export = Export(
+    return Export(
         settings={
             name: PurePath(value).name if isinstance(value, str) and value.startswith(("/", "~", ".")) else value
             for name, value in run.spec.record.items()
@@ -115,9 +113,19 @@ def write_export(run: RunFolder, path: Path) -> Export:
         summary=ExportedSummary(**{name: getattr(summary, name) for name in ExportedSummary.model_fields}),
         tasks=[ExportedTask.of(digest, PriceList(run.spec)) for digest in run.digests.values()],
     )
+
+
+def write_export(runs: Sequence[RunFolder], path: Path, *, by_name: bool = False) -> int:
+    """As JSON, or the tasks alone as CSV. Without `by_name` there is one run. Returns the number of tasks."""
+    if path.suffix.lower() not in (".json", ".csv"):
+        raise UserError(f"--output {path}: the name must end in .json or .csv.")
+    if path.name in (ARGS_FILE, SUMMARY_FILE, STUDY_FILE):
+        raise UserError(f"--output {path} would replace a run's own file.")
+    exports = dict(zip(short_names(runs), map(export_of, runs), strict=True))
     if path.suffix.lower() == ".csv":
-        text = csv_text([ExportedTask.model_fields, *(dict(task).values() for task in export.tasks)])
+        lines = ([*[name] * by_name, *dict(task).values()] for name, each in exports.items() for task in each.tasks)
+        content = csv_text([[*["run"] * by_name, *ExportedTask.model_fields], *lines]).encode()
     else:
-        text = export.model_dump_json(indent=1) + "\n"
-    write_whole(path, [text.encode()])
-    return export
+        content = to_json(exports if by_name else next(iter(exports.values())), indent=1) + b"\n"
+    write_whole(path, [content])
+    return sum(len(each.tasks) for each in exports.values())

@@ -1,11 +1,11 @@
-"""The cells of a study's tables. For people an interval stands in its figure's cell; for programs, in columns."""
+"""The cells of tables. For people an interval stands in its figure's cell; for programs, in columns."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from parallel_synthesis.analysis.curve import CurvePoint
-from parallel_synthesis.analysis.study import RunLine
+from parallel_synthesis.analysis.run_lines import RunLine
 from parallel_synthesis.runs.scores import in_brief
 from parallel_synthesis.runs.stats import Interval
 from parallel_synthesis.runs.store.cost import show_cost
@@ -23,10 +23,11 @@ class Figure:
 class Share:
     value: float | None
     interval: Interval | None
+    mark: str = ""
 
     @property
     def shown(self) -> str:
-        return in_brief(self.value, self.interval)
+        return f"{in_brief(self.value, self.interval)} {self.mark}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,14 @@ class Grid:
 
 def study_grid(lines: Sequence[RunLine]) -> Grid:
     columns = [Column("run", "Run", [line.run for line in lines])]
-    columns += [Column(name, name, [_setting(line.settings[name]) for line in lines]) for name in lines[0].settings]
+    columns += [
+        Column(name, name, [shown_setting(line.settings[name]) for line in lines]) for name in lines[0].settings
+    ]
     if len({line.task_set for line in lines}) > 1:
-        columns.append(_figures("task_set", "Task set", [line.task_set for line in lines], "d"))
-    columns.append(_figures("tasks", "Tasks", [line.tasks for line in lines], "d"))
+        columns.append(figures("task_set", "Task set", [line.task_set for line in lines], "d"))
+    columns.append(figures("tasks", "Tasks", [line.tasks for line in lines], "d"))
     if any(line.left_out for line in lines):
-        columns.append(_figures("left_out", "Left out", [line.left_out for line in lines], "d"))
+        columns.append(figures("left_out", "Left out", [line.left_out for line in lines], "d"))
     levels = sorted({level for line in lines for level in line.by_level})
     for level in levels:
         scores = (line.by_level.get(level) for line in lines)
@@ -62,14 +65,14 @@ def study_grid(lines: Sequence[RunLine]) -> Grid:
         shares = [Share(each.value, each.ci95) if each else Share(None, None) for each in estimates]
         columns.append(Column(f"pass_at_{k}", f"pass@{k}", shares))
     if any(line.f1 is not None for line in lines):
-        columns.append(_figures("f1", "F1", [line.f1 for line in lines], ".1%"))
+        columns.append(figures("f1", "F1", [line.f1 for line in lines], ".1%"))
     columns += [
-        _figures("avg_input_tokens", "Tokens in", [line.tokens.input / (line.samples or 1) for line in lines], ",.0f"),
-        _figures(
+        figures("avg_input_tokens", "Tokens in", [line.tokens.input / (line.samples or 1) for line in lines], ",.0f"),
+        figures(
             "avg_output_tokens", "Tokens out", [line.tokens.output / (line.samples or 1) for line in lines], ",.0f"
         ),
-        _figures("avg_ttft_sec", "TTFT (s)", [line.avg_ttft_sec for line in lines], ".2f"),
-        _figures("avg_seconds", "Time (s)", [line.avg_seconds for line in lines], ".1f"),
+        figures("avg_ttft_sec", "TTFT (s)", [line.avg_ttft_sec for line in lines], ".2f"),
+        figures("avg_seconds", "Time (s)", [line.avg_seconds for line in lines], ".1f"),
     ]
     if any(line.cost is not None for line in lines):
         costs = [Figure(line.avg_cost, "-" if line.avg_cost is None else show_cost(line.avg_cost)) for line in lines]
@@ -81,18 +84,18 @@ def study_grid(lines: Sequence[RunLine]) -> Grid:
 
 def curve_grid(points: Sequence[CurvePoint], warnings: Sequence[str]) -> Grid:
     columns = [
-        _figures("workers", "Workers", [point.workers for point in points], "d"),
+        figures("workers", "Workers", [point.workers for point in points], "d"),
         Column("vote", "Vote", [Share(point.vote.value, point.vote.ci95) for point in points]),
         Column("any_worker", "Any worker right", [Share(p.any_worker.value, p.any_worker.ci95) for p in points]),
     ]
     if points[0].left_out:
-        columns.append(_figures("left_out", "Left out", [point.left_out for point in points], "d"))
+        columns.append(figures("left_out", "Left out", [point.left_out for point in points], "d"))
     return Grid(columns, [f"{_INTERVALS} Each figure is the mean over subsets of the stored workers.", *warnings])
 
 
-def _figures(name: str, heading: str, values: Sequence[float | None], spec: str) -> Column:
+def figures(name: str, heading: str, values: Sequence[float | None], spec: str) -> Column:
     return Column(name, heading, [Figure(value, "-" if value is None else format(value, spec)) for value in values])
 
 
-def _setting(value: object) -> str:
+def shown_setting(value: object) -> str:
     return "-" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

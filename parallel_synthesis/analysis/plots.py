@@ -1,4 +1,4 @@
-"""A study's plots, as files."""
+"""The plots of `table` and `curve`, as files."""
 
 import io
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from parallel_synthesis.analysis.curve import CurvePoint
-from parallel_synthesis.analysis.study import RunLine
+from parallel_synthesis.analysis.run_lines import RunLine
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.summary import Summary
 from parallel_synthesis.system.files import write_whole

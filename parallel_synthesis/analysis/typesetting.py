@@ -20,6 +20,8 @@ _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
     # At the start of a row, these would be read as part of the \\ before it.
     "[": "{[}",
     "*": "{*}",

@@ -4,9 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tyro.conf import Positional
+
 from parallel_synthesis.analysis.report.page import write_report
+from parallel_synthesis.analysis.study.publish import PAGE_FILE, publish
 from parallel_synthesis.cli.flags import parse_over_stored
+from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.runs.study.record import is_study, run_paths
 from parallel_synthesis.spec.execution import Prices
 from parallel_synthesis.system.terminal import say
 
@@ -15,8 +20,10 @@ from parallel_synthesis.system.terminal import say
 class ReportCommand:
     """Write a run's report, toolcall_analysis.html: one file that works offline."""
 
-    run_dir: Path
-    """The run folder, finished or not."""
+    run: Positional[tuple[Path, ...]] = ()
+    """Run folders, finished or not. For a study's, its table, plots and page are written again too."""
+    run_dir: tuple[Path, ...] = ()
+    """The same."""
     include_prompts: bool = False
     """Also show the prompts that each agent was given."""
     compare: Path | None = None
@@ -26,6 +33,15 @@ class ReportCommand:
 
 def main(prog: str, args: Sequence[str]) -> None:
     settings, prices = parse_over_stored(ReportCommand, "prices", prog, args)
+    paths = (*settings.run, *settings.run_dir)
+    run_paths(paths)  # refuses none, and a study that has nothing to show
+    if settings.compare and any(map(is_study, paths)):
+        raise UserError("--compare is for runs. A study compares its cells with its baseline.")
     other = RunFolder(settings.compare) if settings.compare else None
-    path = write_report(RunFolder(settings.run_dir), other, include_prompts=settings.include_prompts, prices=prices)
-    say(f"Report: {path.absolute()}")
+    for path in paths:
+        if is_study(path):
+            publish(path, include_prompts=settings.include_prompts, prices=prices)
+            page = path / PAGE_FILE
+        else:
+            page = write_report(RunFolder(path), other, include_prompts=settings.include_prompts, prices=prices)
+        say(f"Report: {page.absolute()}")

@@ -1,22 +1,48 @@
 """parallel-synthesis rescore"""
 
 import asyncio
+import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 from rich.table import Column, Table
 
+from parallel_synthesis.analysis.study.publish import publish
 from parallel_synthesis.cli.flags import parse_over_stored
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.display import print_summary
 from parallel_synthesis.runs.rescore import RescoreSettings, Rescoring, rescore
+from parallel_synthesis.runs.study.record import is_study, run_paths
+from parallel_synthesis.spec.run import Values
 from parallel_synthesis.system.terminal import console, literal, say
+
+log = logging.getLogger(__name__)
 
 _WORDS = {True: "right", False: "wrong", None: "unscored"}
 
 
 def main(prog: str, args: Sequence[str]) -> None:
     settings, scoring = parse_over_stored(RescoreSettings, "scoring", prog, args)
-    result = asyncio.run(rescore(settings, scoring))
+    paths = run_paths(settings.run)
+    if settings.output_dir and (len(paths) > 1 or is_study(settings.run[0])):
+        raise UserError("--output_dir takes the copy of one run. To keep several as they are, copy them first.")
+    faults = {}
+    for path in paths:
+        try:
+            _rescore(path, settings, scoring)
+        except UserError as error:
+            if len(paths) == 1:
+                raise
+            faults[path] = error
+            log.warning("%s: %s", path, error)
+    for study in filter(is_study, settings.run):
+        publish(study)
+    if faults:
+        raise UserError(f"{len(faults)} of {len(paths)} runs were not wholly rescored, as said above.")
+
+
+def _rescore(path: Path, settings: RescoreSettings, scoring: Values) -> None:
+    result = asyncio.run(rescore(path, settings, scoring))
     if settings.json:
         print(result.model_dump_json())
     else:

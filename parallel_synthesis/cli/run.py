@@ -7,7 +7,8 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from parallel_synthesis.cli.common import command
@@ -28,11 +29,12 @@ The model, method, checkpoint, sampling, prompts and tools are the source run's,
 
 
 def run(prog: str, args: Sequence[str]) -> None:
-    _run_resumably(parse_given(RunSettings, prog, args, _RUN, without=("source", "limits")), is_replay=False)
+    resumably(partial(execute, parse_given(RunSettings, prog, args, _RUN, without=("source", "limits"))))
 
 
 def replay(prog: str, args: Sequence[str]) -> None:
-    _run_resumably(parse_given(RunSettings, prog, args, _REPLAY, without=("tasks", "limits")), is_replay=True)
+    flags = parse_given(RunSettings, prog, args, _REPLAY, without=("tasks", "limits"))
+    resumably(partial(execute, flags, is_replay=True))
 
 
 def main() -> None:
@@ -52,9 +54,9 @@ async def execute(flags: Values, *, is_replay: bool = False) -> Summary:
     return await (await (plan_replay(request, request.source) if request.source else plan_run(request))).run()
 
 
-def _run_resumably(flags: Values, *, is_replay: bool) -> None:
+def resumably(work: Callable[[], Awaitable[object]]) -> None:
     try:
-        asyncio.run(_until_signalled(flags, is_replay))
+        asyncio.run(_until_signalled(work))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     except Stopped as stop:
@@ -69,7 +71,7 @@ def _run_resumably(flags: Values, *, is_replay: bool) -> None:
         sys.exit(130)
 
 
-async def _until_signalled(flags: Values, is_replay: bool) -> None:
+async def _until_signalled(work: Callable[[], Awaitable[object]]) -> None:
     """The first signal cancels the run, which then cleans up. Only one that comes well after it cuts that short."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
@@ -87,6 +89,6 @@ async def _until_signalled(flags: Values, is_replay: bool) -> None:
     for number in _SIGNALS:
         signal.signal(number, stop)
     try:
-        await execute(flags, is_replay=is_replay)
+        await work()
     finally:
         first_at = first_at or time.monotonic()  # there is nothing left to cancel

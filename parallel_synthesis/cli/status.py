@@ -11,6 +11,7 @@ from tyro.conf import Positional
 
 from parallel_synthesis.cli.flags import parse
 from parallel_synthesis.runs.status import RunStatus, statuses_of
+from parallel_synthesis.runs.study.record import StudyRecord, is_study, run_paths
 from parallel_synthesis.system.terminal import console, literal, say
 
 _DOING_CHARS = 60
@@ -20,28 +21,34 @@ _DOING_CHARS = 60
 class StatusCommand:
     """Show how a run stands, from another terminal. Nothing is changed."""
 
-    run: Positional[Path]
-    """The run folder."""
+    run: Positional[tuple[Path, ...]]
+    """Run folders, or a study's."""
     json: bool = False
-    """Print a JSON list instead, with one object for the run or for each of its shards."""
+    """Print a JSON list instead, with one object for each run or for each of its shards."""
 
 
 def main(prog: str, args: Sequence[str]) -> None:
     settings = parse(StatusCommand, prog, args)
-    statuses = statuses_of(settings.run)
+    paths = run_paths(settings.run, with_shards=True)
+    statuses = [status for path in paths for status in statuses_of(path)]
     if settings.json:
         print(json.dumps([status.model_dump(mode="json") for status in statuses]))
         return
     for status in statuses:
-        _show(status)
+        _show(status, in_full=len(paths) == 1 or status.is_running)
+    for study in filter(is_study, settings.run):
+        if waiting := sum(study / name not in paths for name in StudyRecord.read(study).runs):
+            say(f"{study}: {waiting} runs have not begun")
 
 
-def _show(status: RunStatus) -> None:
+def _show(status: RunStatus, *, in_full: bool) -> None:
     is_complete = status.done >= status.planned and not status.errors
     state = "running" if status.is_running else "finished" if is_complete else "stopped; the same command carries on"
     say(f"{status.folder}: {state}", "bold")
     flawed = [f"{count} {kind}" for kind, count in (("failed", status.errors), ("degraded", status.degraded)) if count]
     done = f"{status.done} of {status.planned} done" + (f" ({', '.join(flawed)})" if flawed else "")
+    if not in_full:
+        return say(f"  {done}; accuracy {status.score.describe()}")
     unfinished = f"{len(status.unfinished)} {'running' if status.is_running else 'unfinished'}"
     if status.is_running and (paused := sum(task.is_paused for task in status.unfinished)):
         unfinished += f" ({paused} of them paused)"

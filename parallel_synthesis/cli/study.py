@@ -1,107 +1,109 @@
-"""parallel-synthesis table, curve and export"""
+"""parallel-synthesis study"""
 
-import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated
 
-from pydantic import BaseModel
 from tyro.conf import Positional
 
-from parallel_synthesis.analysis.curve import worker_curve
-from parallel_synthesis.analysis.export import write_export
-from parallel_synthesis.analysis.grids import Grid, curve_grid, study_grid
-from parallel_synthesis.analysis.plots import check_plot_path, plot_curve, plot_study
-from parallel_synthesis.analysis.study import lines_of
-from parallel_synthesis.analysis.typesetting import TableFormat, typeset
-from parallel_synthesis.cli.flags import parse, parse_over_stored
+from parallel_synthesis.analysis.grids import Column, Grid, figures
+from parallel_synthesis.analysis.study.publish import PAGE_FILE, publish
+from parallel_synthesis.analysis.typesetting import typeset
+from parallel_synthesis.cli.flags import parse_given
+from parallel_synthesis.cli.run import resumably
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runs.store.folder import RunFolder
-from parallel_synthesis.runs.summary import summary_of
-from parallel_synthesis.spec.execution import Prices
+from parallel_synthesis.runs.store.cost import show_cost
+from parallel_synthesis.runs.study.conduct import Step, Study
+from parallel_synthesis.spec.base import Settings
+from parallel_synthesis.spec.run import RunSettings
+from parallel_synthesis.spec.study_file import StudyFile
 from parallel_synthesis.system.terminal import say
 
-log = logging.getLogger(__name__)
-
-_FOR_FILES = "csv", "latex", "json"  # where a note would not be seen
+_ABOUT = "Run a grid of models, benchmarks and methods, and write a paper's table. A run's flags win over the file."
 
 
 @dataclass(frozen=True)
-class TableCommand:
-    """One line for each run: the settings that differ, accuracy, tokens, time and cost."""
+class StudyOptions(Settings):
+    """The study itself."""
 
-    run: Positional[tuple[Path, ...]]
-    """Run folders."""
-    format: TableFormat = "text"
-    """latex needs the booktabs package."""
-    plot: Path | None = None
-    """Also draw accuracy against cost or time, into a png, pdf or svg file."""
-    against: Literal["cost", "time"] | None = None
-    """By default cost, if every run has prices."""
-    prices: Prices = field(default_factory=Prices)
+    file: Annotated[Path | None, Positional] = None
+    """A config, in YAML or JSON, whose key grid maps flags to lists."""
+    baseline: str | None = None
+    """The method that the others are compared with; by default the file's, or the grid's first."""
+    dry_run: bool = False
+    """Check the grid and show its plan, and run nothing."""
 
 
 @dataclass(frozen=True)
-class CurveCommand:
-    """The accuracy of a vote, and of any worker, for 1 to n of a run's stored workers. No model runs."""
-
-    run: Positional[Path]
-    """A run folder with workers."""
-    format: TableFormat = "text"
-    """latex needs the booktabs package."""
-    plot: Path | None = None
-    """Also draw it, into a png, pdf or svg file."""
+class _Flags(RunSettings):
+    study: StudyOptions = field(default_factory=StudyOptions)
 
 
-@dataclass(frozen=True)
-class ExportCommand:
-    """Write a run's task ids, verdicts and figures, with no question, answer or transcript."""
-
-    run: Positional[Path]
-    """A run folder."""
-    output: Path | None = None
-    """A json file, or a csv file for the tasks alone; by default export.json in the run's folder."""
-
-
-def table(prog: str, args: Sequence[str]) -> None:
-    settings, prices = parse_over_stored(TableCommand, "prices", prog, args)
-    if not settings.run:
-        raise UserError(f"Name a run folder. See {prog} --help.")
-    if settings.against and not settings.plot:
-        raise UserError("--against needs --plot FILE.")
-    check_plot_path(settings.plot)
-    lines = lines_of([RunFolder(path) for path in settings.run], prices)
-    if settings.plot:
-        plot_study(lines, settings.against, settings.plot)
-    _print(study_grid(lines), lines, settings.format)
-    for line in lines if settings.format in _FOR_FILES else ():
-        for warning in line.warnings:
-            log.warning("%s: %s", line.run, warning)
-
-
-def curve(prog: str, args: Sequence[str]) -> None:
-    settings = parse(CurveCommand, prog, args)
-    check_plot_path(settings.plot)
-    points = worker_curve(run := RunFolder(settings.run))
-    summary = summary_of(run)
-    if settings.plot:
-        plot_curve(points, summary, settings.plot)
-    _print(curve_grid(points, summary.warnings), points, settings.format)
-    for warning in summary.warnings if settings.format in _FOR_FILES else ():
-        log.warning("%s", warning)
-
-
-def export(prog: str, args: Sequence[str]) -> None:
-    settings = parse(ExportCommand, prog, args)
-    run = RunFolder(settings.run)
-    path = settings.output or run.path / "export.json"
-    say(f"Wrote {len(write_export(run, path).tasks)} rows to {path}")
-
-
-def _print(grid: Grid, records: Sequence[BaseModel], table_format: TableFormat) -> None:
-    if table_format == "json":
-        print(json.dumps([record.model_dump(mode="json") for record in records]))
+def main(prog: str, args: Sequence[str]) -> None:
+    flags = parse_given(_Flags, prog, args, _ABOUT, without=("source", "limits"))
+    path, baseline, is_dry = flags.pop("file"), flags.pop("baseline", None), flags.pop("dry_run", False)
+    if not path:
+        raise UserError(f"Name a study file. See {prog} --help.")
+    known = RunSettings.known()
+    study = Study(StudyFile.read(path, {name: known[name].as_flag(value) for name, value in flags.items()}, baseline))
+    for handler in logging.getLogger("parallel_synthesis").handlers:
+        handler.addFilter(_OnlyOnce())
+    resumably(lambda: _conduct(study, is_dry=is_dry))
+    if is_dry:
+        return
+    if study.spent:
+        say(f"Spent so far: {show_cost(study.spent)}")
+    if study.scale.num_shards > 1:
+        say("This shard is done. When all are, the same command without --num_shards and --shard_id writes the table.")
     else:
-        print(typeset(grid, table_format))
+        print(f"\n{typeset(publish(study.folder), 'text')}")
+        say(f"Table, plots and reports: {(study.folder / PAGE_FILE).absolute()}")
+
+
+async def _conduct(study: Study, *, is_dry: bool) -> None:
+    if not is_dry:
+        study.join_shards()
+    steps = await study.check()
+    print(typeset(_plan(steps, {cell.run for cell in study.record.cells}), "text"), flush=True)
+    if not is_dry:
+        await study.run(steps)
+
+
+def _plan(steps: Sequence[Step], cells: set[str]) -> Grid:
+    def work(step: Step) -> str:
+        method, names = step.run.settings.method, {each.run.name for each in steps[: steps.index(step)]}
+        if step.run.source:
+            return "a synthesizer" if method.has_synthesizer else "nothing: shared workers"
+        if method.has_synthesizer:
+            return f"a planner, {method.workers} workers and a synthesizer"
+        if not names.isdisjoint(step.run.lenders):
+            return "nothing: shared workers"
+        return (
+            f"{method.workers} workers" + " (no cell)" * (step.run.name not in cells)
+            if method.has_workers
+            else "an agent"
+        )
+
+    columns = [
+        Column("run", "Run", [step.run.name for step in steps]),
+        Column("work", "Runs for each task", list(map(work, steps))),
+        figures("planned", "Tasks", [step.planned for step in steps], "d"),
+        figures("done", "Done", [step.done for step in steps], "d"),
+    ]
+    left = sum(max(step.planned - step.done, 0) for step in steps)
+    return Grid(columns, [f"{len(cells)} cells, with {left} rows to go. Tasks count each repeat."])
+
+
+class _OnlyOnce(logging.Filter):
+    """Each run is planned twice, and most have the same things to warn of."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._said
+        self._said.add(record.getMessage())
+        return is_new

@@ -26,7 +26,7 @@ from parallel_synthesis.team.sample import Sample
 log = logging.getLogger(__name__)
 
 _OF_THE_WORKERS = (
-    "benchmark", "gaia_config", "split", "dataset_revision", "copy_name", "task_file", "corrected_golds",
+    "benchmark", "gaia_config", "with_images", "split", "dataset_revision", "copy_name", "task_file", "corrected_golds",
     "worker_approaches", "worker_model_name", "worker_model_revision",
 )  # fmt: skip
 _OF_A_VOTE = ("method", "parallel_kv_num_parallel_agents", "worker_memory_mode", "stop_when_agreed")

@@ -33,8 +33,8 @@ _ROWS_AT_ONCE = 8
 class RescoreSettings:
     """Score a stored run again, without running an agent. Its earlier verdicts are kept."""
 
-    run: Positional[Path]
-    """A run folder."""
+    run: Positional[tuple[Path, ...]]
+    """Run folders, or a study's."""
     scoring: ScorerSettings = field(default_factory=ScorerSettings)
     tasks: Path | None = None
     """A task file with corrected answers, in the benchmark's own columns. It may hold only some of the tasks."""
@@ -45,7 +45,7 @@ class RescoreSettings:
     python_sandbox: Literal["auto", "none"] = "auto"
     """For benchmarks that run code. none runs the model's code with your own rights."""
     json: bool = False
-    """Print one JSON object instead."""
+    """Print a line of JSON for each run instead."""
 
     def __post_init__(self) -> None:
         if self.tasks and self.gold:
@@ -70,9 +70,9 @@ class Rescoring(BaseModel):
     flipped_workers: int
 
 
-async def rescore(settings: RescoreSettings, scoring: Values) -> Rescoring:
+async def rescore(path: Path, settings: RescoreSettings, scoring: Values) -> Rescoring:
     """`scoring` has the flags of the scorer that were given."""
-    found = RunFolder(settings.run)
+    found = RunFolder(path)
     _check(found, settings)  # before the lock, which would leave a file in a folder that is not ours
     source, target = found.path, settings.output_dir or found.path
     with ExitStack() as locks:
@@ -83,6 +83,8 @@ async def rescore(settings: RescoreSettings, scoring: Values) -> Rescoring:
         benchmark = benchmark_named(before.benchmark)
         # The address of a judge is never the stored one, which may be a stranger's.
         stored = {name: run.spec.values[name] for name in ("scorer", "judge_model")}
+        is_judge_wanted = benchmark.judge_rule and scoring.get("judge_model")
+        scoring = {"scorer": "official", **scoring} if is_judge_wanted else scoring
         stored = stored if scoring.get("scorer", stored["scorer"]) == stored["scorer"] else {}
         scorer = ScorerSettings(**{**stored, **scoring})
         corrections = from_task_file(run, benchmark, settings.tasks) if settings.tasks else {}

@@ -81,9 +81,6 @@ class Recount:
         outcome = sample.fault or count_votes(sample.workers, self.stop_when_agreed, self.benchmark.are_same)
         return sample.row(task_log, outcome)
 
-    async def close(self) -> None:
-        """It holds nothing."""
-
 
 def lost_files(task: Task) -> set[str]:
     return set(task.files) - {path.name for path in task.attachments}

@@ -30,12 +30,12 @@ def check_budget(spec: RunSpec) -> None:
 
 
 class Spending:
-    def __init__(self, spec: RunSpec, digests: Mapping[str, Digest], journal: Journal) -> None:
+    def __init__(self, spec: RunSpec, digests: Mapping[str, Digest], journal: Journal, elsewhere: float = 0.0) -> None:
         self._prices, self._is_replay = PriceList(spec), spec.source.source_run_dir is not None
         self._budget = None if spec.cost.budget is None else spec.cost.budget / spec.scale.num_shards
         self.on_overspent: Callable[[], None] = lambda: None
         self._by_sample: dict[str, float] = {}
-        self._total = 0.0
+        self._total = elsewhere
         for digest in digests.values():
             self.settle(digest)
         for sample_id, charge in unfinished_charges(journal, digests):

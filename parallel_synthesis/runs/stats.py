@@ -50,6 +50,14 @@ def sign_flip_p(differences: Sequence[Fraction]) -> float:
     return min(1.0, 2 * float(chances[: smaller_side + 1].sum()))
 
 
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Raised so that the chance of any false finding among them all is at most the level that each is held to."""
+    adjusted, highest = [1.0] * len(p_values), 0.0
+    for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[place] = highest = min(max(highest, (len(p_values) - rank) * p_values[place]), 1.0)
+    return adjusted
+
+
 def difference_interval(differences: Sequence[float]) -> Interval:
     """95% for their mean, by Bonett and Price: Wald's, with a made-up flip each way so that it holds for few flips."""
     padded = [*differences, -1.0, 1.0]

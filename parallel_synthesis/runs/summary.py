@@ -26,6 +26,9 @@ _MISHAPS = {
 }
 
 
+_SCORERS = {"paper": "by the rule of the paper", "exact": "by exact match, which is not the official rule"}
+
+
 class Tokens(BaseModel):
     input: int
     output: int
@@ -117,6 +120,11 @@ class Summary(Score, RunLabel):
     unpriced_models: list[str] = []
 
     @property
+    def is_official(self) -> bool:
+        has_judge = self.benchmark in BY_NAME and BY_NAME[self.benchmark].judge_rule
+        return self.scorer == "official" or bool(has_judge and self.scorer.startswith("model-judged"))
+
+    @property
     def progress(self) -> str:
         counts = f"{self.samples} of {self.planned_samples or self.samples}"
         return f"{counts} ({self.repeats} repeats a task)" if self.repeats > 1 else counts
@@ -168,7 +176,7 @@ class Summary(Score, RunLabel):
         def name(scorer: str) -> str:
             if scorer == "official":
                 return f"{measure}, official" if len(self.by_scorer) > 1 else measure
-            return f"Accuracy, {'by the rule of the paper' if scorer == 'paper' else scorer}"
+            return f"Accuracy, {_SCORERS.get(scorer, scorer)}"
 
         named = {name(scorer): score.describe() for scorer, score in ({self.scorer: self} | self.by_scorer).items()}
         return named | ({} if self.f1 is None else {"F1": f"{self.f1:.1%}"})

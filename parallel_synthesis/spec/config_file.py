@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from parallel_synthesis.spec.run import RunSettings, Values
 from parallel_synthesis.spec.workers import as_flags
 from parallel_synthesis.system.text_files import read_text
 
-_INPUT_FILES = ("tasks", "source_run_dir", "corpus", "tools", "mcp_config", "prompts", "parallel_kv_load_dir")
+INPUT_FILES = ("tasks", "source_run_dir", "corpus", "tools", "mcp_config", "prompts", "parallel_kv_load_dir")
+OBJECT_FLAGS = ("engine_args", "extra_body")
 _LONGEST_YAML = 2**20
 
 
@@ -26,16 +28,24 @@ def read_config(path: Path) -> Values:
         return _from_yaml(path, text)
 
 
+def with_plain_keys(config: Values, path: Path) -> dict[str, Any]:
+    return _unique(path, [(_plain(key), value) for key, value in config.items()])
+
+
+def _plain(key: object) -> str:
+    return "_".join(str(key).lower().replace("-", " ").split())
+
+
 def flags_in(config: Values, path: Path) -> dict[str, Any]:
     """A relative path that is not in the working folder is taken from beside the file."""
-    named = _unique(path, [("_".join(key.lower().replace("-", " ").split()), value) for key, value in config.items()])
+    named = with_plain_keys(config, path)
     known = RunSettings.known()
     flags: dict[str, Any] = {}
     for name, value in by_real_name(named, [name for name in known if name != "config"], str(path)):
         if name == ALIASES["workers"] and isinstance(value, list):
             flags |= as_flags(value, str(path))
             continue
-        if name in _INPUT_FILES and isinstance(value, str) and not Path(value).exists():
+        if name in INPUT_FILES and isinstance(value, str) and not Path(value).exists():
             value = str(beside) if (beside := path.parent / value).exists() else value
         try:
             flags |= {} if value is None else {name: known[name].checked(value)}
@@ -52,13 +62,35 @@ def _from_yaml(path: Path, text: str) -> Values:
         if len(text) > _LONGEST_YAML or any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
             raise UserError(f"{path}: a YAML config has at most 1 MB, and no alias.")
         typed = _mapping(path, yaml.safe_load(text))
-        root: Any = yaml.compose(text)
-        _unique(path, [(key.value, None) for key, _ in root.value])
+        _check_keys(path, yaml.compose(text))
         as_written = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{path} is neither JSON nor YAML: {describe(error)[:200]}") from None
-    # As after a flag: YAML would make 7 of the task id 007, and false of the model "no".
-    return {key: typed[key] if _keeps_its_type(typed.get(key, "")) else as_written[key] for key in as_written}
+    return _as_flags(typed, as_written)
+
+
+def _check_keys(path: Path, node: Any) -> None:
+    if isinstance(node, yaml.MappingNode):
+        _unique(path, [(str(key.value), None) for key, _ in node.value])
+    for child in node.value if isinstance(node, yaml.CollectionNode) else ():
+        _check_keys(path, child[1] if isinstance(child, tuple) else child)
+
+
+def _as_flags(typed: Values, as_written: Values) -> dict[str, Any]:
+    """As after a flag: YAML would make 7 of the task id 007, and false of the model "no"."""
+    flags = {key: typed[key] if _keeps_its_type(typed.get(key, "")) else as_written[key] for key in as_written}
+    for key in (key for key in flags if _plain(key) == "grid" and isinstance(flags[key], dict)):
+        flags[key] = {
+            name: list(map(partial(_choice, name), axis, written)) if isinstance(axis, list) else written
+            for axis, (name, written) in zip(typed[key].values(), as_written[key].items(), strict=True)
+        }
+    return flags
+
+
+def _choice(axis: str, typed: Any, as_written: Any) -> Any:
+    if isinstance(typed, dict) and _plain(axis) not in OBJECT_FLAGS:
+        return _as_flags(typed, as_written)
+    return typed if _keeps_its_type(typed) else as_written
 
 
 def _keeps_its_type(value: object) -> bool:

@@ -42,12 +42,16 @@ class TaskSettings(Settings):
     demo: Annotated[bool, For("benchmark", "tasks")] = False
     """A dozen invented tasks that need no key and no web."""
     benchmark: Annotated[str | None, For("demo")] = None
-    """gaia, gsm8k, aime2024, aime2025, gpqa, medqa, humanevalplus, mbppplus, squad, hotpotqa or musique.
-    By default GAIA, or with --tasks your own questions under GAIA's rules."""
+    """gaia, gsm8k, aime2024, aime2025, gpqa, medqa, humanevalplus, mbppplus, squad, hotpotqa, musique, browsecomp, hle
+    or frames. By default GAIA, or with --tasks your own questions under GAIA's rules."""
+    with_images: Annotated[bool, For("benchmark")] = False
+    """Also ask those of hle's questions that have a picture, which becomes their attachment."""
 
     def check(self) -> None:
         if self.demo and (self.tasks or self.benchmark not in (None, "demo")):
             raise UserError(f"Give --demo or --{'tasks' if self.tasks else 'benchmark'}, not both.")
+        if self.with_images and self.benchmark != "hle":
+            raise UserError("--with_images is for --benchmark hle.")
         if self.is_like_gaia and self.split == "train":
             raise UserError("GAIA has no train split. Use validation or test.")
         if not self.is_like_gaia and self.gaia_config:
@@ -77,7 +81,7 @@ class TaskSettings(Settings):
         source = "demo" if self.demo else self.tasks.stem if self.tasks else None
         if self.is_like_gaia:
             return [source or "gaia", str(self.config_name), self.gaia_split]
-        return list(filter(None, [self.benchmark, source, self.split]))
+        return list(filter(None, [self.benchmark, source, self.split, "with_images" * self.with_images]))
 
 
 @dataclass(frozen=True)
@@ -107,12 +111,8 @@ class ScorerSettings(Settings):
     """Which rule decides what is right. The official verdict is stored beside any other."""
 
     scorer: Annotated[ScorerName, EXECUTION] = "official"
-    """paper is the method's paper's GAIA rule. A resume, a replay and rescore keep the stored run's."""
+    """paper is the method's paper's GAIA rule; exact stands in for a benchmark's judge. A stored run keeps its own."""
     judge_model: Annotated[str | None, EXECUTION, For("scorer")] = None
-    """The model for --scorer judge."""
+    """The model for --scorer judge, and for the official scorer of browsecomp, hle and frames."""
     judge_base_url: Annotated[Address | None, EXECUTION, SEALED, For("scorer")] = None
     """Its OpenAI-compatible server; by default --base_url. Its key is JUDGE_API_KEY."""
-
-    def check(self) -> None:
-        if self.scorer != "judge" and (self.judge_model or self.judge_base_url):
-            raise UserError("--judge_model and --judge_base_url need --scorer judge.")

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from parallel_synthesis.errors import UserError, describe
+from parallel_synthesis.system.files import write_whole
+
+_TIMEOUT_SEC = 60
 
 
 def fetch_folder(
@@ -31,6 +34,27 @@ def fetch_folder(
         raise UserError(
             f"The {what} {name} is not a folder, and the Hub did not serve it: {describe(error)[:200]}"
         ) from error
+
+
+def cache_folder(*parts: str) -> Path:
+    """Of our own, beside the Hub's cache, which HF_HOME moves."""
+    from huggingface_hub import cached_assets_path
+
+    return cached_assets_path("parallel-synthesis", *parts)
+
+
+def fetch_file(address: str) -> Path:
+    """Downloaded once."""
+    import requests
+
+    path = cache_folder("downloads") / Path(address).name
+    if not path.exists():
+        try:
+            (response := requests.get(address, timeout=_TIMEOUT_SEC)).raise_for_status()
+        except requests.RequestException as error:
+            raise UserError(f"{address} was not served: {describe(error)[:200]}") from error
+        write_whole(path, [response.content])
+    return path
 
 
 def revision_of(folder: Path) -> str | None:

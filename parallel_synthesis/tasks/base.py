@@ -60,6 +60,8 @@ class Benchmark(ABC):
     name: ClassVar[str]
     title: ClassVar[str]
     hub: ClassVar[HubDataset]
+    address: ClassVar[str | None] = None
+    """In place of `hub`: where its authors publish it, as one file."""
     columns: ClassVar[type[Columns]]
     answers: ClassVar[AnswerFormat]
     copies: ClassVar[Copies]
@@ -67,6 +69,8 @@ class Benchmark(ABC):
     tools: ClassVar[tuple[ToolName, ...]] = ()
     brings_paragraphs: ClassVar[bool] = False
     runs_code: ClassVar[bool] = False
+    judge_rule: ClassVar[str | None] = None
+    """If its official scorer is a judge: when an answer is correct."""
 
     def rows_in(self, record: dict[str, Any]) -> Iterable[dict[str, Any]]:
         """For a file that nests many rows in one record."""
@@ -77,7 +81,7 @@ class Benchmark(ABC):
 
     @abstractmethod
     async def mark(self, answer: str, task: Task) -> Mark:
-        """By the official rule. Raises ScoringError where that cannot be told."""
+        """By the official rule, unless that is a judge's. Raises ScoringError where that cannot be told."""
 
     @abstractmethod
     def are_same(self, answer: str, other: str) -> bool:

@@ -26,16 +26,26 @@ Scorer = Callable[[str, Task], Awaitable[Mark]]
 """Raises ScoringError if it cannot tell. That is never taken for a wrong answer."""
 
 
+def uses_judge(benchmark: Benchmark, settings: ScorerSettings) -> bool:
+    return settings.scorer == "judge" or (settings.scorer == "official" and benchmark.judge_rule is not None)
+
+
 class Grader:
     def __init__(
         self, benchmark: Benchmark, settings: ScorerSettings, python_sandbox: str = "auto", base_url: str | None = None
     ) -> None:
         """`base_url` is the agents' server, if they have one."""
+        if uses_judge(benchmark, settings):
+            settings = replace(settings, scorer="judge")
+        elif settings.judge_model or settings.judge_base_url:
+            raise UserError("--judge_model and --judge_base_url need --scorer judge.")
+        if settings.scorer == "exact" and not benchmark.judge_rule:
+            raise UserError(f"--scorer exact stands in for a benchmark's judge, and {benchmark.title} has none.")
         self._benchmark, self._settings = benchmark, settings
         self.label = scorer_label(settings.scorer, settings.judge_model)
         self._judge = _judge(settings, benchmark, base_url) if settings.scorer == "judge" else None
         # The last one's verdict is the one that counts.
-        self._scorers: dict[ScorerName, Scorer] = {"official": benchmark.mark}
+        self._scorers: dict[ScorerName, Scorer] = {"exact" if benchmark.judge_rule else "official": benchmark.mark}
         if settings.scorer == "paper":
             if not isinstance(benchmark, Gaia):
                 raise UserError(f"--scorer paper is a rule for GAIA's short answers, not for {benchmark.title}.")
@@ -96,8 +106,9 @@ def _judge(settings: ScorerSettings, benchmark: Benchmark, base_url: str | None)
     url = settings.judge_base_url or base_url
     if not settings.judge_model or not url:
         missing = "--judge_base_url" if settings.judge_model else "--judge_model"
-        raise UserError(f"The scorer is judge, which needs {missing}. Or pass --scorer official.")
+        instead = "exact, and rescore with a judge later" if benchmark.judge_rule else "official"
+        raise UserError(f"The scorer is a judge, which needs {missing}. Or pass --scorer {instead}.")
     # The agents' key must not go to another provider.
     may_share_key = not base_url or urlsplit(base_url)[:2] == urlsplit(url)[:2]
     shares_key = may_share_key and not os.environ.get("JUDGE_API_KEY", "").strip()
-    return Judge(settings.judge_model, url, "OPENAI_API_KEY" if shares_key else "JUDGE_API_KEY")
+    return Judge(settings.judge_model, url, "OPENAI_API_KEY" if shares_key else "JUDGE_API_KEY", benchmark.judge_rule)

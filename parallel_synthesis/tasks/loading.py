@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from parallel_synthesis.errors import UserError, describe
 from parallel_synthesis.spec.tasks import Selection, TaskSettings
-from parallel_synthesis.system.hub import fetch_folder, revision_of
+from parallel_synthesis.system.digests import file_digest
+from parallel_synthesis.system.hub import fetch_file, fetch_folder, revision_of
 from parallel_synthesis.tasks.base import Benchmark
 from parallel_synthesis.tasks.gaia_files import load_gaia_tasks
 from parallel_synthesis.tasks.registry import benchmark_named
@@ -25,26 +26,36 @@ def load_tasks(settings: TaskSettings, selection: Selection, revision: str | Non
     if settings.is_like_gaia:
         return load_gaia_tasks(settings, selection)
     benchmark = benchmark_named(str(settings.benchmark))
-    if (path := settings.tasks) and not path.is_dir():
-        if settings.split:
-            raise UserError("--split chooses within a whole dataset, and --tasks names one file.")
-        split, revision, tasks = None, None, read_tasks(benchmark, path)
+    path = settings.tasks
+    split: str | None = settings.split
+    if benchmark.address or (path and not path.is_dir()):
+        if split and not (split == "test" and benchmark.address):
+            raise UserError(f"--split chooses within a whole dataset, and {path or benchmark.title} is one file.")
+        file = path or _download(benchmark, revision)
+        split, revision, records = None, None if path else f"sha256:{file_digest(file)}", _file_records(benchmark, file)
     else:
-        split, folder = settings.split or benchmark.hub.split, path or _download(benchmark, revision)
-        revision = revision_of(folder)
-        tasks = _tasks_in(benchmark, _dataset_records(benchmark, folder, split), str(path or benchmark.hub.repository))
+        split, folder = split or benchmark.hub.split, path or _download(benchmark, revision)
+        revision, records = revision_of(folder), _dataset_records(benchmark, folder, split)
+    source = str(path or benchmark.address or benchmark.hub.repository)
+    tasks = _tasks_in(benchmark, records, source, with_images=settings.with_images)
     chosen = choose(tasks, selection)
     return TaskSet(benchmark.name, split, revision, chosen, path.resolve().name if path else None, path)
 
 
 def read_tasks(benchmark: Benchmark, path: Path) -> list[Task]:
+    return _tasks_in(benchmark, _file_records(benchmark, path), str(path), with_images=True)
+
+
+def _file_records(benchmark: Benchmark, path: Path) -> Iterator[Record]:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    return _tasks_in(benchmark, table_records(path, _required_columns(benchmark)[:1]), str(path))
+    return table_records(path, _required_columns(benchmark)[:1])
 
 
 def _download(benchmark: Benchmark, revision: str | None) -> Path:
     try:
+        if benchmark.address:
+            return fetch_file(benchmark.address)
         return fetch_folder(benchmark.hub.repository, ["*"], "dataset", "dataset", revision)
     except UserError as error:
         raise UserError(f"{str(error).rstrip('.')}. --tasks takes a local copy.") from error
@@ -62,13 +73,15 @@ def _dataset_records(benchmark: Benchmark, folder: Path, split: str) -> Iterator
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _tasks_in(benchmark: Benchmark, records: Iterable[Record], source: str) -> list[Task]:
+def _tasks_in(benchmark: Benchmark, records: Iterable[Record], source: str, *, with_images: bool) -> list[Task]:
     """A row with no id of its own is named by its place, as in gsm8k-0."""
     tasks: dict[str, Task] = {}
     left_out = 0
     for number, (place, cells) in enumerate(_rows_in(benchmark, records, source)):
         try:
             row = benchmark.columns.model_validate(cells)
+            if getattr(row, "image", None) and not with_images:
+                continue
             task = row.task(row.id or f"{benchmark.name}-{number}")
         except ValueError as error:
             raise UserError(f"{source}, {place}: {_explain(error, benchmark, cells)}.") from None

@@ -80,9 +80,7 @@ def _with_weights(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
     name, wanted = settings.checkpoint, settings.load_components
     if wanted not in ("auto", "none") and not name:
         raise UserError(f"--load_components {wanted} needs --parallel_kv_load_dir.")
-    if name and (
-        not settings.has_synthesizer or (method == "text_mas" and wanted == "auto" and not _is_for_text(name, engine))
-    ):
+    if name and not uses_checkpoint(settings, is_server=engine.name == "openai"):
         log.warning("%s does not use the checkpoint in --parallel_kv_load_dir.", method)
         name = None
     checkpoint = engine.load_checkpoint(name, check_name=not settings.same_base_model) if name else None
@@ -103,12 +101,16 @@ def _with_weights(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
     return MethodConfig(method, num_workers, layout, mapper, lora, repeat_answers, checkpoint)
 
 
-def _is_for_text(name: str, engine: EnginePlan) -> bool:
-    if engine.name == "openai":
+def uses_checkpoint(settings: MethodSettings, *, is_server: bool) -> bool:
+    if not settings.checkpoint or not settings.has_synthesizer:
+        return False
+    if settings.reads_caches or settings.load_components != "auto":
+        return True
+    if is_server:
         return False
     from parallel_synthesis.kv.checkpoint import Card
 
-    return Card.fetch(name).layout == "text"
+    return Card.fetch(settings.checkpoint).layout == "text"
 
 
 def _components(checkpoint: Checkpoint, wanted: str) -> tuple[CacheMapper | None, Lora | None]:

@@ -17,7 +17,7 @@ MethodName = Literal["baseline", "vote", "text_mas", "parallel_kv"]
 MemoryMode = Literal["final_output", "each_turn_output", "full_prompt_output", "full_prompt_output_no_system"]
 ToolFormat = Literal["native", "tags"]
 AgentKind = Literal["single", "planner", "worker", "synthesizer"]
-ScorerName = Literal["official", "paper", "judge"]
+ScorerName = Literal["official", "paper", "judge", "exact"]
 Status = Literal["answered", "no_answer", "error"]
 Mishap = Literal["error", "outage", "scorer"]
 Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "out_of_time", "cancelled", "error"]
@@ -184,6 +184,8 @@ class AgentRecord(BaseModel):
     """A worker's own question, if that is not the task's. Its answer is then neither scored nor a vote."""
     model: Annotated[str | None, OMIT_IF_EMPTY] = None
     """If it is not the run's."""
+    is_shared: Annotated[bool, OMIT_IF_EMPTY] = False
+    """Another run of the same study ran it, and paid for it."""
     input: str
     output: str = ""
     final_answer: str | None = None
@@ -337,7 +339,7 @@ def sample_id(task_id: str, repeat: int) -> str:
 
 
 def scorer_label(scorer: ScorerName, judge_model: str | None) -> str:
-    return f"model-judged by {judge_model}" if scorer == "judge" else scorer
+    return f"model-judged by {judge_model}" if judge_model else scorer
 
 
 def gold_key(gold: str | None, aliases: Sequence[str], tests: CodeTests | None) -> str:

@@ -4,7 +4,7 @@ import pytest
 
 from parallel_synthesis.analysis.compare import compare
 from parallel_synthesis.analysis.curve import worker_curve
-from parallel_synthesis.analysis.study import lines_of
+from parallel_synthesis.analysis.run_lines import lines_of
 from parallel_synthesis.runs.store.folder import RunFolder
 from parallel_synthesis.runs.summary import summary_of
 from parallel_synthesis.transcript.records import Verdict

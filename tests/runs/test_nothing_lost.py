@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from parallel_synthesis.analysis.export import write_export
-from parallel_synthesis.analysis.study import lines_of
+from parallel_synthesis.analysis.export import export_of
+from parallel_synthesis.analysis.run_lines import lines_of
 from parallel_synthesis.errors import Stopped, UserError
 from parallel_synthesis.runs.merge import merge
 from parallel_synthesis.runs.rescore import RescoreSettings, rescore
@@ -103,9 +103,9 @@ async def test_corrected_gold_answers_hold_for_new_repeats_and_are_named(go):
     await go("<answer>8</answer>")
     shutil.copytree("a", "b")
     Path("gold.csv").write_text("task_id,answer\nt0,8\nt1,8\n")
-    await rescore(RescoreSettings(Path("a"), gold=Path("gold.csv")), {})
+    await rescore(Path("a"), RescoreSettings((), gold=Path("gold.csv")), {})
     for repeats in (2, 3):
         assert (await go("<answer>8</answer>", "--repeats", repeats)).accuracy == 1
     _, corrected = lines_of([RunFolder(Path("b")), RunFolder(Path("a"))])
     assert "Against b, tasks t0 and 1 more have another gold answer." in corrected.warnings
-    assert write_export(RunFolder(Path("a")), Path("e.json")).summary.corrected_golds == 2
+    assert export_of(RunFolder(Path("a"))).summary.corrected_golds == 2

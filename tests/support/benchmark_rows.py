@@ -1,5 +1,7 @@
 """Invented rows in each benchmark's real layout, with a right and a wrong reply to each."""
 
+import base64
+import hashlib
 from dataclasses import dataclass
 
 
@@ -15,8 +17,32 @@ class Case:
 HALVE = 'from math import floor\n\n\ndef halve(n: int) -> int:\n    """Half of n, rounded down."""\n'
 FERRY = "The night ferry from Orrin lands at Quarnby Quay before dawn."
 AIME = {"id": 61, "problem": "Find the remainder when 2033 is divided by 1000.", "solution": "SECRET", "answer": "033"}
+LANDING = "Where does the night ferry from Orrin land before dawn?"
+_REPLIES = "<answer>quarnby quay</answer>", "<answer>Orrin</answer>", "SECRET"
 
-CASES = {
+
+def encrypted(text, password):
+    data = text.encode()
+    key = hashlib.sha256(password.encode()).digest() * len(data)
+    return base64.b64encode(bytes(data[place] ^ key[place] for place in range(len(data)))).decode()
+
+
+JUDGED = {
+    "browsecomp": Case(
+        {
+            "problem": encrypted(LANDING, "SECRET canary"),
+            "answer": encrypted("Quarnby Quay", "SECRET canary"),
+            "problem_topic": "Geography",
+            "canary": "SECRET canary",
+        },
+        *_REPLIES,
+    ),
+    "hle": Case(
+        {"id": "a" * 24, "question": LANDING, "image": "", "answer": "Quarnby Quay", "rationale": "SECRET"}, *_REPLIES
+    ),
+    "frames": Case({"prompt": LANDING, "answer": "Quarnby Quay", "wiki_links": "['SECRET']"}, *_REPLIES),
+}
+CASES = JUDGED | {
     "gsm8k": Case(
         {"question": "Six crates hold 200 pears each. How many pears?", "answer": "6*200=<<6*200=1200>>\n#### 1,200"},
         "That is $\\boxed{1200}$ in 6 crates.",

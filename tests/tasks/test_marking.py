@@ -253,9 +253,8 @@ def test_the_guard_blocks_each_benchmarks_copies_and_no_ordinary_page(name):
     benchmark = benchmark_named(name)
     task = task_of(name) if name in CASES else Task("task-number-1", "Where does the night ferry land?")
     guard = benchmark.leak_guard(task)
-    assert guard.blocks_page(
-        f"https://web.archive.org/web/2025/https://huggingface.co/datasets/{benchmark.hub.repository}"
-    )
+    home = benchmark.address or f"https://huggingface.co/datasets/{benchmark.hub.repository}"
+    assert guard.blocks_page(f"https://web.archive.org/web/2025/{home}")
     if name not in ("medqa", "gpqa"):  # these questions are too short to be a sign
         assert guard.blocks_page("https://site.test", f"Quiz: {task.question}")
     for page in ("Squad", "Musique_concrète", "Gaia_(spacecraft)", "Hotpot", "Aimé_Césaire", "Human_evaluation"):

@@ -1,5 +1,6 @@
 """Each benchmark, from its file to a report."""
 
+import html
 import json
 
 import pytest
@@ -10,14 +11,22 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.merge import merge
 from parallel_synthesis.runs.store.folder import RunFolder
 from parallel_synthesis.tasks.registry import benchmark_named
-from tests.support.benchmark_rows import CASES, FERRY
+from tests.support.benchmark_rows import CASES, FERRY, JUDGED
 from tests.support.commands import execute, read_rows, server_flags, write_tasks
 from tests.support.servers import call, is_synthesizer, scripted, turn_of
 
 
 def flags_for(name, folder):
     tasks = write_tasks(folder / "tasks.jsonl", [CASES[name].row])
-    return ["--benchmark", name, "--tasks", tasks, "--output_dir", folder / "run"]
+    return [
+        "--benchmark",
+        name,
+        "--tasks",
+        tasks,
+        "--output_dir",
+        folder / "run",
+        *["--scorer", "exact"] * (name in JUDGED),
+    ]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -38,7 +47,7 @@ async def test_a_sharded_run_its_replay_their_comparison_and_the_report(name, se
     await execute("--source_run_dir", tmp_path / "run", *server_flags(chat), "--output_dir", tmp_path / "replay")
     source, again = RunFolder(tmp_path / "run"), RunFolder(tmp_path / "replay")
     assert compare(source, again).only_b_correct == 1
-    assert f"by the rules of {benchmark_named(name).title}" in write_report(source, again).read_text()
+    assert f"by the rules of {benchmark_named(name).title}" in html.unescape(write_report(source, again).read_text())
     for request in chat.requests:
         assert case.secret not in request.body.decode()
         assert benchmark_named(name).answers.instructions in request.json["messages"][0]["content"]

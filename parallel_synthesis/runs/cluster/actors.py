@@ -4,10 +4,12 @@ import asyncio
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from parallel_synthesis.engines.keeper import Keeper
 from parallel_synthesis.errors import EngineDead, UserError
 from parallel_synthesis.system.temporary import temporary_folder
 from parallel_synthesis.team.plan import EngineFacts, TeamPlan
@@ -57,14 +59,22 @@ class SharedTurns(Turns):
 class Replica:
     """Errors that the user can act on are returned, since Ray would wrap a raised one in its traceback."""
 
+    def __init__(self, keeper: Keeper | None) -> None:
+        self._keeper, self._running = keeper, AsyncExitStack()
+        self._changing = asyncio.Lock()  # a run may end while a slow replica still loads for it
+
     async def open(self, plan: TeamPlan, keys: dict[str, str], pacers: Any) -> UserError | None:
+        """In place of the team before."""
         os.environ.update(keys)
-        try:
-            for service, pacer in plan.toolbox.pacers.items():
-                pacer.turns = SharedTurns(pacers, service)
-            self._team = await plan.open()
-        except UserError as error:
-            return error
+        async with self._changing:
+            await self._running.aclose()
+            try:
+                for service, pacer in plan.toolbox.pacers.items():
+                    pacer.turns = SharedTurns(pacers, service)
+                self._team = await plan.open(self._keeper)
+            except UserError as error:
+                return error
+            self._running.push_async_callback(self._team.close)
         return None
 
     async def answer(
@@ -88,7 +98,9 @@ class Replica:
                 answering.cancel()
 
     async def close(self) -> None:
-        await self._team.close()
+        await self._running.aclose()
+        if self._keeper:
+            await self._keeper.close()
 
 
 def _unpack(attachments: dict[str, bytes], folder: Path) -> tuple[Path, ...]:

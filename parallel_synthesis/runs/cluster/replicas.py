@@ -10,6 +10,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from parallel_synthesis.engines.keeper import Keeper
 from parallel_synthesis.errors import EngineDead, UserError, describe
 from parallel_synthesis.runs.cluster.actors import Pacers, Replica, keys_for_replicas
 from parallel_synthesis.spec.engine import EngineSettings
@@ -36,13 +37,13 @@ class _Slot:
 
 
 class Replicas:
-    def __init__(self, plan: TeamPlan, count: int, concurrency: int) -> None:
-        """Needs a connection, which it closes. Each replica takes questions as soon as it has loaded."""
+    def __init__(self, engine: EngineSettings, count: int, concurrency: int, keeper: Keeper | None) -> None:
+        """Needs a connection, which it closes."""
         self.facts: EngineFacts | None = None
         self._concurrency = concurrency
         self._changed = asyncio.Event()
         self._last_fault = ""
-        resources = _resources(plan.settings.engine, count)
+        resources = _resources(engine, count)
         # Beside the driver, without which the run ends anyway.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
         pacers = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Pacers)
@@ -50,8 +51,16 @@ class Replicas:
         replica = ray.remote(Replica).options(
             **resources, scheduling_strategy="SPREAD", max_concurrency=concurrency + 1
         )
-        self._live = [_Slot(number, replica.remote()) for number in range(1, count + 1)]
-        stored = ray.put(plan)
+        self._live = [_Slot(number, replica.remote(keeper)) for number in range(1, count + 1)]
+        self._opening: list[asyncio.Task[None]] = []
+
+    def take_on(self, plan: TeamPlan) -> None:
+        """Each replica takes questions as soon as it has loaded."""
+        for opening in self._opening:
+            opening.cancel()
+        for slot in self._live:
+            slot.is_ready = slot.is_admitting = False
+        self.facts, stored = None, ray.put(plan)
         self._opening = [asyncio.create_task(self._open(slot, stored)) for slot in self._live]
 
     async def answer(self, sample: Sample, task_log: TaskLog, start: TaskStarted, scratch_root: Path) -> Row:

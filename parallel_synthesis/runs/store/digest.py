@@ -92,6 +92,7 @@ class Digest:
     tools: dict[str, ToolUse]
     worker_charges: tuple[Charge, ...]
     other_charges: tuple[Charge, ...]
+    shared_charges: tuple[Charge, ...]
     earlier_charges: tuple[Charge, ...]
     searches_alone: int
 
@@ -107,7 +108,7 @@ class Digest:
     @property
     def charges(self) -> list[Charge]:
         """What the row would cost if it ran alone, so that methods compare."""
-        paid = *self.worker_charges, *self.other_charges
+        paid = *self.shared_charges, *self.worker_charges, *self.other_charges
         tokens = [replace(each, usage=each.usage.model_copy(update={"searches": 0})) for each in paid]
         return [*tokens, Charge("answer", Usage(searches=self.searches_alone))]
 
@@ -117,7 +118,7 @@ class Digest:
         return agents_usage(self.charges)
 
     def spent(self, *, is_replay: bool) -> list[Charge]:
-        """What its own run paid for it: with the attempts that it replaced, and without replayed workers."""
+        """What its own run paid for it: with the attempts that it replaced, and without replayed or shared agents."""
         return [*self.earlier_charges, *self.other_charges, *(() if is_replay else self.worker_charges)]
 
     @classmethod
@@ -128,6 +129,7 @@ class Digest:
             for call in agent.tool_calls:
                 tools[call.name] = tools.get(call.name, ToolUse()) + ToolUse.of(call)
         turns = [turn for agent in row.agents for turn in agent.turns]
+        own = [agent for agent in row.agents if not agent.is_shared]
         voters = [worker for worker in row.voters if worker.ending != "cancelled"]
         return cls(
             task_id=row.task_id,
@@ -177,11 +179,9 @@ class Digest:
             replies_cut_while_thinking=sum(turn.cut_while_thinking for turn in turns),
             kv_cache=CacheUse.of_agents(row.agents),
             tools=tools,
-            worker_charges=tuple(charges_of([*row.planners, *row.workers])),
-            other_charges=(
-                *charges_of(agent for agent in row.agents if not agent.precedes_synthesis),
-                *row.judge_charges,
-            ),
+            worker_charges=tuple(charges_of(agent for agent in own if agent.precedes_synthesis)),
+            other_charges=(*charges_of(agent for agent in own if not agent.precedes_synthesis), *row.judge_charges),
+            shared_charges=tuple(charges_of(agent for agent in row.agents if agent.is_shared)),
             earlier_charges=tuple(row.earlier_charges),
             searches_alone=searches_alone(row.agents),
         )

@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -66,7 +66,7 @@ class RunStore:
             return task.with_gold_of(stored.row(key))
         return task
 
-    def begin(self, spec: RunSpec) -> None:
+    def begin(self, spec: RunSpec, ignoring: Sequence[str] = ()) -> None:
         """Refuses a run that is not the one whose work the folder holds. It changes no row or setting yet."""
         stored = self._stored
         if stored and not stored.digests and not Journal(self.folder, stored.spec.provenance.run_id).has_replies:
@@ -85,7 +85,7 @@ class RunStore:
             corrected_golds={**spec.provenance.corrected_golds, **old.provenance.corrected_golds},
         )
         self.journal.drop_links()
-        self._refuse_changes(stored)
+        self._refuse_changes(stored, ignoring)
         for task in self.journal.tasks():
             if not (start := task.start) or stored.has_outcome_of(start) or not task.has_replies:
                 task.discard()
@@ -152,7 +152,7 @@ class RunStore:
         if self.has_begun:
             write_whole(self.folder / ARGS_FILE, _args(self._sealed))
 
-    def _refuse_changes(self, stored: RunFolder) -> None:
+    def _refuse_changes(self, stored: RunFolder, ignoring: Sequence[str]) -> None:
         """A task that has nothing worth keeping may have been edited."""
         worked = [each for each in stored.digests.values() if each.status != "error" or each.has_finished_workers]
         ids = {key for each in worked for key in (each.task_id, each.sample_id)}
@@ -160,7 +160,7 @@ class RunStore:
             ids |= {start.task_id, start.task_id.rpartition("#")[0]} if start else set()
         # A server tells its context only when it is asked, and the team compares it then.
         is_untold = self.spec.engine.engine == "openai" or stored.spec.inputs.context_length is None
-        changes = differences(stored.spec.on_tasks(ids), self.spec, ["context_length"] * is_untold)
+        changes = differences(stored.spec.on_tasks(ids), self.spec, [*ignoring, *["context_length"] * is_untold])
         said = ["it was written by another program"] if stored.spec.provenance.imported else list(map(str, changes))
         if said:
             rescore = " `rescore --tasks` applies new answers." * any(each.name == "gold_digests" for each in changes)

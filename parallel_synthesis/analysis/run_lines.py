@@ -36,7 +36,7 @@ def lines_of(runs: Sequence[RunFolder], prices: Values | None = None) -> list[Ru
     lines = []
     for run, name, own, settings in zip(runs, names, questions, telling_apart([run.spec for run in runs]), strict=True):
         summary = summary_of(run, prices)
-        warnings = list(_warnings(summary))
+        warnings = list(warnings_of(summary))
         unlike = [each for each in differences(runs[0].spec, run.spec) if each.tasks]
         warnings[:0] = [f"Against {names[0]}, {each}." for each in unlike]
         if own != questions[0]:
@@ -53,9 +53,9 @@ def lines_of(runs: Sequence[RunFolder], prices: Values | None = None) -> list[Ru
     return lines
 
 
-def _warnings(summary: Summary) -> Iterator[str]:
+def warnings_of(summary: Summary) -> Iterator[str]:
     if summary.samples < (summary.planned_samples or 0):
         yield f"It is unfinished: {summary.progress}. {summary.stopped_because or ''}".strip()
-    if summary.scorer != "official":
+    if not summary.is_official:
         yield f"Its verdicts are not the official ones: {summary.scorer}."
     yield from summary.warnings

@@ -1,0 +1,109 @@
+"""parallel-synthesis table, curve and export"""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+from tyro.conf import Positional
+
+from parallel_synthesis.analysis.curve import worker_curve
+from parallel_synthesis.analysis.export import write_export
+from parallel_synthesis.analysis.grids import Grid, curve_grid, study_grid
+from parallel_synthesis.analysis.plots import check_plot_path, plot_curve, plot_study
+from parallel_synthesis.analysis.run_lines import lines_of
+from parallel_synthesis.analysis.typesetting import TableFormat, typeset
+from parallel_synthesis.cli.flags import parse, parse_over_stored
+from parallel_synthesis.errors import UserError
+from parallel_synthesis.runs.store.folder import RunFolder
+from parallel_synthesis.runs.study.record import is_study, run_paths
+from parallel_synthesis.runs.summary import summary_of
+from parallel_synthesis.spec.execution import Prices
+from parallel_synthesis.system.terminal import say
+
+log = logging.getLogger(__name__)
+
+_FOR_FILES = "csv", "latex", "json"  # where a note would not be seen
+
+
+@dataclass(frozen=True)
+class TableCommand:
+    """One line for each run: the settings that differ, accuracy, tokens, time and cost."""
+
+    run: Positional[tuple[Path, ...]]
+    """Run folders."""
+    format: TableFormat = "text"
+    """latex needs the booktabs package."""
+    plot: Path | None = None
+    """Also draw accuracy against cost or time, into a png, pdf or svg file."""
+    against: Literal["cost", "time"] | None = None
+    """By default cost, if every run has prices."""
+    prices: Prices = field(default_factory=Prices)
+
+
+@dataclass(frozen=True)
+class CurveCommand:
+    """The accuracy of a vote, and of any worker, for 1 to n of a run's stored workers. No model runs."""
+
+    run: Positional[Path]
+    """A run folder with workers."""
+    format: TableFormat = "text"
+    """latex needs the booktabs package."""
+    plot: Path | None = None
+    """Also draw it, into a png, pdf or svg file."""
+
+
+@dataclass(frozen=True)
+class ExportCommand:
+    """Write a run's task ids, verdicts and figures, with no question, answer or transcript."""
+
+    run: Positional[tuple[Path, ...]]
+    """Run folders, or a study's."""
+    output: Path | None = None
+    """A json file, or a csv file for the tasks alone; by default export.json in each folder that is named."""
+
+
+def table(prog: str, args: Sequence[str]) -> None:
+    settings, prices = parse_over_stored(TableCommand, "prices", prog, args)
+    if not settings.run:
+        raise UserError(f"Name a run folder. See {prog} --help.")
+    if settings.against and not settings.plot:
+        raise UserError("--against needs --plot FILE.")
+    check_plot_path(settings.plot)
+    lines = lines_of([RunFolder(path) for path in run_paths(settings.run)], prices)
+    if settings.plot:
+        plot_study(lines, settings.against, settings.plot)
+    _print(study_grid(lines), lines, settings.format)
+    for line in lines if settings.format in _FOR_FILES else ():
+        for warning in line.warnings:
+            log.warning("%s: %s", line.run, warning)
+
+
+def curve(prog: str, args: Sequence[str]) -> None:
+    settings = parse(CurveCommand, prog, args)
+    check_plot_path(settings.plot)
+    points = worker_curve(run := RunFolder(settings.run))
+    summary = summary_of(run)
+    if settings.plot:
+        plot_curve(points, summary, settings.plot)
+    _print(curve_grid(points, summary.warnings), points, settings.format)
+    for warning in summary.warnings if settings.format in _FOR_FILES else ():
+        log.warning("%s", warning)
+
+
+def export(prog: str, args: Sequence[str]) -> None:
+    settings = parse(ExportCommand, prog, args)
+    for named in [settings.run] if settings.output or not settings.run else [(path,) for path in settings.run]:
+        runs, is_many = [RunFolder(path) for path in run_paths(named)], len(named) > 1 or is_study(named[0])
+        path = settings.output or (named[0] if is_many else runs[0].path) / "export.json"
+        say(f"Wrote {write_export(runs, path, by_name=is_many)} rows to {path}")
+
+
+def _print(grid: Grid, records: Sequence[BaseModel], table_format: TableFormat) -> None:
+    if table_format == "json":
+        print(json.dumps([record.model_dump(mode="json") for record in records]))
+    else:
+        print(typeset(grid, table_format))

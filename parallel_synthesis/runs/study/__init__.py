@@ -1,0 +1,1 @@
+"""A study: a grid of runs that share their workers, their models and one budget."""
