@@ -237,6 +237,9 @@ def test_a_bad_grid_is_refused_before_anything_is_spent(lab, grid, flags, said):
 def test_a_grid_is_read_as_typed_and_the_projects_own_are_sound(tmp_path):
     (path := tmp_path / "s.yaml").write_text("Grid:\n  Model name: [no, 007]\n  method: vote\n")
     assert [cell.row["model_name"] for cell in cells_of(StudyFile.read(path, {}))] == ["no", "007"]
+    path.write_text("baseline: {workers: 2}\ngrid: {method: [vote, text_mas], workers: [2, 4]}")
+    vote, larger_vote, text, larger_text = cells_of(StudyFile.read(path, {}))
+    assert (vote.baseline, larger_vote.baseline, larger_text.baseline) == (None, vote.run.name, text.run.name)
     assert len(cells_of(StudyFile.read(STUDIES / "teams.yaml", {}))) == 14
     assert len(cells_of(StudyFile.read(STUDIES / "paper.yaml", {"engine": "openai"}))) == 20
 

@@ -102,14 +102,15 @@ def cells_of(file: StudyFile) -> list[Cell]:
         refuse_unused((each for _, unused in runs for each in unused), [name])
     headings = _headings([run for run, _ in runs], points, [name for axis in across for name in names_in(axis)])
     against = file.baseline or {name: points[0][name] for name in _method_axis(file) if name in points[0]}
+    with_the_method = _method_axis(file) if not file.baseline or "method" in against else []
     cells: dict[str, Cell] = {}
     for (run, _), point, heading in zip(runs, points, headings, strict=True):
         if earlier := cells.get(run.name):
             _check_alike(earlier.run, run, file.path)
             if _repeats(run) <= _repeats(earlier.run):  # the most repeats hold the fewer
                 continue
-        others = {name: value for name, value in point.items() if name not in _method_axis(file) or not against}
-        baseline = _run_at({**others, **against}, file_names)[0].name
+        others = {name: value for name, value in point.items() if name not in with_the_method}
+        baseline = _run_at({**file.flags, **others, **against}, file_names)[0].name
         row = {name: _in_row(run, name) for name in dict.fromkeys([*down, "method"])}
         cells[run.name] = Cell(run, row, heading, None if baseline == run.name else baseline)
     if any(cell.baseline not in (None, *cells) for cell in cells.values()):
