@@ -63,7 +63,7 @@ class Rotary:
 def probe(network: Network, frequencies: Frequencies, context_length: int, model_type: str) -> Rotary:
     """Finds the rotation under which a moved cache equals one computed in its new place, or refuses the model.
 
-    Each token attends to itself alone, so its position can show in nothing but its keys, and rounding cannot add up.
+    Attention adds nothing here, so a token's position can show in nothing but its keys, and no rounding adds up.
     """
     furthest = min(context_length, _FURTHEST_PROBED) - 1
     positions = torch.tensor([0, furthest // 100, furthest // 10, furthest])
@@ -73,7 +73,7 @@ def probe(network: Network, frequencies: Frequencies, context_length: int, model
     def attend(layer: Layer, queries: torch.Tensor, fresh: torch.Tensor) -> torch.Tensor:
         layers.append(layer)
         caches.append(fresh.cpu().unflatten(2, (len(_PROBED_TOKENS), -1)))
-        return layer.unpacked(fresh)[1].repeat_interleave(len(queries) // fresh.shape[1], dim=0)
+        return torch.zeros_like(queries)
 
     token_ids = torch.tensor(_PROBED_TOKENS).repeat_interleave(len(positions))
     network.run(token_ids.to(network.device), positions.repeat(len(_PROBED_TOKENS)).to(network.device), attend)
@@ -94,11 +94,11 @@ def probe(network: Network, frequencies: Frequencies, context_length: int, model
 
 
 def _errors(rotary: Rotary, caches: list[torch.Tensor], positions: torch.Tensor) -> torch.Tensor:
-    """For each layer. The median over tokens, since rounding can send one of them to another expert."""
+    """For each layer. The median over tokens, since one may overflow float16, or round its way to another expert."""
     errors = []
     for layer, cache in enumerate(each.float() for each in caches):
         moved = cache[:, :, :, :1].expand_as(cache).clone()
         moved[0] = rotary.turn(moved[0], *rotary.at_each(positions, layer))
         off, whole = (torch.linalg.vector_norm(each, dim=(1, 4)) for each in (moved - cache, cache))
-        errors.append((off / whole.clamp(min=1e-20)).median(1).values.max())
+        errors.append((off / whole.clamp(min=1e-20)).nanmedian(1).values.max())
     return torch.stack(errors)
