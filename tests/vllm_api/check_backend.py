@@ -11,15 +11,17 @@ from vllm.v1.worker.gpu.lora_utils import get_lora_capture_cases
 
 from parallel_synthesis.engines.backend import Piece, TokenRequest, Usage
 from parallel_synthesis.engines.protocol import Sampling
+from parallel_synthesis.engines.vllm import connector
 from parallel_synthesis.engines.vllm.backend import RemoteSpan, VllmBackend
 from parallel_synthesis.engines.vllm.startup import engine_arguments, start_vllm
 from parallel_synthesis.errors import GenerationError, UserError
 from parallel_synthesis.kv.checkpoint import Checkpoint
 from parallel_synthesis.kv.layout import SpanShape
+from parallel_synthesis.kv.rotation import Rotary
 from parallel_synthesis.kv.splice import plan_transforms
 from tests.support.models import save_checkpoint
 from tests.vllm_api import tags
-from tests.vllm_api.tag_worker import BLOCK_SIZE, LOGPROB, NUM_BLOCKS
+from tests.vllm_api.tag_worker import BLOCK_SIZE, HEAD_SIZE, LOGPROB, NUM_BLOCKS
 
 ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
 PROMPT = list(range(3, 40))
@@ -35,6 +37,9 @@ def lora(settings, tmp_path_factory):
 async def backend(model, settings, lora):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(ALLOCATOR, "expandable_segments:True")  # with which vLLM itself would not start
+        # The tag model has no layers to probe. The engine's process is a fork of this one.
+        patch.setattr(connector, "_network_of", lambda rank: None)
+        patch.setattr(connector, "probe", lambda network, frequencies, *_: Rotary(frequencies, HEAD_SIZE))
         backend = await VllmBackend.open(model, settings, [lora], with_spans=True)
     yield backend
     await backend.close()

@@ -26,6 +26,10 @@ def methods_of(path, name):
     return {node.name: node for node in class_in(path, name).body if isinstance(node, ast.FunctionDef)}
 
 
+def assigned_in(node):
+    return {ast.unparse(each) for each in ast.walk(node) if isinstance(getattr(each, "ctx", None), ast.Store)}
+
+
 def public_methods(kind):
     return {name for name, value in vars(kind).items() if callable(value) and not name.startswith("_")}
 
@@ -51,12 +55,20 @@ def test_each_of_our_hooks_is_still_one_of_vllm(hook):
 def test_each_attention_backend_writes_its_cache_as_we_call_it(module, name):
     update = methods_of(f"v1/attention/backends/{module}.py", name)["do_kv_cache_update"]
     assert [arg.arg for arg in update.args.args] == ["self", "layer", "key", "value", "kv_cache", "slot_mapping"]
+    assert assigned_in(class_in(f"v1/attention/backends/{module}.py", name)) >= {"self.scale", "self.sinks"}
 
 
 def test_an_attention_layer_registers_itself_and_has_its_backend():
     setup = methods_of("model_executor/layers/attention/attention.py", "Attention")["__init__"]
-    assigned = {ast.unparse(node) for node in ast.walk(setup) if isinstance(getattr(node, "ctx", None), ast.Store)}
-    assert assigned >= {"self.impl", "compilation_config.static_forward_context[prefix]", "self.kv_cache_dtype"}
+    assert assigned_in(setup) >= {"self.impl", "compilation_config.static_forward_context[prefix]"}
+    assert assigned_in(setup) >= {"self.kv_cache_dtype", "self.head_size", "self.sliding_window", "self.has_sink"}
+
+
+def test_a_latent_layer_has_what_our_own_attention_reads():
+    layer = class_in("model_executor/layers/attention/mla_attention.py", "MLAAttention")
+    assert all(name in ast.unparse(layer) for name in ("self.kv_lora_rank", "W_UK_T", "W_UV", "self.impl"))
+    forward = methods_of("model_executor/layers/attention/mla_attention.py", "MLAAttention")["forward"]
+    assert [arg.arg for arg in forward.args.args[:4]] == ["self", "q", "kv_c_normed", "k_pe"]
 
 
 def test_mending_can_run_the_model_with_an_attention_of_its_own():
