@@ -111,7 +111,7 @@ def test_the_default_rate_follows_the_objective(squad, tmp_path, tiny_model, obj
 
 
 def test_bench_quality_pairs_each_row_with_text(squad, tmp_path):
-    flags = ["--model_name", SMALL, "--engine", "transformers", "--data", squad, "--problems", 2, "--only"]
+    flags = ["--model_name", SMALL, "--engine", "transformers", "--data", squad, "--problems", 4, "--only"]
     flags += [f"anchored_{name}" for name in ("untrained", "no_caches", "other_caches")]
     flags += ["--recompute_share", 1, "--plot", "shares.png"]
     printed = succeeded(
@@ -119,7 +119,7 @@ def test_bench_quality_pairs_each_row_with_text(squad, tmp_path):
     )
     rows = json.loads(printed.splitlines()[-1])["conditions"]
     text, caches = rows["text_mas"], rows["anchored_untrained"]
-    assert (text["samples"], text["same_as_text"], text["against_text"]) == (2, 1, None)
+    assert (text["samples"], text["same_as_text"], text["against_text"]) == (4, 1, None)
     assert rows["parallel_kv_1"]["predictions"] == text["predictions"]
     assert all(row["ttft_sec"] > 0 for row in rows.values())
     assert (tmp_path / "shares.png").read_bytes().startswith(b"\x89PNG")
