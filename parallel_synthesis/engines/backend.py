@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, count
 from operator import ne
@@ -40,6 +40,8 @@ class TokenRequest:
     urgent: bool = False
     extends: object = None
     """The handle of an earlier span with which this one begins. An engine may then copy only the rest."""
+    on_first_token: Callable[[], object] | None = None
+    """For an urgent request. It may be called from another thread."""
 
     @property
     def spliced_tokens(self) -> int:

@@ -4,7 +4,7 @@ import bisect
 import time
 import uuid
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
 
@@ -13,6 +13,7 @@ from parallel_synthesis.context import context_at, results_behind, with_text
 from parallel_synthesis.engines.admission.footprint import Footprint
 from parallel_synthesis.engines.admission.gate import Gate
 from parallel_synthesis.engines.admission.scheduler import Scheduler
+from parallel_synthesis.engines.admission.turns import Turns
 from parallel_synthesis.engines.backend import Backend, Generator, MendRequest, Piece, TokenRequest
 from parallel_synthesis.engines.clock import Clock
 from parallel_synthesis.engines.model_files import ModelFiles
@@ -43,6 +44,7 @@ class LocalEngine:
         self.takes_tools = model.chat.takes_tools
         self.host_tokens = host_tokens
         self._scheduler = Scheduler(backend, host_tokens, model.context_length)
+        self._turns = Turns()
         self._gate: Gate | None = None
 
     @property
@@ -50,14 +52,16 @@ class LocalEngine:
         return self._gate or self.backend
 
     @asynccontextmanager
-    async def admit(self, clock: Clock) -> AsyncIterator["LocalEngine"]:
+    async def admit(self, clock: Clock, *, in_turn: bool = False) -> AsyncIterator["LocalEngine"]:
         question, admitted = Footprint(clock), copy(self)
-        admitted._gate = Gate(self.backend, self._scheduler, question)
-        try:
-            await self._scheduler.enter(question)
-            yield admitted
-        finally:
-            self._scheduler.leave(question)
+        # The turn comes first: a question that waited for it with room in the pool could hold up the one that has it.
+        async with self._turns.take() if in_turn else nullcontext() as end_turn:
+            admitted._gate = Gate(self.backend, self._scheduler, question, end_turn)
+            try:
+                await self._scheduler.enter(question)
+                yield admitted
+            finally:
+                self._scheduler.leave(question)
 
     def plain(self, text: str, keep: Collection[str] = ()) -> str:
         return self.chat.control_tokens.defuse(text, keep)

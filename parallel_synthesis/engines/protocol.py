@@ -199,10 +199,11 @@ class Engine(Protocol):
         `memory`, `messages` is the one user turn that follows the spans. `urgent` requests go first.
         """
 
-    def admit(self, clock: Clock) -> AbstractAsyncContextManager[Engine]:
+    def admit(self, clock: Clock, *, in_turn: bool = False) -> AbstractAsyncContextManager[Engine]:
         """Wait until there is memory for one more question, and give the engine that its agents are to use.
 
-        The clock is stopped whenever the question is paused.
+        The clock is stopped whenever the question is paused. On a local engine, one that comes `in_turn` also waits
+        until the one before it has its first urgent token, or has left.
         """
 
     async def close(self) -> None: ...

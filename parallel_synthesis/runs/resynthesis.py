@@ -27,6 +27,7 @@ class Resynthesis(Sample):
     """The first so many are used."""
     same_model: bool
     live_web: bool
+    takes_turns = True  # or the rebuilding of other tasks' caches, which no live run has, would be in its TTFT
 
     @property
     def file_paths(self) -> list[str]:

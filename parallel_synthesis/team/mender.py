@@ -31,6 +31,11 @@ def tokens_to_recompute(num_cached: int, share: float | None) -> int:
     return usual if share is None else math.ceil(share * num_cached)
 
 
+def is_worth_mending(num_cached: int) -> bool:
+    """A shorter text is quicker to compute with what follows it."""
+    return num_cached > _LEAST_RECOMPUTED
+
+
 @dataclass(frozen=True)
 class _Step:
     inputs: object
@@ -87,8 +92,8 @@ class Mender:
             if not (span := branch.span):
                 continue
             matches = tuple(align(prompt_ids, range(start, min(stop, len(prompt_ids))), span.token_ids, span.shape))
-            # So short a text is quicker to compute with what follows it.
-            if (num_cached := sum(match.num_tokens for match in matches)) <= _LEAST_RECOMPUTED:
+            num_cached = sum(match.num_tokens for match in matches)
+            if not is_worth_mending(min(num_cached, span.shape.num_tokens)):
                 continue
             count = tokens_to_recompute(num_cached, self._builder.config.recompute_share)
             section = Section(start, tuple(prompt_ids[start : matches[-1].stop]), matches, count, probe_ids)

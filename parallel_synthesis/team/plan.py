@@ -226,7 +226,7 @@ class LoadedTeam:
 
         while True:
             try:
-                async with self._admitted(clock := Clock()) as solver:
+                async with self._admitted(clock := Clock(), in_turn=sample.takes_turns) as solver:
                     if start:
                         task_log.emit(start.model_copy(update={"time": time.time()}))
                     clock.watch(lambda is_paused: task_log.emit(Paused(is_paused=is_paused)))
@@ -236,12 +236,12 @@ class LoadedTeam:
                 self._turn_to_tags(refusal)
 
     @asynccontextmanager
-    async def _admitted(self, clock: Clock) -> AsyncIterator[Solver]:
+    async def _admitted(self, clock: Clock, *, in_turn: bool = False) -> AsyncIterator[Solver]:
         """By each engine, always in the same order."""
         solver = self.solver
         async with AsyncExitStack() as stack:
             engines = dict.fromkeys(each.engine for each in (solver, *solver.crew))
-            admitted = {engine: await stack.enter_async_context(engine.admit(clock)) for engine in engines}
+            admitted = {each: await stack.enter_async_context(each.admit(clock, in_turn=in_turn)) for each in engines}
             crew = [replace(each, engine=admitted[each.engine]) for each in solver.crew]
             yield replace(solver, engine=admitted[solver.engine], crew=crew)
 

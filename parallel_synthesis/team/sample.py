@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 from parallel_synthesis.errors import EngineDead, TooLong, ToolsRefused, WriteFailed, describe
 from parallel_synthesis.tasks.task import Task
@@ -26,6 +27,7 @@ class Sample:
     kept: Sequence[AgentRecord] = field(default=(), kw_only=True)
     """Agents that had finished when an earlier attempt failed."""
     context: str = field(default="", kw_only=True)
+    takes_turns: ClassVar[bool] = False
 
     @property
     def file_paths(self) -> list[str]:

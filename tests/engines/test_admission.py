@@ -13,6 +13,7 @@ from parallel_synthesis.engines.admission.gate import Gate
 from parallel_synthesis.engines.admission.scheduler import Scheduler
 from parallel_synthesis.engines.backend import Pool, TokenRequest, TokenResult, Usage, shared_length
 from parallel_synthesis.engines.clock import Clock
+from parallel_synthesis.engines.local import LocalEngine
 from parallel_synthesis.engines.protocol import Sampling
 from parallel_synthesis.transcript.messages import Message
 from tests.engines.conftest import marked
@@ -66,6 +67,28 @@ async def test_what_is_prefilled_twice_is_counted(rig, monkeypatch):
         added = second.prompt_tokens - first.prompt_tokens - first.output_tokens
         assert second.recomputed_tokens == second.prefilled_tokens - added
     assert sum(worker[-1].recomputed_tokens for worker in workers) > 300
+
+
+@small_pools
+async def test_a_turn_ends_at_the_first_urgent_token_or_on_leaving(rig):
+    begun, replies = [], []
+
+    async def take_turn(fails):
+        async with engine.admit(Clock(), in_turn=True) as admitted:
+            begun.append(time.perf_counter())
+            await converse(admitted, "Heron", 1)
+            if fails:
+                raise ValueError
+            with closing(admitted.start([Message(role="user", content="When?")], urgent=True)) as conversation:
+                replies.append(await conversation.reply(Sampling(100, ignore_eos=True)))
+            return time.perf_counter()
+
+    engine = LocalEngine(rig.engine.model, rig.engine.backend, rig.engine.host_tokens)
+    for number in range(20):  # from which admission learns that several fit
+        await ask(engine, number, 1, 1, [])
+    failure, ended, _ = await asyncio.gather(*map(take_turn, (True, False, False)), return_exceptions=True)
+    assert isinstance(failure, ValueError)
+    assert replies[0].first_token_at < begun[2] < ended
 
 
 class Simulated:

@@ -38,7 +38,7 @@ def test_paused_tasks_give_the_same_transcripts_and_the_run_shows_its_pool(tmp_p
 
 async def test_a_task_that_is_paused_for_longer_than_its_timeout_still_answers(server, monkeypatch):
     @asynccontextmanager
-    async def admit_and_pause(engine, clock):
+    async def admit_and_pause(engine, clock, in_turn):
         clock.stop()
         yield engine
 

@@ -1,7 +1,10 @@
+import time
 from typing import get_args
 
 import pytest
 
+from parallel_synthesis.engines.local import LocalConversation, LocalEngine
+from parallel_synthesis.runs import resynthesis
 from parallel_synthesis.runs.store.folder import RunFolder
 from parallel_synthesis.transcript.records import MemoryMode
 from tests.support.commands import execute, read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
@@ -50,6 +53,38 @@ async def test_with_its_own_settings_a_replay_gives_the_same_tokens(source, sour
         assert (again[task_id].token_ids, again[task_id].memory_tokens) == (original.token_ids, original.memory_tokens)
     assert contents(source) == before
     assert read_json(tmp_path / "replay/summary.json")["avg_rebuild_sec"] > 0
+
+
+@pytest.mark.parametrize(("mode", "is_read"), [("final_output", False), ("full_prompt_output", True)])
+async def test_caches_are_rebuilt_only_if_read_and_never_while_a_synthesizer_waits(
+    source_flags, tmp_path, monkeypatch, mode, is_read
+):
+    flags = "--method", "vote", "--max_samples", 3, "--worker_approaches", "varied"
+    await execute(*source_flags, *flags, "--output_dir", tmp_path / "source")
+    prefills, rebuilt_at, waits = [], [], []
+    prefill, rebuild, reply = LocalEngine.prefill, resynthesis.rebuild, LocalConversation.reply
+
+    async def noted_prefill(engine, token_ids, shape):
+        prefills.append(shape)
+        return await prefill(engine, token_ids, shape)
+
+    async def noted_rebuild(*args, **options):
+        rebuilt_at.append(time.perf_counter())
+        return await rebuild(*args, **options)
+
+    async def noted_reply(conversation, *args, **options):
+        found = await reply(conversation, *args, **options)
+        if conversation.urgent and not any(conversation is each for each, _ in waits):
+            waits.append((conversation, found.first_token_at))
+        return found
+
+    monkeypatch.setattr(LocalEngine, "prefill", noted_prefill)
+    monkeypatch.setattr(resynthesis, "rebuild", noted_rebuild)
+    monkeypatch.setattr(LocalConversation, "reply", noted_reply)
+    await replay(tmp_path / "source", tmp_path / "replay", "--method", "parallel_kv", "--worker_memory_mode", mode)
+    first_tokens = sorted(at for _, at in waits)
+    assert rebuilt_at[0] < first_tokens[0] < rebuilt_at[1] < first_tokens[1] < rebuilt_at[2]
+    assert bool(prefills) == is_read
 
 
 @pytest.mark.parametrize("mode", get_args(MemoryMode))

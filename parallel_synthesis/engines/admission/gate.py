@@ -1,6 +1,8 @@
 """What one question has in place of the backend: its requests go through when the scheduler has room for them."""
 
 import time
+from collections.abc import Callable
+from dataclasses import replace
 
 from parallel_synthesis.engines.admission.footprint import Footprint, Session
 from parallel_synthesis.engines.admission.ledger import padded, prefix_chunks
@@ -11,7 +13,15 @@ _SPLICED = -1
 
 
 class Gate:
-    def __init__(self, backend: Generator, scheduler: Scheduler, question: Footprint) -> None:
+    def __init__(
+        self,
+        backend: Generator,
+        scheduler: Scheduler,
+        question: Footprint,
+        end_turn: Callable[[], object] | None = None,
+    ) -> None:
+        """`end_turn` is called at the first token of an urgent request."""
+        self._end_turn = end_turn
         self.gains_from_staging = backend.gains_from_staging
         self._backend, self._scheduler, self._question = backend, scheduler, question
 
@@ -27,6 +37,8 @@ class Gate:
             chunks = padded(prefix, request.num_tokens + round(reply), name)
         else:
             chunks = padded((), request.num_tokens + longest, name)
+        if request.urgent:
+            request = replace(request, on_first_token=self._end_turn)
         asked = time.perf_counter()
         try:
             await scheduler.wait_for_room(question, session, chunks, urgent=request.urgent)

@@ -228,6 +228,8 @@ class Scheduler:
         token = sample(logits, sampling, self._model.top_k, sequence.generator)
         if not result.sampled_ids:
             result.first_token_at = time.perf_counter()
+            if sequence.request.on_first_token:
+                sequence.request.on_first_token()
         if sampling.logprobs:
             result.logprobs.append(float(logits.float().log_softmax(-1)[token]))
         result.sampled_ids.append(token)

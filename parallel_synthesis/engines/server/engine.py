@@ -82,7 +82,7 @@ class ServerEngine:
         known = min(filter(None, (wanted, longest)), default=None)
         self.context_length = known or listed_context(name, self._settings.base_url) or SERVER_CONTEXT
 
-    def admit(self, clock: Clock) -> AbstractAsyncContextManager[ServerEngine]:
+    def admit(self, clock: Clock, *, in_turn: bool = False) -> AbstractAsyncContextManager[ServerEngine]:
         """The server's memory is its own affair."""
         return nullcontext(self)
 

@@ -171,6 +171,8 @@ class VllmBackend:
         first_token_at = 0.0
         try:
             async for output in outputs:  # noqa: B007 (each holds all tokens so far; the last is the result)
+                if not first_token_at and request.on_first_token:
+                    request.on_first_token()
                 first_token_at = first_token_at or time.perf_counter()
         except asyncio.CancelledError:
             # The request may never have arrived, and an end that is not told would keep its memory.
