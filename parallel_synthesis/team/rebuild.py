@@ -30,11 +30,12 @@ async def rebuild(
     """The branches, and the anchor if the layout has one."""
     workers = [worker for worker in workers if worker.has_finished and solver.text_branch(worker, ()).text.strip()]
     branches = [solver.text_branch(worker, opening) for worker in workers]
+    reads_text_prompt = solver.config.layout in (None, "mended")
+    if warm_up and reads_text_prompt and isinstance(solver.engine, KVEngine):
+        # A live synthesizer finds the workers' shared prompt cached, so its TTFT gets that here too.
+        with closing(solver.engine.start(opening, lora=solver.config.lora)) as conversation:
+            await conversation.reply(Sampling(0))
     if not solver.config.layout or not workers:
-        if warm_up and isinstance(solver.engine, KVEngine):
-            # In a live run text_mas finds the workers' shared prompt cached, so its TTFT gets that here too.
-            with closing(solver.engine.start(opening, lora=solver.config.lora)) as conversation:
-                await conversation.reply(Sampling(0))
         return branches, None
 
     engine = solver.kv_engine
