@@ -153,7 +153,9 @@ def test_a_grown_grid_runs_only_what_is_new_and_one_budget_covers_all(lab):
     lab.write({"method": ["text_mas"], "workers": [3]}, tasks="own.jsonl", max_samples=2)
     assert lab.command("study", "s.yaml") == 2 * 4
     lab.write({"method": METHODS, "workers": [2, 3, 5], "temperature": [0.6]}, tasks="own.jsonl", max_samples=2)
-    assert "0.900 of 0.850" in lab.refusal("study", "s.yaml", "--budget", 0.85, "--concurrency", 1)
+    said = lab.refusal("study", "s.yaml", "--budget", 0.85, "--concurrency", 1)
+    # A task's two new workers ask at once, so the second reply may arrive before the stop.
+    assert "0.900 of 0.850" in said or "1.00 of 0.850" in said
     lab.command("study", "s.yaml", "--budget", 1.65)
     assert all(len(replies) == 1 for replies in said_by_workers().values())
     assert len({request.body for request in lab.chat.requests}) == 2 * (5 + 3)
