@@ -30,8 +30,7 @@ async def rebuild(
     """The branches, and the anchor if the layout has one."""
     workers = [worker for worker in workers if worker.has_finished and solver.text_branch(worker, ()).text.strip()]
     branches = [solver.text_branch(worker, opening) for worker in workers]
-    reads_text_prompt = solver.config.layout in (None, "mended")
-    if warm_up and reads_text_prompt and isinstance(solver.engine, KVEngine):
+    if warm_up and not solver.config.is_side_by_side and isinstance(solver.engine, KVEngine):
         # A live synthesizer finds the workers' shared prompt cached, so its TTFT gets that here too.
         with closing(solver.engine.start(opening, lora=solver.config.lora)) as conversation:
             await conversation.reply(Sampling(0))
