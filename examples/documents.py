@@ -21,5 +21,5 @@ def main(model: str = "ibm-granite/granite-4.0-350m") -> None:
             print(question, team.join_sync(branches, question).prediction)
 
 
-if __name__ == "__main__":  # vLLM starts processes, which import this file again
+if __name__ == "__main__":
     main(*sys.argv[1:])

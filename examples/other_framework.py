@@ -28,5 +28,5 @@ def main(model: str = "ibm-granite/granite-4.0-350m") -> None:
         print(team.join_sync(branches, "Where does the Heron sail?").prediction)
 
 
-if __name__ == "__main__":  # vLLM starts processes, which import this file again
+if __name__ == "__main__":
     main(*sys.argv[1:])

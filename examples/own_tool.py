@@ -22,5 +22,5 @@ async def main() -> None:
     print(row.prediction, [call.name for agent in row.agents for call in agent.tool_calls])
 
 
-if __name__ == "__main__":  # vLLM starts processes, which import this file again
+if __name__ == "__main__":
     asyncio.run(main())

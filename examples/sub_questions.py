@@ -20,5 +20,5 @@ async def main(model: str = "ibm-granite/granite-4.0-350m") -> None:
     print(row.prediction)
 
 
-if __name__ == "__main__":  # vLLM starts processes, which import this file again
+if __name__ == "__main__":
     asyncio.run(main(*sys.argv[1:]))

@@ -33,6 +33,10 @@ class ContextOverflow(GenerationError):
     """The prompt leaves no room for a reply."""
 
 
+class CacheLost(GenerationError):
+    """There was no memory to keep a worker's cache or to join it. Its text can still be read."""
+
+
 class ScoringError(Exception):
     """A scorer could not tell whether an answer is right. The answer has no verdict until it is tried again."""
 

@@ -1,8 +1,10 @@
 """The GPU's figures, with Qwen3-14B's shape and random weights, so nothing is downloaded.
 
     python -m scripts.bench_gpu [FOLDER [ENGINE FLAGS]]
+    python -m scripts.bench_gpu --estimate
 
 Each measurement's JSON goes into FOLDER (by default results/gpu), and one that is there already is not made again.
+--estimate needs no GPU and times nothing. It counts a first token's operations, and prices them at stated rates.
 """
 
 import json
@@ -15,6 +17,7 @@ from transformers import AutoModelForCausalLM
 
 from parallel_synthesis.cli.common import command
 from parallel_synthesis.cli.flags import parse
+from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.checkpoint import Card, save_checkpoint
 from parallel_synthesis.kv.lora import AdapterConfig, Lora
 from parallel_synthesis.perf.random_model import plan_for
@@ -38,7 +41,22 @@ def save_random_adapter(folder: Path, settings: EngineSettings) -> None:
     save_checkpoint(folder, card, None, Lora(AdapterConfig(r=RANK, lora_alpha=2 * RANK), factors))
 
 
+def estimate() -> None:
+    """In the simulated GPU's environment, which has the official vLLM."""
+    root = Path(__file__).parents[1]
+    for words in (
+        ["scripts/setup", "--simulated"],
+        [".venv-simulated/bin/python", "-m", "tests.simulated_gpu.estimate"],
+    ):
+        if status := subprocess.run(words, cwd=root).returncode:
+            sys.exit(status)
+
+
 def main() -> None:
+    if "--estimate" in sys.argv:
+        if len(sys.argv) > 2:
+            raise UserError("--estimate takes no other argument.")
+        return estimate()
     folder = Path(sys.argv[1] if len(sys.argv) > 1 else "results/gpu")
     engine = ["--engine", "vllm", *(sys.argv[2:] or ["--device", "cuda"])]
     save_random_adapter(folder / "adapter", parse(EngineSettings, "bench_gpu", engine))

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 
-import psutil
 import torch
 
 from parallel_synthesis.cli.findings import Finding
@@ -15,6 +14,7 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.kv.architecture import cache_obstacle, is_latent, local_layers
 from parallel_synthesis.spec.engine import EngineSettings
 from parallel_synthesis.system.extras import install_line
+from parallel_synthesis.system.memory import available_bytes
 
 _QUESTION_TOKENS = 34_000  # a prompt of 1,000, and three workers that each add 11,000
 _GPU_ACTIVATION_BYTES = 3 * 2**30
@@ -63,7 +63,7 @@ def _room(model: ModelFiles) -> Finding:
         memory = torch.cuda.get_device_properties(model.device).total_memory * EngineSettings.gpu_memory_utilization
         pool, remedy = memory - weights - _GPU_ACTIVATION_BYTES, "--tensor_parallel_size, or a quantised model"
     else:
-        pool, remedy = (psutil.virtual_memory().available - weights) / 2, "a GPU, or --dtype bfloat16"
+        pool, remedy = (available_bytes() - weights) / 2, "a GPU, or --dtype bfloat16"
     state = f"{weights / 2**30:.1f} GiB of weights in {str(model.dtype).removeprefix('torch.')} on {model.device}"
     if pool <= 0:
         return Finding("Memory", f"{state}, which do not fit", remedy)

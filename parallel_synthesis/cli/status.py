@@ -54,6 +54,10 @@ def _show(status: RunStatus, *, in_full: bool) -> None:
         unfinished += f" ({paused} of them paused)"
     say(f"Tasks: {done}, {unfinished}, {status.waiting} waiting")
     say(f"Accuracy so far: {status.score.describe()}")
+    for name, figure in status.synthesis_figures.items():
+        say(f"{name}: {figure}")
+    if status.join_warning:
+        say(status.join_warning, "yellow")
     if status.kv_cache:
         now = "" if status.pool_use is None else f"{status.pool_use:.0%} now; "
         say(f"KV pool: {now}{status.kv_cache.describe_pool()}")

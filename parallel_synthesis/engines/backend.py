@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from parallel_synthesis.engines.protocol import Sampling
 from parallel_synthesis.kv.alignment import Section
+from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.system.memory import available_bytes
 
 if TYPE_CHECKING:
     from parallel_synthesis.kv.lora import Lora
@@ -24,6 +26,14 @@ class Piece:
     transform: SpanTransform
     token_ids: Sequence[int] = ()
     """What those tokens say, for an engine that drafts its reply from them."""
+
+
+@dataclass(frozen=True)
+class Mend:
+    """A section whose cache is to be made from a kept span."""
+
+    handle: object
+    section: Section
 
 
 @dataclass(frozen=True)
@@ -42,10 +52,13 @@ class TokenRequest:
     """The handle of an earlier span with which this one begins. An engine may then copy only the rest."""
     on_first_token: Callable[[], object] | None = None
     """For an urgent request. It may be called from another thread."""
+    mends: Sequence[Mend] = ()
+    """Sections that follow the pieces. Such a request is only for their cache, and what it samples means nothing."""
 
     @property
     def spliced_tokens(self) -> int:
-        return sum(piece.transform.placement.num_tokens for piece in self.pieces)
+        mended = sum(len(mend.section.token_ids) for mend in self.mends)
+        return mended + sum(piece.transform.placement.num_tokens for piece in self.pieces)
 
     @property
     def num_tokens(self) -> int:
@@ -55,15 +68,6 @@ class TokenRequest:
     def max_sampled(self) -> int:
         """The last token sampled has no cache yet, so one more is sampled and the last is always dropped."""
         return self.sampling.max_new_tokens + 1
-
-
-@dataclass(frozen=True)
-class MendRequest:
-    context: Sequence[object]
-    """The handles of the spans that hold all before the section, end to end."""
-    source: object
-    """That of the worker's span."""
-    section: Section
 
 
 @dataclass
@@ -106,10 +110,8 @@ class Generator(Protocol):
     gains_from_staging: bool
     """Whether spans are slow enough to move that doing so early is worth a request."""
 
-    async def generate(self, request: TokenRequest) -> TokenResult: ...
-
-    async def mend(self, request: MendRequest) -> object:
-        """The handle of a new span: the section's cache. It takes no room in the pool."""
+    async def generate(self, request: TokenRequest) -> TokenResult:
+        """Raises CacheLost if there is no memory to put its pieces and mends in place. The session is then spoilt."""
 
     def end_session(self, session: str) -> None:
         """Its cache may be dropped. A later request begins the session anew."""
@@ -124,6 +126,11 @@ class Backend(Generator, Protocol):
     async def usage(self) -> Usage: ...
 
     async def close(self) -> None: ...
+
+
+def host_budget(settings: EngineSettings) -> int:
+    """Bytes of host memory for spans and for paused questions' caches."""
+    return int(settings.span_memory_gb * 2**30) if settings.span_memory_gb else available_bytes() // 3
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:

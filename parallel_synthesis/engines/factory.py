@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from parallel_synthesis.engines.protocol import Engine
 from parallel_synthesis.engines.vllm import engine_args
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.break_even import break_even_tokens
 from parallel_synthesis.spec.engine import EngineName, EngineSettings
 from parallel_synthesis.system.extras import install_line, require
 
@@ -86,6 +87,11 @@ class EnginePlan:
         return {"vllm": 256, "transformers": 64, "openai": 16}[self.name]
 
     @property
+    def break_even_tokens(self) -> int:
+        """From this length on, a worker's cache gives the first token sooner than its text."""
+        return break_even_tokens(self.model.config, self.model.device.type, self.settings.tensor_parallel_size)
+
+    @property
     def model_revision(self) -> str | None:
         return None if self.name == "openai" else self.model.revision
 
@@ -130,13 +136,11 @@ class EnginePlan:
         return TransformersBackend(self.model, self.settings, with_spans=with_spans)
 
     def engine_on(self, backend: LocalBackend, *, is_owner: bool) -> LocalEngine:
-        import psutil
-
         from parallel_synthesis.engines.local import LocalEngine
 
         model = replace(self.model, context_length=min(self.model.context_length, backend.context_length))
         gigabytes = self.settings.span_memory_gb
-        host_bytes = gigabytes * 2**30 if gigabytes else psutil.virtual_memory().available / 3
+        host_bytes = gigabytes * 2**30 if gigabytes else backend.host_bytes
         return LocalEngine(model, backend, int(host_bytes / model.kv_bytes_per_token), is_owner=is_owner)
 
 

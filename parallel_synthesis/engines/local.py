@@ -14,7 +14,7 @@ from parallel_synthesis.engines.admission.footprint import Footprint
 from parallel_synthesis.engines.admission.gate import Gate
 from parallel_synthesis.engines.admission.scheduler import Scheduler
 from parallel_synthesis.engines.admission.turns import Turns
-from parallel_synthesis.engines.backend import Backend, Generator, MendRequest, Piece, TokenRequest
+from parallel_synthesis.engines.backend import Backend, Generator, Mend, Piece, TokenRequest
 from parallel_synthesis.engines.clock import Clock
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.protocol import ChooseSpan, Memory, OnOutage, Reply, Sampling, Span
@@ -92,10 +92,19 @@ class LocalEngine:
             self.generator.end_session(session)
         return Span(result.handle, shape, result.prefilled_tokens, _tokens_in(shape, token_ids))
 
-    async def mend(self, context: Sequence[Span], source: Span, section: Section) -> Span:
-        handle = await self.generator.mend(MendRequest([span.handle for span in context], source.handle, section))
-        shape = SpanShape.between(section.start, section.start + len(section.token_ids))
-        return Span(handle, shape, section.num_computed, section.token_ids)
+    async def mend(self, memory: Memory, sections: Sequence[tuple[Span, Section]], *, urgent: bool = False) -> Span:
+        assert memory.session
+        mends = [Mend(span.handle, section) for span, section in sections]
+        shape = SpanShape.between(mends[0].section.start, mends[-1].section.stop)
+        pieces = pieces_of(memory, self.model.config.num_hidden_layers)
+        result = await self.generator.generate(
+            TokenRequest(memory.session, [_STAGING_TOKEN], Sampling(0), pieces, shape.runs, urgent=urgent, mends=mends)
+        )
+        token_ids = [token for mend in mends for token in mend.section.token_ids]
+        return Span(result.handle, shape, sum(mend.section.num_computed for mend in mends), token_ids)
+
+    def end_session(self, session: str) -> None:
+        self.generator.end_session(session)
 
     async def stage(self, memory: Memory, lora: Lora | None) -> Memory | None:
         if not self.backend.gains_from_staging or memory.num_tokens - memory.anchor_tokens < _WORTH_STAGING_TOKENS:

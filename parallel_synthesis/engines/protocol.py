@@ -66,7 +66,7 @@ class Memory:
     """The workers' shared prompt, for the anchored layout."""
     mapper: CacheMapper | None = None
     session: str | None = None
-    """Under this name the engine has all but the last span in place already."""
+    """Under this name the engine has the first spans in place already, or all of them."""
     is_mended: bool = False
     """The spans are the cache of the conversation's own first tokens, end to end."""
     prepare_sec: float = 0.0
@@ -220,8 +220,15 @@ class KVEngine(Engine, Protocol):
     async def prefill(self, token_ids: Sequence[int], shape: SpanShape) -> Span:
         """Compute the tokens and keep the part that `shape` names."""
 
-    async def mend(self, context: Sequence[Span], source: Span, section: Section) -> Span:
-        """The cache of a section of a prompt, made from a worker's. `context` is that of all before it."""
+    async def mend(self, memory: Memory, sections: Sequence[tuple[Span, Section]], *, urgent: bool = False) -> Span:
+        """The cache of a prompt's next sections, each made from a worker's. `memory` is that of all before them.
+
+        It stays in place under the memory's session, in which no other cache may have been made for those slots.
+        Raises CacheLost if there is no memory for it.
+        """
+
+    def end_session(self, session: str) -> None:
+        """For a memory that no conversation will take over."""
 
     async def stage(self, memory: Memory, lora: Lora | None) -> Memory | None:
         """Put spans in place while the last worker still runs; None if that would not pay. See `Memory.using`.

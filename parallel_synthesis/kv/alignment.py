@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from parallel_synthesis.kv.layout import SpanShape
 
@@ -41,6 +42,17 @@ class Section:
     """What the synthesizer reads last. Its attention chooses the tokens."""
 
     @property
+    def stop(self) -> int:
+        return self.start + len(self.token_ids)
+
+    @cached_property
+    def missing(self) -> list[int]:
+        """The places, counted from the section's start, of the tokens that the worker's span lacks."""
+        starts = [self.start, *(match.stop for match in self.matches)]
+        gaps = map(range, starts, [*(match.position for match in self.matches), self.stop])
+        return [position - self.start for gap in gaps for position in gap]
+
+    @property
     def num_matched(self) -> int:
         return sum(match.num_tokens for match in self.matches)
 
@@ -62,8 +74,8 @@ def align(prompt_ids: Sequence[int], within: range, span_ids: Sequence[int], sha
     """In the prompt's order. Of several places in the span, the next one behind the last match is taken."""
     origins = [position for run in shape.runs for position in run]
     offsets = defaultdict(list)
-    for offset in range(len(span_ids) - _SHORTEST_MATCH + 1):
-        offsets[tuple(span_ids[offset : offset + _SHORTEST_MATCH])].append(offset)
+    for offset, tokens in enumerate(zip(*(span_ids[skip:] for skip in range(_SHORTEST_MATCH)), strict=False)):
+        offsets[tokens].append(offset)
     matches, position, cursor = [], within.start, 0
     while position + _SHORTEST_MATCH <= within.stop:
         if not (found := offsets.get(tuple(prompt_ids[position : position + _SHORTEST_MATCH]))):

@@ -12,7 +12,10 @@ _LOCAL = {"sliding_attention", "chunked_attention"}
 
 
 def rope_frequencies(config: Any) -> Frequencies:
-    """From the model's own rotary module. Refuses a model whose cache is already seen not to move."""
+    """From the model's own rotary module. Refuses a model whose cache is already seen not to move.
+
+    M-RoPE needs nothing of its own, since its three positions are equal for text.
+    """
     try:
         if obstacle := cache_obstacle(config) or _position_obstacle(config):
             raise refusal(config.model_type, obstacle)
@@ -30,6 +33,21 @@ def head_shape(config: Any) -> tuple[int, int]:
         return 1, (config.kv_lora_rank + config.qk_rope_head_dim) // 2
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     return heads, getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+
+
+def parameter_counts(config: Any) -> tuple[int, int]:
+    """Roughly how many the model's layers have, and how many of them each token goes through."""
+
+    def first(*names: str) -> int:
+        sizes = (vars(config).get(config.attribute_map.get(name, name)) for name in names)
+        return next((size for size in sizes if size and isinstance(size, int)), 0)
+
+    width, heads = config.hidden_size, first("num_attention_heads") or 1
+    attention = 2 * width * (heads + (first("num_key_value_heads") or heads)) * (first("head_dim") or width // heads)
+    experts = first("num_experts", "num_local_experts", "n_routed_experts")
+    mlp = 3 * width * ((experts and first("moe_intermediate_size")) or first("intermediate_size") or 4 * width)
+    stored, used = (experts, first("num_experts_per_tok") or 1) if experts else (1, 1)
+    return (attention + mlp * stored) * config.num_hidden_layers, (attention + mlp * used) * config.num_hidden_layers
 
 
 def is_latent(config: Any) -> bool:
@@ -67,9 +85,13 @@ def refusal(model_type: str, obstacle: str) -> UserError:
 def _read(config: Any) -> Frequencies:
     from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 
-    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+    if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING:
+        module = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].__module__
+    elif config.base_config_key == "text_config":  # the language model inside a vision-language one
+        module = type(config).__module__.replace(".configuration_", ".modeling_")
+    else:
         raise refusal(config.model_type, "an architecture that transformers does not load as a causal language model")
-    modeling = importlib.import_module(MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].__module__)
+    modeling = importlib.import_module(module)
     classes = [
         each for name, each in vars(modeling).items() if name.endswith("RotaryEmbedding") and "Vision" not in name
     ]
@@ -90,8 +112,6 @@ def _position_obstacle(config: Any) -> str | None:
     for rope in (parameters, *(each for each in parameters.values() if isinstance(each, dict))):
         if (rope_type := rope.get("rope_type")) in ("dynamic", "longrope"):
             return f"dynamic RoPE scaling ({rope_type})"
-        if "mrope_section" in rope:
-            return "multimodal RoPE (M-RoPE)"
         # The engines put a synthesizer behind the same spans at different positions, and would scale it differently.
         if rope.get("llama_4_scaling_beta"):
             return "queries that are scaled by their absolute position"

@@ -6,12 +6,15 @@ A layer's cache is [key or value, KV heads, slots, head size]. Queries are [head
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from parallel_synthesis.kv import cpu_attention
+
+if TYPE_CHECKING:
+    from parallel_synthesis.kv.rotation import Rotary
 
 _FEW_TOKENS = 64
 
@@ -60,6 +63,8 @@ class Network(Protocol):
     """A model whose attention is ours to compute."""
 
     device: torch.device
+    dtype: torch.dtype
+    kernels: "Kernels"
 
     def run(self, token_ids: torch.Tensor, positions: torch.Tensor, attend: Attend) -> None: ...
 
@@ -70,15 +75,22 @@ class Network(Protocol):
 class Attention:
     """Of some tokens, over a cache that ends with the last of them. Each mask is built once, for all layers."""
 
-    def __init__(self, slots: Sequence[int], device: torch.device) -> None:
-        self._slots, self._device = slots, device
+    def __init__(self, slots: Sequence[int], device: torch.device, hidden: Sequence[int] = ()) -> None:
+        """No token sees the `hidden` slots. Both rise."""
+        self._slots, self._device, self._hidden = slots, device, hidden
+        self._hides: dict[tuple[int | None, int | None], torch.Tensor] = {}
         self._masks: dict[tuple[int | None, int | None], torch.Tensor] = {}
 
     @cached_property
     def slots(self) -> torch.Tensor:
         return torch.tensor(self._slots, device=self._device)
 
-    def __call__(self, layer: Layer, queries: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
+    def __call__(
+        self, layer: Layer, queries: torch.Tensor, cache: torch.Tensor, paid: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """`paid` is [KV heads, slots], for the slots right before the first token. Their weights are added to it."""
+        if self._hidden or paid is not None:
+            return self._with_weights(layer, queries, layer.unpacked(cache), paid)
         seen = range(max(layer.first_seen(self._slots[0]), 0), cache.shape[2])
         cache = layer.unpacked(cache[:, :, seen.start :])
         grouped = queries.unflatten(0, (cache.shape[1], -1))
@@ -95,6 +107,17 @@ class Attention:
         keys, values = cache[:, None] if is_folded else cache[:, :, None].expand(-1, -1, grouped.shape[1], -1, -1)
         return scaled_dot_product_attention(rows, keys, values, mask, scale=layer.scale).reshape(queries.shape)
 
+    def _with_weights(
+        self, layer: Layer, queries: torch.Tensor, cache: torch.Tensor, paid: torch.Tensor | None
+    ) -> torch.Tensor:
+        if (kind := (layer.window, layer.chunk)) not in self._hides:
+            self._hides[kind] = layer.hides(self.slots, range(cache.shape[2]))
+            self._hides[kind][:, list(self._hidden)] = True
+        weights, first = layer.weights(queries, cache[0], self._hides[kind]), self._slots[0]
+        if paid is not None:
+            paid += weights[..., first - paid.shape[1] : first].sum((1, 2), dtype=paid.dtype)
+        return cpu_attention.times(weights, cache[1]).flatten(0, 1)
+
     def _mask(self, layer: Layer, seen: range, copies: int, like: torch.Tensor) -> torch.Tensor | None:
         if len(self._slots) == 1:
             return None
@@ -102,6 +125,19 @@ class Attention:
             is_hidden = layer.hides(self.slots, seen).repeat(copies, 1)
             self._masks[kind] = like.new_zeros(is_hidden.shape).masked_fill_(is_hidden, -torch.inf)
         return self._masks[kind]
+
+
+def _turn(rotary: "Rotary", keys: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> None:
+    keys.copy_(rotary.turn(keys, cos, sin))
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """The operations in which mending spends its time. These defaults are plain torch, and run anywhere."""
+
+    attention: Callable[[Sequence[int], torch.device, Sequence[int]], Attention] = Attention
+    turn: Callable[["Rotary", torch.Tensor, torch.Tensor, torch.Tensor], None] = _turn
+    """Rotates [KV heads, tokens, head size] in place, by each token's cosines and sines."""
 
 
 def through_latent(

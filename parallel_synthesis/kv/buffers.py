@@ -1,9 +1,10 @@
 """Large host tensors whose memory is used again.
 
 The first touch of fresh pages costs several times more than copying a cache into them, and the
-allocator hands large blocks back to the kernel at once. A GPU's allocator keeps them by itself.
+allocator hands large blocks back to the kernel at once. Pinning pages for a GPU costs more still.
 """
 
+import errno
 import math
 import mmap
 import weakref
@@ -11,12 +12,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy
-import psutil
 import torch
+
+from parallel_synthesis.errors import CacheLost
+from parallel_synthesis.system.memory import available_bytes
 
 _SMALLEST_BYTES = 2**20
 _SIZE_STEP = 1.25
-_KEPT_BYTES = psutil.virtual_memory().total // 10
+_KEPT_BYTES = available_bytes() // 10
+_MOST_PINNED_BYTES = 2**34  # a few seconds of start-up
+_ALIGNMENT = 512
 # Oldest first. Any thread may add or take one, each of which is a single dict operation.
 _free: dict[int, mmap.mmap] = {}
 
@@ -32,11 +37,47 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
     return torch.from_numpy(array).view(dtype).view(*shape)
 
 
-def on_host(shape: Sequence[int], dtype: torch.dtype, beside: torch.device) -> torch.Tensor:
-    """Beside a GPU the memory is pinned, so that copies run at full speed and hold up no thread."""
-    if beside.type == "cuda":
-        return torch.empty(shape, dtype=dtype, pin_memory=True)
-    return empty(shape, dtype, torch.device("cpu"))
+class HostArena:
+    """Host memory for caches that leave a device.
+
+    Beside a GPU, one block is pinned at start-up, so that copies run at full speed and no step waits for an allocation.
+    What does not fit into it gets ordinary memory. Only copies on the GPU's own stream may touch a pinned tensor,
+    since its place is handed out again while the last of them may still run.
+    """
+
+    def __init__(self, pinned: torch.Tensor | None = None) -> None:
+        self._memory = numpy.empty(0, numpy.uint8) if pinned is None else pinned.numpy()
+        self._taken: dict[int, int] = {}
+        """The end of each stretch in use, by its start. Any thread may free one."""
+
+    @classmethod
+    def beside(cls, device: torch.device, budget_bytes: int) -> "HostArena":
+        if device.type == "cuda" and budget_bytes:
+            size = 2 ** (min(budget_bytes, _MOST_PINNED_BYTES).bit_length() - 1)  # or torch would round it up
+            with suppress(RuntimeError):  # some systems let a process pin only a little
+                return cls(torch.empty(size, dtype=torch.uint8, pin_memory=True))
+        return cls()
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        num_bytes, start = math.prod(shape) * dtype.itemsize, 0
+        for begin, end in sorted(self._taken.copy().items()):
+            if begin - start >= num_bytes:
+                break
+            start = end + -end % _ALIGNMENT
+        if not 0 < num_bytes <= len(self._memory) - start:
+            return empty(shape, dtype, torch.device("cpu"))
+        self._taken[start], array = start + num_bytes, self._memory[start : start + num_bytes]
+        weakref.finalize(array, self._taken.pop, start).atexit = False
+        return torch.from_numpy(array).view(dtype).view(*shape)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a device or on the host, now or when a span was to be saved."""
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    # torch has no type of its own for its allocator on a CPU.
+    is_of_host = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
+    return is_of_host or isinstance(error, torch.OutOfMemoryError | MemoryError | CacheLost)
 
 
 def _take(size: int) -> mmap.mmap:

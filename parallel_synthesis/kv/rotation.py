@@ -36,23 +36,29 @@ class Rotary:
 
     def add_cross_terms(self, scaled: torch.Tensor, keys: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
         """Completes a rotation in place, where `scaled` holds the keys times the cosines."""
-        first, second = self._pairs
+        first, second = self.pairs
         scaled[..., first].addcmul_(keys[..., second], sin, value=-1)
         scaled[..., second].addcmul_(keys[..., first], sin)
         return scaled
 
     def _by_angles(self, angles: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         # YaRN's attention factor is left out: a cached key carries it already.
-        cos, (first, second) = angles.new_ones(len(angles), self.head_dim), self._pairs
+        cos, (first, second) = angles.new_ones(len(angles), self.head_dim), self.pairs
         cos[:, first] = cos[:, second] = angles.cos()
         return cos.float(), angles.sin().float()
 
     @cached_property
-    def _pairs(self) -> tuple[slice, slice]:
+    def pairs(self) -> tuple[slice, slice]:
+        """The dimensions of a key that rotate together, one from each."""
         start, count = self.latent_dims, len(self.frequencies[0])
         if self.is_interleaved:
             return slice(start, start + 2 * count, 2), slice(start + 1, start + 2 * count, 2)
         return slice(start, start + count), slice(start + count, start + 2 * count)
+
+    @cached_property
+    def kinds(self) -> list[int]:
+        """For each layer, the first one that has the same frequencies."""
+        return list(map(self.frequencies.index, self.frequencies))
 
     @cached_property
     def _by_layer(self) -> torch.Tensor:

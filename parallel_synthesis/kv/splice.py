@@ -25,6 +25,10 @@ class SpanTransform:
         """With no mapper."""
         return cls(Placement(slot, num_tokens, shift, slot), torch.tensor(IDENTITY).expand(num_layers, 4))
 
+    @property
+    def changes_nothing(self) -> bool:
+        return not self.placement.shift and bool((self.coefficients == torch.tensor(IDENTITY)).all())
+
     def moved(self, positions: int) -> "SpanTransform":
         """To the same slots, with its keys that many positions further on."""
         place = self.placement

@@ -22,13 +22,14 @@ _IMPLIED_IN_1: dict[str, Any] = {
 _PER_TASK = ("question_digests", "gold_digests", "source_digests")
 _ROWS_SEARCHED_BYTES = 2**23
 
+_FIXED_MIN_CACHED_TOKENS = 65  # in a run that stored none
 _SERVER_CONTEXT = 32768  # where none was given or stored
 
 
 def current_args(args: Mapping[str, Any], rows_file: Path) -> Mapping[str, Any]:
     version = args.get("format_version")
     if version == FORMAT_VERSION:
-        return args
+        return {"min_cached_tokens": _FIXED_MIN_CACHED_TOKENS, **args} if args.get("kv_layout") == "mended" else args
     if version not in (None, 1, 2):
         raise UserError(f"{rows_file.parent} has format version {version}. Upgrade parallel-synthesis to open it.")
     fields = _of_ours(args, rows_file) if version else _of_the_paper(args)

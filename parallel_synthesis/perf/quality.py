@@ -74,6 +74,8 @@ class QualityOptions(Settings):
     """Give the workers only paragraphs that lack the answer, to see whether the synthesizer turns to a tool."""
     recompute_share: tuple[Share, ...] = ()
     """Adds a row for each: parallel_kv with that share of the cached tokens recomputed."""
+    min_cached_tokens: PositiveInt | None = None
+    """As in a run."""
     plot: Path | None = None
     """Draw those rows' agreement with text, and their time to first token, into this PNG file."""
 
@@ -129,7 +131,8 @@ async def measure_quality(settings: QualitySettings) -> Quality:
     usual_mode: MemoryMode = "full_prompt_output" if options.data else "final_output"
     mode = options.worker_memory_mode or (checkpoints[0].card.memory_mode if checkpoints else usual_mode)
     workers_reply = bool(options.data) and mode not in WHOLE_TRANSCRIPTS
-    default, shares = resolve(MethodSettings("parallel_kv"), plan), options.recompute_share
+    default = resolve(MethodSettings("parallel_kv", min_cached_tokens=options.min_cached_tokens), plan)
+    shares = options.recompute_share
     conditions = conditions_for(default, checkpoints, shares, options.only, on_real_questions=bool(options.data))
     wordings, benchmark = [checkpoint.wording for checkpoint in checkpoints], source.benchmark
     prompts = choose_prompting(plan, options.prompts, wordings, benchmark.answers).prompts

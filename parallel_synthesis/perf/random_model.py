@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
-
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.perf.filler import WORDS
 from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.system.memory import available_bytes
 from parallel_synthesis.system.text_files import read_text
 
 _SHAPES = Path(__file__).parent / "shapes"
@@ -66,5 +65,5 @@ def _check_memory(plan: EnginePlan) -> None:
     model = plan.model
     with torch.device("meta"):
         needed = AutoModelForCausalLM.from_config(model.config).num_parameters() * model.dtype.itemsize
-    if model.device.type == "cpu" and needed > (free := psutil.virtual_memory().available):
+    if model.device.type == "cpu" and needed > (free := available_bytes()):
         raise UserError(f"{model.name} needs {needed / 2**30:.0f} GB for its weights, and {free >> 30} GB are free.")

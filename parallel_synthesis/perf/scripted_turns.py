@@ -10,7 +10,7 @@ from typing import Any
 from parallel_synthesis.chat import tags
 from parallel_synthesis.chat.answers import write_answer
 from parallel_synthesis.chat.reader import Reading
-from parallel_synthesis.engines.backend import Backend, MendRequest, TokenRequest, TokenResult, Usage
+from parallel_synthesis.engines.backend import Backend, TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.local import LocalConversation, LocalEngine
 from parallel_synthesis.engines.protocol import Reply, Sampling, Span
 from parallel_synthesis.perf.filler import filler
@@ -88,10 +88,6 @@ class OneAtATime:
         token_ids = [next(self._serial) % self.vocabulary_size, *request.token_ids[1:]]
         async with self.lock:
             return await self.backend.generate(replace(request, token_ids=token_ids))
-
-    async def mend(self, request: MendRequest) -> object:
-        async with self.lock:
-            return await self.backend.mend(request)
 
     def end_session(self, session: str) -> None:
         self.backend.end_session(session)

@@ -39,6 +39,8 @@ class TtftOptions(Settings):
     """Several are timed against the same text. By default mended and anchored, or with a checkpoint anchored."""
     recompute_share: Share | None = None
     """As in a run."""
+    min_cached_tokens: PositiveInt | None = None
+    """As in a run."""
     parallel_kv_load_dir: str | None = None
     """A checkpoint, whose mapper and LoRA are then part of the time."""
     prompts: NameOrFolder | None = None
@@ -57,8 +59,9 @@ class TtftOptions(Settings):
             raise UserError("--workers and --worker_tokens each need a value.")
         if self.parallel_kv_load_dir and "mended" in self.layouts:
             raise UserError("--kv_layout mended takes no checkpoint.")
-        if self.recompute_share is not None and "mended" not in self.layouts:
-            raise UserError("--recompute_share is for --kv_layout mended.")
+        for flag in ("recompute_share", "min_cached_tokens"):
+            if getattr(self, flag) is not None and "mended" not in self.layouts:
+                raise UserError(f"--{flag} is for --kv_layout mended.")
         if self.plot and not self.plot.parent.is_dir():
             raise UserError(f"--plot: there is no folder {self.plot.parent}.")
 
@@ -107,6 +110,7 @@ class Ttft(BaseModel):
     model_name: str
     engine: str
     device: str
+    min_cached_tokens: int
     speedup: float
     over_floor: float
     """Both are the first point's medians."""
@@ -119,7 +123,8 @@ async def measure_ttft(settings: TtftSettings) -> Ttft:
         plan_for(settings.engine, random_weights=options.random_weights) as plan,
         bench_toolbox().for_task() as tools,
     ):
-        config = MethodConfig("parallel_kv", recompute_share=options.recompute_share)
+        least = options.min_cached_tokens or plan.break_even_tokens
+        config = MethodConfig("parallel_kv", recompute_share=options.recompute_share, min_cached_tokens=least)
         if name := options.parallel_kv_load_dir:
             checkpoint = plan.load_checkpoint(name)
             config = replace(config, mapper=checkpoint.mapper, lora=checkpoint.lora, checkpoint=checkpoint)
@@ -142,6 +147,7 @@ async def measure_ttft(settings: TtftSettings) -> Ttft:
         model_name=plan.model.name,
         engine=plan.name,
         device=str(plan.model.device),
+        min_cached_tokens=least,
         speedup=points[0].speedup.median,
         over_floor=points[0].over_floor.median,
         points=points,

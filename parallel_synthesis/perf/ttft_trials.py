@@ -101,6 +101,9 @@ class Trials:
         """Staged, the workers end one after another. Otherwise they end together."""
         solver = replace(self._solver, config=replace(self._solver.config, layout=layout))
         anchor = await solver.anchor(self._prompt_ids)
+        if layout == "mended" and self._worker_tokens < solver.config.min_cached_tokens + self.LABEL_TOKENS:
+            # Such workers may be read as text, which the prefix cache must not know from an earlier timing.
+            self._branches = [await self._finish_worker(number) for number in range(len(self._branches))]
         earlier = [branch.span for branch in self._branches[:-1] if branch.span]
         memory: Memory | Mender | None = None
         if staged and layout == "mended":
@@ -109,8 +112,7 @@ class Trials:
             await memory.wait()
         elif staged:
             memory = await solver.stage(earlier, anchor)
-        # The last worker ends anew each time, since vLLM copies its span only in the synthesizer's first step.
-        # Its old span goes first, as in a run, so that freeing it is not timed.
+        # The last worker ends anew each time, so that whatever an engine does with its span is timed as in a run.
         self._branches.pop()
         self._branches.append(await self._finish_worker(len(self._branches)))
         return (await self._synthesize(solver, self._branches, anchor, memory))[0]
@@ -159,7 +161,7 @@ class Trials:
         return Timing(first.ttft_sec, prefilled, record.memory_tokens, prepare_sec, mended), record.token_ids
 
     async def _finish_worker(self, number: int) -> Branch:
-        text = filler(self._engine.chat, self._worker_tokens, ("worker", number))
+        text = filler(self._engine.chat, self._worker_tokens, ("worker", next(self._serial)))
         token_ids = self._prompt_ids + self._engine.chat.encode(text)
         shape = SpanShape.between(len(self._prompt_ids), len(token_ids))
         result = await self._request(f"worker-{number}", token_ids, keep=shape.runs)

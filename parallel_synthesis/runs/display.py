@@ -142,13 +142,10 @@ def print_summary(summary: Summary, out: Console = console) -> None:
         if forecast.tokens_saved:
             add(f"--stop_when_agreed {needed}", forecast.describe())
     add("Status", ", ".join(f"{count} {status}" for status, count in summary.status_counts.items()))
-    if summary.avg_ttft_sec is not None:
-        add(
-            "Mean TTFT",
-            f"{summary.avg_ttft_sec:.2f} s (cache preparation {summary.avg_cache_prepare_sec or 0:.2f} s)",
-        )
+    for name, figure in summary.synthesis_figures.items():
+        add(name, figure)
     if summary.avg_rebuild_sec is not None:
-        add("Mean rebuild", f"{summary.avg_rebuild_sec:.2f} s, not part of TTFT")
+        add("Mean rebuild", f"{summary.avg_rebuild_sec:.2f} s, not part of that time")
     tokens = summary.tokens
     cached = f" ({tokens.cached:,} cached)" if tokens.cached else ""
     reasoning = f" ({tokens.reasoning:,} reasoning)" if tokens.reasoning else ""

@@ -109,6 +109,7 @@ def _spec_of_a_vote(request: Request, source: RunSpec) -> RunSpec:
         checkpoint_revision=None,
         kv_layout="auto",
         recompute_share=None,
+        min_cached_tokens=None,
         read_transcripts=False,
         worker_settings=(),
         worker_memory_mode="final_output",

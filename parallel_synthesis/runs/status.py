@@ -2,10 +2,11 @@
 
 import time
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from parallel_synthesis.runs.store.cache_use import CacheUse
+from parallel_synthesis.runs.store.cache_use import CacheUse, Joined
 from parallel_synthesis.runs.store.folder import ROWS_FILE, RunFolder
 from parallel_synthesis.runs.summary import Score, summary_of
 from parallel_synthesis.spec.execution import SHARDS_FOLDER
@@ -46,6 +47,10 @@ class RunStatus(BaseModel):
     pool_use: float | None
     """At the latest reply of a run that is going."""
     kv_cache: CacheUse | None
+    joined_from_caches: Joined
+    avg_ttft_sec: float | None
+    synthesis_figures: Annotated[dict[str, str], Field(exclude=True)]
+    join_warning: str | None
 
 
 def statuses_of(path: Path) -> list[RunStatus]:
@@ -99,6 +104,10 @@ def _status(path: Path) -> RunStatus:
         outage_seconds=now - outage.time if outage and now else None,
         pool_use=latest.turn.pool_use if latest and now else None,
         kv_cache=kv_cache if kv_cache.replies else None,
+        joined_from_caches=summary.joined_from_caches,
+        avg_ttft_sec=summary.avg_ttft_sec,
+        synthesis_figures=summary.synthesis_figures,
+        join_warning=summary.join_warning,
     )
 
 

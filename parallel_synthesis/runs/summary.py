@@ -10,13 +10,14 @@ from parallel_synthesis.runs.forecasts import Effort, Forecast, forecasts
 from parallel_synthesis.runs.price_list import PriceList
 from parallel_synthesis.runs.scores import Estimate, Score, mean, mean_over_tasks, pass_at_each_k
 from parallel_synthesis.runs.spending import unfinished_charges
-from parallel_synthesis.runs.store.cache_use import CacheUse
+from parallel_synthesis.runs.store.cache_use import CacheUse, Joined
 from parallel_synthesis.runs.store.cost import show_cost
 from parallel_synthesis.runs.store.digest import Digest, ToolUse, total
 from parallel_synthesis.runs.store.folder import RunFolder
 from parallel_synthesis.spec.run import RunSpec, Values
 from parallel_synthesis.tasks.registry import BY_NAME
-from parallel_synthesis.transcript.records import Mishap, Status
+from parallel_synthesis.team.memory_modes import WHOLE_TRANSCRIPTS
+from parallel_synthesis.transcript.records import Mishap, Status, TextReason
 from parallel_synthesis.transcript.usage import Charge, Usage
 
 _MISHAPS = {
@@ -52,6 +53,8 @@ class RunLabel(BaseModel):
     stopped_because: str | None = None
     source_run_dir: str | None = None
     corrected_golds: int = 0
+    min_cached_tokens: int | None = None
+    worker_memory_mode: str | None = None
 
     @property
     def is_replay(self) -> bool:
@@ -98,6 +101,10 @@ class Summary(Score, RunLabel):
     commonest_error: str | None = None
     avg_seconds: float | None = None
     kv_cache: CacheUse | None = None
+    synthesized_rows: int = 0
+    joined_from_caches: Joined = Joined()
+    workers_read_as_text: dict[TextReason, int] = {}
+    """The workers whose caches parallel_kv did not join, by reason."""
     paused_tasks: int = 0
     vote_ties: int = 0
     """Tasks on which no answer had the most votes alone. The vote then takes the first worker's among them."""
@@ -154,6 +161,45 @@ class Summary(Score, RunLabel):
         return "repeat" if self.repeats > 1 else "task"
 
     @property
+    def synthesis_figures(self) -> dict[str, str]:
+        """How much came from caches, and how soon the first token came, in words and under their names."""
+        figures, joined = {}, self.joined_from_caches
+        if joined.rows:
+            short = self.workers_read_as_text.get("too_short")
+            figures["Joined from caches"] = (
+                f"{joined.tokens:,} tokens, {joined.recomputed_tokens / joined.tokens:.0%} of them recomputed, "
+                f"in {joined.rows} of {self.samples} {self.row_noun}s"
+            ) + (f"; {short} short workers were read as text" if short else "")
+        elif self.method == "parallel_kv":
+            figures["Joined from caches"] = "nothing"
+        if self.avg_ttft_sec is not None:
+            preparing = f" ({self.avg_cache_prepare_sec or 0:.2f} s to prepare caches)" if joined.rows else ""
+            figures["Mean time to first token"] = f"{self.avg_ttft_sec:.2f} s{preparing}"
+        return figures
+
+    @property
+    def join_warning(self) -> str | None:
+        """Why parallel_kv did not do what its name says."""
+        if lost := self.workers_read_as_text.get("out_of_memory"):
+            return (
+                f"{lost} workers were read as text, because there was no memory for their caches. "
+                "Lower --concurrency or --gpu_memory_utilization."
+            )
+        if self.method != "parallel_kv" or self.joined_from_caches.rows or not self.samples:
+            return None
+        if not self.synthesized_rows:
+            return "No cache was joined, because no task reached its synthesizer."
+        if not self.min_cached_tokens:
+            return "No cache was joined, because no worker had anything to hand on."
+        note = (
+            f"No cache was joined, because every worker handed on fewer than {self.min_cached_tokens} tokens "
+            "(--min_cached_tokens), and was read as text."
+        )
+        if self.worker_memory_mode in WHOLE_TRANSCRIPTS:
+            return note
+        return f"{note} --worker_memory_mode full_prompt_output hands on whole transcripts."
+
+    @property
     def fairness_warning(self) -> str | None:
         """The one rule for rows with no fair verdict, as it falls for this run."""
         if not self.mishaps:
@@ -190,7 +236,7 @@ class Summary(Score, RunLabel):
         notes = [self.training_warning] if self.training_warning else []
         if self.corrected_golds:
             notes.append(f"The gold answers of {self.corrected_golds} tasks were corrected afterwards, with rescore.")
-        notes += filter(None, [self.fairness_warning])
+        notes += filter(None, [self.fairness_warning, self.join_warning])
         if self.unpriced_models:
             notes.append(f"The cost leaves out the tokens of {', '.join(self.unpriced_models)}, for lack of prices.")
         if self.failed_searches:
@@ -284,6 +330,9 @@ def summarize(digests: Sequence[Digest], spec: RunSpec, begun: Iterable[tuple[st
         scoring_error=next(iter(failures), None),
         avg_seconds=mean(digest.seconds for digest in digests),
         kv_cache=kv_cache if kv_cache.replies else None,
+        synthesized_rows=sum(digest.has_synthesizer for digest in digests),
+        joined_from_caches=sum((digest.joined for digest in digests), Joined()),
+        workers_read_as_text=Counter(reason for digest in digests for reason in digest.read_as_text),
         paused_tasks=sum(digest.paused_sec > 0 for digest in digests),
         vote_ties=sum(digest.vote_tied for digest in digests),
         stopped_when_agreed=Effort.of(stopped),

@@ -46,6 +46,10 @@ class MethodSettings(Settings):
     """auto is the checkpoint's layout, or with none mended: text_mas's own prompt, from caches."""
     recompute_share: Annotated[Share | None, For("method", "parallel_kv_load_dir", "kv_layout")] = None
     """The share of each worker's cached tokens that mending computes again; 1 gives text. By default it suits them."""
+    min_cached_tokens: Annotated[
+        PositiveInt | None, For("method", "parallel_kv_load_dir", "kv_layout", "model_name")
+    ] = None
+    """A worker with fewer cached tokens is read as text. By default, the length from which caches are faster here."""
     prompts: Annotated[NameOrFolder | None, EXECUTION] = None
     """default, paper, or a folder of templates that replace some. By default the stored run's or the checkpoint's."""
     worker_memory_mode: MemoryMode | None = None

@@ -41,7 +41,7 @@ def _without_use(settings: RunSettings) -> Iterator[Unused]:
         ]
         yield from ((name, f"{said} has one agent") for name in names)
     if not method.reads_caches:
-        yield from ((name, f"{said} reads no caches") for name in ("kv_layout", "recompute_share"))
+        yield from ((name, f"{said} reads no caches") for name in ("kv_layout", "recompute_share", "min_cached_tokens"))
     if not method.has_synthesizer:
         yield "read_transcripts", f"{said} has no synthesizer"
         for name, harmless in (("load_components", "none"), ("worker_memory_mode", "final_output")):

@@ -59,7 +59,7 @@ class Team:
         method = method or MethodSettings()
         if engine.engine == "openai" and method.reads_caches and not method.checkpoint:
             log.warning("A server gives no access to its KV cache, so this team joins text.")
-            method = replace(method, method="text_mas", kv_layout="auto", recompute_share=None)
+            method = replace(method, method="text_mas", kv_layout="auto", recompute_share=None, min_cached_tokens=None)
         settings = RunSettings(
             engine=engine,
             method=method,

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, replace
 from urllib.parse import urlsplit
@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.keeper import Keeper
 from parallel_synthesis.errors import UserError
+from parallel_synthesis.kv.architecture import parameter_counts
 from parallel_synthesis.spec.base import HIDDEN
 from parallel_synthesis.spec.run import RunSettings
 from parallel_synthesis.spec.team import AgentSettings
@@ -17,6 +18,8 @@ from parallel_synthesis.spec.unused import refuse_unused, unused_by_engine
 from parallel_synthesis.spec.workers import settings_by_worker
 from parallel_synthesis.team.prompting import tool_format_for
 from parallel_synthesis.team.solver import Solver
+
+_EVEN_SHARE = 0.25  # divided evenly, since even a small model needs a pool and room to compute
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,24 @@ def plan_crew(settings: RunSettings) -> list[Member]:
         name = own.engine.model_name
         members.append(Member(own.agent, plans[key], None if name == settings.engine.model_name else name))
     return members
+
+
+def share_the_gpu(plans: Iterable[EnginePlan]) -> None:
+    """Engines that start on one card divide --gpu_memory_utilization among them, in proportion to their weights.
+
+    If the workers were given shares that fit together, those stand.
+    """
+    by_card: dict[int, list[EnginePlan]] = {}
+    for plan in dict.fromkeys(plans):
+        if plan.name != "openai" and plan.model.device.type == "cuda":
+            by_card.setdefault(plan.model.device.index or 0, []).append(plan)
+    for sharers in by_card.values():
+        asked = [plan.settings.gpu_memory_utilization for plan in sharers]
+        if len(sharers) > 1 and (len(set(asked)) == 1 or sum(asked) > 1):
+            sizes = [parameter_counts(plan.model.config)[0] / plan.settings.tensor_parallel_size for plan in sharers]
+            for plan, size in zip(sharers, sizes, strict=True):
+                part = (1 - _EVEN_SHARE) * size / sum(sizes) + _EVEN_SHARE / len(sharers)
+                plan.settings = replace(plan.settings, gpu_memory_utilization=max(asked) * part)
 
 
 async def open_crew(

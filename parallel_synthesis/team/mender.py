@@ -1,19 +1,20 @@
 """Assembles the cache of text_mas's own prompt from the workers' caches, one worker's section after another.
 
 A section depends on those before it and on nothing behind it. So it can be made as soon as its worker and all earlier
-ones have ended, and comes out the same whenever that is.
+ones have ended, and comes out the same whenever that is. Sections that are ready together go in one request.
 """
 
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 
 from parallel_synthesis.engines.backend import shared_length
 from parallel_synthesis.engines.protocol import KVEngine, Memory, Span
+from parallel_synthesis.errors import CacheLost
 from parallel_synthesis.kv.alignment import Section, align
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.team.branch import Branch
@@ -31,15 +32,12 @@ def tokens_to_recompute(num_cached: int, share: float | None) -> int:
     return usual if share is None else math.ceil(share * num_cached)
 
 
-def is_worth_mending(num_cached: int) -> bool:
-    """A shorter text is quicker to compute with what follows it."""
-    return num_cached > _LEAST_RECOMPUTED
-
-
 @dataclass(frozen=True)
-class _Step:
-    inputs: object
-    span: asyncio.Task[Span]
+class _Plan:
+    shared_ids: Sequence[int] = ()
+    """The start that the synthesizer's prompt has in common with the workers'."""
+    sections: dict[int, tuple[Span, Section]] = field(default_factory=dict)
+    """With the worker's span, by the worker's place in the prompt."""
 
 
 class Mender:
@@ -47,72 +45,116 @@ class Mender:
 
     def __init__(self, engine: KVEngine, builder: InputBuilder, opening: Sequence[Message]) -> None:
         self._engine, self._builder, self._opening = engine, builder, opening
-        self._steps: list[_Step] = []
+        self._plan = _Plan()
+        self._task: asyncio.Task[None] | None = None
+        self._session = uuid.uuid4().hex
+        self._shared: Span | None = None
+        self._made: list[tuple[list[tuple[Span, Section]], Span]] = []
+        """For each request so far, its sections and their cache."""
+        self._is_urgent = self._is_out_of_memory = False
 
     def stage(self, first_branches: Sequence[Branch], num_others: int) -> None:
         """Begins on the first workers while the others run. If the prompt turns out otherwise, that is done again."""
-        self._begin([*first_branches, *_stand_ins(first_branches, num_others)])
+        if any(map(self._may_be_joined, first_branches)):
+            self._begin([*first_branches, *_stand_ins(first_branches, num_others)])
 
     async def finish(self, branches: Sequence[Branch]) -> SynthesizerInput:
-        began = time.perf_counter()
-        given, sections = self._begin(branches)
-        if not sections:  # the engine's own prefix cache then has all that ours would
-            return given
-        spans = [await step.span for step in self._steps[: 1 + len(sections)]]
-        handovers = list(given.given)
-        for place, section in sections.items():
-            counts = {"cached_tokens": section.num_matched, "recomputed_tokens": section.num_recomputed}
-            handovers[place] = handovers[place].model_copy(update=counts | {"text_chars": 0})
-        prefilled = sum(span.prefilled_tokens for span in spans)
-        memory = Memory(spans, is_mended=True, prepare_sec=time.perf_counter() - began)
-        return replace(given, memory=memory, given=handovers, prefilled_tokens=prefilled)
+        began, self._is_urgent = time.perf_counter(), True
+        text, plan = self._begin(branches), self._plan
+        if plan.sections:
+            await self.wait()
+        joined = list(plan.sections)[: sum(len(sections) for sections, _ in self._made)]
+        handovers = []
+        for place, handover in enumerate(text.given):
+            facts: dict[str, object] = {"text_because": "out_of_memory" if place in plan.sections else "too_short"}
+            if place in joined:
+                _, section = plan.sections[place]
+                facts = {"cached_tokens": section.num_matched, "recomputed_tokens": section.num_recomputed}
+                facts["text_chars"] = 0
+            handovers.append(handover.model_copy(update=facts))
+        if not joined:  # the engine's own prefix cache then has all that ours would
+            return replace(text, given=handovers)
+        memory = replace(self._memory, prepare_sec=time.perf_counter() - began)
+        self._session = uuid.uuid4().hex  # the synthesizer takes over the old one
+        prefilled = sum(span.prefilled_tokens for span in memory.spans)
+        return replace(text, memory=memory, given=handovers, prefilled_tokens=prefilled, as_text=lambda: text)
 
     async def wait(self) -> None:
         """For what has been staged."""
-        for step in self._steps:
-            await step.span
+        if self._task:
+            await self._task
 
     async def aclose(self) -> None:
-        steps, self._steps = self._steps, []
-        for step in steps:
-            step.span.cancel()
-        await asyncio.gather(*(step.span for step in steps), return_exceptions=True)
+        task, self._task = self._task, None
+        if task:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+            self._engine.end_session(self._session)
+        self._plan, self._shared, self._made = _Plan(), None, []
 
-    def _begin(self, branches: Sequence[Branch]) -> tuple[SynthesizerInput, dict[int, Section]]:
-        """Text's own input, and the sections by their workers' places in it."""
-        chat, branches = self._engine.chat, [branch for branch in branches if branch.text.strip()]
-        given = self._builder.from_text(self._opening, branches)
-        prompt = chat.render(given.messages)
+    def _may_be_joined(self, branch: Branch) -> bool:
+        return branch.span is not None and branch.span.shape.num_tokens >= self._builder.config.min_cached_tokens
+
+    def _begin(self, branches: Sequence[Branch]) -> SynthesizerInput:
+        """Sets the plan, and returns text's own input."""
+        branches = [branch for branch in branches if branch.text.strip()]
+        text = self._builder.from_text(self._opening, branches)
+        self._plan = self._plan_for(text, branches) if any(map(self._may_be_joined, branches)) else _Plan()
+        if self._plan.sections and (not self._task or self._task.done()):
+            if self._task and self._task.exception():  # the failure may be transient, so its work is tried once more
+                self._begin_anew()
+            self._task = asyncio.create_task(self._follow_the_plan())
+        return text
+
+    def _plan_for(self, text: SynthesizerInput, branches: Sequence[Branch]) -> _Plan:
+        chat, config = self._engine.chat, self._builder.config
+        prompt = chat.render(text.messages)
         prompt_ids = chat.encode(prompt)[:-1]  # the engine needs one token to compute
         shared = prompt_ids[: shared_length(prompt_ids, chat.first_prompt(self._opening))]
-        prefill = partial(self._engine.prefill, shared, SpanShape.between(0, len(shared)))
-
-        probe_ids, sections, start = self._probe_ids(branches), dict[int, Section](), len(shared)
-        for place, (branch, stop) in enumerate(zip(branches, self._ends(prompt, given.texts), strict=True)):
-            if not (span := branch.span):
+        plan, probe_ids, start = _Plan(shared), self._probe_ids(branches), len(shared)
+        for place, (branch, stop) in enumerate(zip(branches, self._ends(prompt, text.texts), strict=True)):
+            if not (branch.span and self._may_be_joined(branch)):
                 continue
-            matches = tuple(align(prompt_ids, range(start, min(stop, len(prompt_ids))), span.token_ids, span.shape))
-            num_cached = sum(match.num_tokens for match in matches)
-            if not is_worth_mending(min(num_cached, span.shape.num_tokens)):
+            within = range(start, min(stop, len(prompt_ids)))
+            matches = tuple(align(prompt_ids, within, branch.span.token_ids, branch.span.shape))
+            if (num_cached := sum(match.num_tokens for match in matches)) >= config.min_cached_tokens:
+                count = tokens_to_recompute(num_cached, config.recompute_share)
+                section = Section(start, tuple(prompt_ids[start : matches[-1].stop]), matches, count, probe_ids)
+                plan.sections[place], start = (branch.span, section), section.stop
+        return plan
+
+    async def _follow_the_plan(self) -> None:
+        """The plan may change during each request."""
+        while self._plan.sections:
+            shared_ids, left = self._plan.shared_ids, list(self._plan.sections.values())
+            if not self._shared or self._shared.token_ids != shared_ids:
+                self._made.clear()
+                self._begin_anew()
+                self._shared = await self._engine.prefill(shared_ids, SpanShape.between(0, len(shared_ids)))
                 continue
-            count = tokens_to_recompute(num_cached, self._builder.config.recompute_share)
-            section = Section(start, tuple(prompt_ids[start : matches[-1].stop]), matches, count, probe_ids)
-            sections[place], start = section, matches[-1].stop
-            self._take_step(0, shared, prefill)
-            mend = partial(self._mend, self._steps[: len(sections)], span, section)
-            self._take_step(len(sections), (section, span), mend)
-        return given, sections
+            for number, (sections, _) in enumerate(self._made):
+                if sections != left[: len(sections)]:
+                    del self._made[number:]
+                    self._begin_anew()
+                    break
+                del left[: len(sections)]
+            if not left or self._is_out_of_memory:
+                return
+            try:
+                self._made.append((left, await self._engine.mend(self._memory, left, urgent=self._is_urgent)))
+            except CacheLost:  # these workers and all behind them are read as text
+                self._is_out_of_memory = True
+                self._begin_anew()
 
-    def _take_step(self, number: int, inputs: object, make: Callable[[], Coroutine[Any, Any, Span]]) -> None:
-        if number < len(self._steps) and self._steps[number].inputs == inputs:
-            return
-        for step in self._steps[number:]:
-            step.span.cancel()
-        self._steps[number:] = [_Step(inputs, asyncio.create_task(make()))]
+    @property
+    def _memory(self) -> Memory:
+        assert self._shared
+        return Memory([self._shared, *(span for _, span in self._made)], session=self._session, is_mended=True)
 
-    async def _mend(self, earlier: Sequence[_Step], span: Span, section: Section) -> Span:
-        context = [await asyncio.shield(step.span) for step in earlier]
-        return await self._engine.mend(context, span, section)
+    def _begin_anew(self) -> None:
+        """In another session, since the engine would find under this one a cache that is not to be used."""
+        self._engine.end_session(self._session)
+        self._session = uuid.uuid4().hex
 
     def _probe_ids(self, branches: Sequence[Branch]) -> tuple[int, ...]:
         """What follows the last worker's text, and the first words of an answer."""
@@ -123,13 +165,11 @@ class Mender:
 
     def _ends(self, prompt: str, texts: Sequence[str]) -> list[int]:
         """Where each text ends among the prompt's tokens, give or take one. Nothing behind it has a say."""
-        ends, done = [0], 0
+        ends = [0]
         for text in texts:
-            found = prompt.find(text, done)
-            end = found + len(text) if found >= 0 else done
-            ends.append(ends[-1] + len(self._engine.chat.encode(prompt[done:end])))
-            done = end
-        return ends[1:]
+            found = prompt.find(text, ends[-1])
+            ends.append(found + len(text) if found >= 0 else ends[-1])
+        return list(accumulate(self._engine.chat.count_each([prompt[start:end] for start, end in pairwise(ends)])))
 
 
 def _stand_ins(like: Sequence[Branch], count: int) -> list[Branch]:

@@ -37,6 +37,8 @@ class MethodConfig:
     stop_when_agreed: int | None = None
     approaches: Approaches = "same"
     recompute_share: float | None = None
+    min_cached_tokens: int = 1
+    """A worker with fewer is read as text, in the mended layout."""
     read_transcripts: bool = False
 
     @property
@@ -65,6 +67,10 @@ def resolve(settings: MethodSettings, engine: EnginePlan) -> MethodConfig:
         log.warning("The checkpoint was trained in the memory mode %s, and runs in %s.", card.memory_mode, mode)
     if settings.recompute_share is not None and config.layout != "mended":
         raise UserError(f"--recompute_share would have no effect: the {config.layout} layout recomputes nothing.")
+    if config.layout == "mended":
+        config = replace(config, min_cached_tokens=settings.min_cached_tokens or engine.break_even_tokens)
+    elif settings.min_cached_tokens:
+        raise UserError(f"--min_cached_tokens would have no effect: the {config.layout} layout joins every cache.")
     return replace(
         config,
         memory_mode=mode,

@@ -26,7 +26,7 @@ from parallel_synthesis.system.digests import file_digest
 from parallel_synthesis.tasks.base import Benchmark
 from parallel_synthesis.tasks.gaia import OwnQuestions
 from parallel_synthesis.team.agent.deadline import Deadline
-from parallel_synthesis.team.crew import Member, open_crew, plan_crew
+from parallel_synthesis.team.crew import Member, open_crew, plan_crew, share_the_gpu
 from parallel_synthesis.team.method_config import MethodConfig, resolve
 from parallel_synthesis.team.prompting import Prompting, choose_prompting
 from parallel_synthesis.team.sample import Sample
@@ -118,7 +118,10 @@ class TeamPlan:
 
     @cached_property
     def crew(self) -> list[Member]:
-        return plan_crew(self.settings)
+        members = plan_crew(self.settings)
+        if others := [member.engine for member in members if member.engine and member.engine.name != "openai"]:
+            share_the_gpu([self.engine, *others])
+        return members
 
     @cached_property
     def config(self) -> MethodConfig:
@@ -154,6 +157,7 @@ class TeamPlan:
             worker_model_revision=engine.model_revision,
             checkpoint_revision=config.checkpoint and config.checkpoint.revision,
             kv_layout=config.layout or "auto",
+            min_cached_tokens=config.min_cached_tokens if config.layout == "mended" else None,
             worker_memory_mode=config.memory_mode,
             tool_format=prompts.tool_format,
             prompt_set=prompts.name,

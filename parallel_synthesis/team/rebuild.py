@@ -13,7 +13,6 @@ from parallel_synthesis.context import last_context
 from parallel_synthesis.engines.protocol import KVEngine, Sampling, Span
 from parallel_synthesis.team.branch import Branch
 from parallel_synthesis.team.memory_modes import Transcript
-from parallel_synthesis.team.mender import is_worth_mending
 from parallel_synthesis.team.solver import Solver
 from parallel_synthesis.transcript.messages import Result, ToolSchema
 from parallel_synthesis.transcript.records import AgentRecord, Message
@@ -43,7 +42,7 @@ async def rebuild(
 
     async def with_span(branch: Branch, worker: AgentRecord, transcript: Transcript) -> Branch:
         shape = solver.span_choice(worker.messages)(transcript.outputs)
-        if shape and solver.config.layout == "mended" and not is_worth_mending(shape.num_tokens):
+        if shape and solver.config.layout == "mended" and shape.num_tokens < solver.config.min_cached_tokens:
             return replace(branch, span=Span(None, shape))  # its cache would never be read
         return replace(branch, span=await engine.prefill(transcript.token_ids, shape)) if shape else branch
 

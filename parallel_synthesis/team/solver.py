@@ -9,7 +9,7 @@ from typing import Any
 
 from parallel_synthesis.context import last_context
 from parallel_synthesis.engines.protocol import Conversation, Engine, KVEngine, Memory, Span
-from parallel_synthesis.errors import EngineDead, GenerationError
+from parallel_synthesis.errors import CacheLost, EngineDead, GenerationError
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.spec.team import AgentSettings
 from parallel_synthesis.tasks.base import Benchmark
@@ -138,6 +138,21 @@ class Solver:
 
     async def run_synthesizer(
         self, question: Question, given: SynthesizerInput, ready_at: float | None = None
+    ) -> AgentRecord:
+        """If the engine has no memory for the caches after all, the synthesizer begins again from the workers' text."""
+        begun = question.log.agents.get(SYNTHESIZER_ROLE)
+        if not (given.memory and begun and begun.last_reply and not begun.record.memory_tokens):
+            with suppress(CacheLost):
+                return await self._run_synthesizer(question, given, ready_at)
+            del question.log.agents[SYNTHESIZER_ROLE]
+        assert given.as_text
+        given = given.as_text()
+        handovers = [each.model_copy(update={"text_because": "out_of_memory"}) for each in given.given]
+        without_adapter = replace(self, config=replace(self.config, lora=None))  # which was trained on caches
+        return await without_adapter._run_synthesizer(question, replace(given, given=handovers), ready_at)
+
+    async def _run_synthesizer(
+        self, question: Question, given: SynthesizerInput, ready_at: float | None
     ) -> AgentRecord:
         agent = self.agent(
             question,

@@ -1,6 +1,6 @@
 """What the synthesizer is given: the workers' text, or their caches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -27,6 +27,8 @@ class SynthesizerInput:
     """The workers', as the messages have them."""
     prefilled_tokens: int | None = None
     """Computed to make the memory."""
+    as_text: Callable[[], "SynthesizerInput"] | None = None
+    """Makes the same workers' text, for when there turns out to be no room for the memory."""
 
     def start(self, engine: Engine, config: MethodConfig) -> Conversation:
         return engine.start(self.messages, memory=self.memory, lora=config.lora, urgent=True)
@@ -57,14 +59,18 @@ class InputBuilder:
         blank = [Report(number, "", None, self._assignment(branch)) for number, branch in enumerate(branches, 1)]
         probe = self.engine.start(self._messages(opening, blank))
         budget = probe.room() - self.reserve
-        if sum(len(text.encode()) for text in texts) > budget:  # no token is shorter than a byte
+
+        def messages() -> list[Message]:
+            return self._messages(opening, [replace(each, text=text) for each, text in zip(blank, texts, strict=True)])
+
+        # No token is shorter than a byte. A local engine remembers the whole prompt's tokens, which it needs anyway.
+        if sum(len(text.encode()) for text in texts) > budget and self.engine.start(messages()).room() < self.reserve:
             texts = fit(texts, budget, probe.count, partial(self.prompts.notice, "cut"), keep_end=True)
-        reports = [replace(report, text=text) for report, text in zip(blank, texts, strict=True)]
         given = [Handover(role=branch.role, text_chars=len(text)) for branch, text in zip(branches, texts, strict=True)]
         for handover, before, after in zip(given, whole, texts, strict=True):
             if after != before:
                 handover.dropped_tokens = max(probe.count(before) - probe.count(after), 1)
-        return SynthesizerInput(self._messages(opening, reports), given=given, texts=texts)
+        return SynthesizerInput(messages(), given=given, texts=texts)
 
     def _from_caches(
         self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None
@@ -92,7 +98,8 @@ class InputBuilder:
             for branch, span, share, report in zip(branches, spans, shares, reports, strict=True)
         ]
         spans = [span.tail(share) for span, share in zip(spans, shares, strict=True)]
-        return SynthesizerInput(messages, Memory(spans, anchor, self.config.mapper), given)
+        as_text = partial(self.from_text, opening, [replace(branch, span=None) for branch in branches])
+        return SynthesizerInput(messages, Memory(spans, anchor, self.config.mapper), given, as_text=as_text)
 
     def _messages(self, opening: Sequence[Message], reports: Sequence[Report]) -> list[Message]:
         system, task = opening

@@ -74,7 +74,7 @@ class Collator:
         for example, prepared in zip(examples, await asyncio.gather(*map(self._prepare, examples)), strict=True):
             if keep:  # twice as many fit, and the rounding is that of a run on a GPU
                 for cache in prepared.caches:
-                    cache.tensor = cache.tensor.to("cpu", torch.bfloat16)
+                    cache.kept = cache.tensor.to("cpu", torch.bfloat16)
             # Filled once and never evicted: when epochs cycle through more than fits, eviction would only ever miss.
             if keep and (size := sum(cache.tensor.nbytes for cache in prepared.caches)) <= self._room:
                 self._room -= size

@@ -19,6 +19,7 @@ ToolFormat = Literal["native", "tags"]
 AgentKind = Literal["single", "planner", "worker", "synthesizer"]
 ScorerName = Literal["official", "paper", "judge", "exact"]
 Status = Literal["answered", "no_answer", "error"]
+TextReason = Literal["too_short", "out_of_memory"]
 Mishap = Literal["error", "outage", "scorer"]
 Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "out_of_time", "cancelled", "error"]
 
@@ -171,6 +172,8 @@ class Handover(BaseModel):
     """Taken from the start, since the workers did not fit the context together."""
     answer_repeated: bool = False
     """Its short answer went in as text, beside its cache."""
+    text_because: Annotated[TextReason | None, OMIT_IF_NONE] = None
+    """Why parallel_kv read this worker's text, and not its cache."""
 
 
 class AgentRecord(BaseModel):

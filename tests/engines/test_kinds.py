@@ -13,7 +13,7 @@ from parallel_synthesis.kv.alignment import Match, Section
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.perf.filler import filler
 from parallel_synthesis.transcript.messages import Message
-from tests.engines.test_mending import greedy_reply
+from tests.engines.test_mending import greedy_reply, mended
 from tests.engines.test_oracle import GREEDY, INSTRUCTION, OPENING, anchor_of, work
 from tests.support.models import KINDS
 from tests.support.oracle import TOLERANCE, gap
@@ -49,8 +49,7 @@ async def test_mending_gives_text_where_it_should_and_only_there(rig):
         source = await engine.prefill(worker, SpanShape.between(len(worker) - (stop - start), len(worker)))
         match = Match(position=start, offset=0, num_tokens=stop - start, shift=stop - len(worker))
         section = Section(start, tuple(prompt[start:stop]), (match,), num_recomputed, tuple(chat.encode("What now?")))
-        memory = Memory([before, await engine.mend([before], source, section)], is_mended=True)
-        token_ids, reply = await greedy_reply(engine, messages, memory)
+        token_ids, reply = await greedy_reply(engine, messages, await mended(engine, before, (source, section)))
         return gap(rig.oracle.plain_logprobs(token_ids), token_ids, reply)
 
     elsewhere = torch.arange(1000, 1037).tolist() + prompt[start:stop]

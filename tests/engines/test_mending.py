@@ -2,15 +2,20 @@
 
 import asyncio
 import gc
+import uuid
 from dataclasses import replace
 from typing import get_args
 
 import pytest
+import torch
 
 from parallel_synthesis.engines.backend import Usage
 from parallel_synthesis.engines.protocol import Memory, Sampling
+from parallel_synthesis.kv import mending
 from parallel_synthesis.kv.alignment import Section, align
+from parallel_synthesis.kv.buffers import HostArena
 from parallel_synthesis.kv.layout import SpanShape
+from parallel_synthesis.kv.splice import SpanMap
 from parallel_synthesis.perf.filler import filler
 from parallel_synthesis.spec.team import AgentSettings
 from parallel_synthesis.spec.tools import Environment
@@ -28,10 +33,18 @@ from tests.support.oracle import TOLERANCE, gap
 
 PROMPTS = Prompts(named_set() | {"system.jinja": "Answer.", "nudges.jinja": ""})
 TINY_RIGS = marked("transformers-qwen3", "vllm-two-ranks-small-pool")
+BOATS = ("Heron", "Orrin", 1871), ("Skua", "Vesk", 1902), ("Petrel", "Tessel", 1888)
+
+
+def note_on(boat, number):
+    name, town, year = boat
+    log = " ".join(f"In {year + n * 3} she carried {140 + 17 * n * (number + 1)} tons of salt." for n in range(1, 11))
+    return f"The register says that the {name} was built at {town} in {year}. {log}"
 
 
 def solver_for(rig, mode="full_prompt_output", share=None, new_tokens=4):
     config = MethodConfig("parallel_kv", 3, "mended", memory_mode=mode, recompute_share=share, approaches="varied")
+    config = replace(config, min_cached_tokens=65)
     return Solver(rig.engine, config, PROMPTS, AgentSettings(max_new_tokens=new_tokens, temperature=0))
 
 
@@ -41,6 +54,11 @@ def stored_worker(chat, opening, number):
         for n, role in enumerate(["assistant", "user", "assistant"])
     ]
     return AgentRecord(name="Worker", role=f"w{number}", kind="worker", input="", messages=[*opening, *turns])
+
+
+async def mended(engine, before, *sections):
+    memory = Memory([before], session=uuid.uuid4().hex, is_mended=True)
+    return replace(memory, spans=[before, await engine.mend(memory, sections)])
 
 
 async def greedy_reply(engine, messages, memory):
@@ -74,7 +92,9 @@ async def test_short_replies_cost_what_they_cost_as_text(rig):
     with Toolbox([], Environment()).for_task() as tools:
         await synthesis.solve(solver_for(rig, "final_output"), question := Question("t", "Where?", [], tools))
     *workers, synthesizer = question.log.records
-    assert [each.text_chars > 0 for each in synthesizer.given] == [True] * len(workers)
+    assert [(each.text_chars > 0, each.text_because) for each in synthesizer.given] == [(True, "too_short")] * len(
+        workers
+    )
     assert synthesizer.memory_tokens == 0
     assert synthesizer.prefilled_tokens == sum(turn.prefilled_tokens for turn in synthesizer.turns)
 
@@ -101,8 +121,8 @@ async def test_a_section_is_mended_as_defined(rig, num_recomputed):
         tuple(probe),
     )
     before = await engine.prefill(prompt[:start], SpanShape.between(0, start))
-    mended = await engine.mend([before], await engine.prefill(worker, shape), section)
-    token_ids, reply = await greedy_reply(engine, messages, Memory([before, mended], is_mended=True))
+    memory = await mended(engine, before, (await engine.prefill(worker, shape), section))
+    token_ids, reply = await greedy_reply(engine, messages, memory)
 
     moved = range(match.position, match.stop - 1)
     with rig.oracle.model.disable_adapter():
@@ -112,9 +132,83 @@ async def test_a_section_is_mended_as_defined(rig, num_recomputed):
     assert gap(expected, token_ids, reply) < TOLERANCE
 
 
+@pytest.mark.parametrize("rig", TINY_RIGS, indirect=True)
+async def test_sections_that_are_made_together_are_those_made_one_by_one(rig):
+    opening, solver = PROMPTS.opening([], "Where to?", []), solver_for(rig, share=0.2)
+    workers = [stored_worker(rig.engine.chat, opening, number) for number in range(3)]
+    branches, _ = await rebuild(solver, opening, workers, use_tokens=False)
+    replies = []
+    for early in ((), (1, 2)):
+        mender = solver.mender("Where to?", opening)
+        for count in early:
+            mender.stage(branches[:count], 3 - count)
+            await mender.wait()
+        given = await solver.input_for("Where to?", opening, branches, None, mender)
+        assert len(given.memory.spans) == 2 + len(early)
+        replies.append((await greedy_reply(rig.engine, given.messages, given.memory))[1])
+    assert replies[0].logprobs == pytest.approx(replies[1].logprobs, abs=TOLERANCE / 10)
+
+
+@pytest.mark.parametrize("rig", marked("transformers"), indirect=True)
+async def test_the_default_is_closer_to_text_than_no_recomputation_is(rig):
+    """With a trained model, on what it says next. The share of 1 gives text's own distribution."""
+    scheduler, divergence = rig.engine.backend._scheduler, {None: 0.0, 0: 0.0}
+    logprobs = {}
+    for number, question in enumerate(("When was the Heron built?", "Where was the Skua built?")):
+        opening = PROMPTS.opening([], question, [])
+        notes = [[Message(role="assistant", content=note_on(boat, number))] for boat in BOATS]
+        workers = [
+            AgentRecord(name="Worker", role=f"w{n}", kind="worker", input="", messages=[*opening, *note])
+            for n, note in enumerate(notes)
+        ]
+        branches, _ = await rebuild(solver_for(rig), opening, workers, use_tokens=False)
+        for share in (1, *divergence):
+            given = await solver_for(rig, share=share).input_for(question, opening, branches, None)
+            assert all(each.cached_tokens > 2 * each.recomputed_tokens for each in given.given) or share == 1
+            scheduler.on_logits = lambda _, logits, key=share: logprobs.update({key: logits.float().log_softmax(-1)})
+            conversation = rig.engine.start(given.messages, memory=given.memory)
+            await conversation.reply(Sampling(0))
+            conversation.close()
+            scheduler.on_logits = None
+        for share in divergence:
+            divergence[share] += float((logprobs[1].exp() * (logprobs[1] - logprobs[share])).sum())
+    print(divergence)
+    assert divergence[None] < divergence[0] / 2
+
+
+@pytest.mark.parametrize("rig", marked("transformers-qwen3"), indirect=True)
+@pytest.mark.parametrize(
+    ("layout", "owner", "method"),
+    [
+        ("mended", mending._Drift, "__init__"),
+        ("mended", HostArena, "empty"),
+        ("anchored", HostArena, "empty"),
+        ("anchored", SpanMap, "apply"),
+    ],
+)
+async def test_with_no_memory_the_workers_are_read_as_text_and_the_row_says_so(rig, monkeypatch, layout, owner, method):
+    async def synthesizer(**config):
+        solver = solver_for(rig, share=0.1, new_tokens=90)
+        with Toolbox([], Environment()).for_task() as tools:
+            solver = replace(solver, config=replace(solver.config, **config))
+            await synthesis.solve(solver, question := Question("t", "Where?", [], tools))
+        return question.log.records[-1]
+
+    def full(*_, **__):
+        raise torch.OutOfMemoryError
+
+    as_text = await synthesizer(method="text_mas", layout=None)
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, method, full)
+        starved = await synthesizer(layout=layout)
+    assert [each.text_because for each in starved.given] == ["out_of_memory"] * 3 and not starved.memory_tokens
+    assert starved.token_ids == as_text.token_ids and not starved.error
+    assert (await synthesizer(layout=layout)).memory_tokens
+
+
 async def solve_in_order(rig, monkeypatch, order):
     """Each worker's last reply is held back until the one before it has ended. Also gives the mends after the last."""
-    mend, late = rig.engine.backend.mend, []
+    mend, late = rig.engine.mend, []
     has_ended = {number: asyncio.Event() for number in order}
     start_agent = Solver.agent
 
@@ -134,12 +228,12 @@ async def solve_in_order(rig, monkeypatch, order):
             made.run = held
         return made
 
-    async def counted(request):
-        late.append(all(event.is_set() for event in has_ended.values()))
-        return await mend(request)
+    async def counted(memory, sections, **options):
+        late.extend([all(event.is_set() for event in has_ended.values())] * len(sections))
+        return await mend(memory, sections, **options)
 
     monkeypatch.setattr(Solver, "agent", agent)
-    monkeypatch.setattr(rig.engine.backend, "mend", counted)
+    monkeypatch.setattr(rig.engine, "mend", counted)
     with Toolbox([], Environment()).for_task() as tools:
         await synthesis.solve(solver_for(rig, share=0.1, new_tokens=90), question := Question("t", "Where?", [], tools))
     monkeypatch.undo()

@@ -6,14 +6,16 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from parallel_synthesis.engines.vllm.host_store import HostStore
-from parallel_synthesis.engines.vllm.paged import PagedLayer, read_side_by_side, read_transposed_keys, slots_of
-from parallel_synthesis.engines.vllm.span_store import SpanStore
+from parallel_synthesis.engines.vllm.paged import PagedCache, PagedLayer, slots_of
+from parallel_synthesis.engines.vllm.span_store import PausedBlocks, SpanStore
+from parallel_synthesis.errors import CacheLost
+from parallel_synthesis.kv.buffers import HostArena
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.kv.rotation import Rotary
 from parallel_synthesis.kv.splice import plan_transforms
 
 BLOCKS, HEADS, BLOCK_SIZE, HEAD_SIZE = 8, 2, 16, 8
+STILL = Rotary(((0.0,) * 4,), HEAD_SIZE)
 
 
 def flash_layer(token_major, dtype=torch.bfloat16, scrambled=False):
@@ -23,49 +25,59 @@ def flash_layer(token_major, dtype=torch.bfloat16, scrambled=False):
     else:
         cache = torch.zeros(BLOCKS, HEADS, BLOCK_SIZE, 2 * HEAD_SIZE, dtype=dtype)
 
-    def write(keys, values, slots):
+    def write(tokens, slots):
+        keys, values = tokens.unbind(1)
         key_cache, value_cache = cache.transpose(1, 2).split(HEAD_SIZE, dim=-1)
         for token, slot in enumerate(slots.tolist()):
             key_cache[divmod(slot, BLOCK_SIZE)] = keys[token].flip(-1) if scrambled else keys[token]
             value_cache[divmod(slot, BLOCK_SIZE)] = values[token]
 
-    return PagedLayer(cache, write, cache.dtype)
+    return PagedLayer(cache, write)
+
+
+def pool_of(layer, dtype=None):
+    return PagedCache.find([layer], HEAD_SIZE, dtype or layer.cache.dtype)
+
+
+def read(pool, slots):
+    pool.reader(slots)(0, tokens := pool.empty(len(slots)))
+    return tokens
 
 
 @pytest.mark.parametrize("token_major", [True, False])
 def test_the_start_up_check_finds_the_layout_and_leaves_no_trace(token_major):
     layer = flash_layer(token_major)
-    assert layer.find_reader(HEAD_SIZE) is read_side_by_side
-    assert not layer.cache.any()
+    assert pool_of(layer) and not layer.cache.any()
 
 
 def cpu_layer():
     cache = torch.zeros(BLOCKS, HEADS, BLOCK_SIZE, 2 * HEAD_SIZE)
 
-    def write(keys, values, slots):
+    def write(tokens, slots):
+        keys, values = tokens.unbind(1)
         for token, slot in enumerate(slots.tolist()):
             block, offset = divmod(slot, BLOCK_SIZE)
             key_half, value_half = cache[block].view(HEADS, 2, -1).unbind(1)
             key_half.view(HEADS, HEAD_SIZE, BLOCK_SIZE)[:, :, offset] = keys[token]
             value_half.view(HEADS, BLOCK_SIZE, HEAD_SIZE)[:, offset] = values[token]
 
-    return PagedLayer(cache, write, cache.dtype)
+    return PagedLayer(cache, write)
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_cpu_layout_gives_back_any_runs_of_scattered_blocks(seed):
     chance, layer = random.Random(seed), cpu_layer()
-    assert layer.find_reader(HEAD_SIZE) is read_transposed_keys
+    pool = pool_of(layer)
     edges = sorted(chance.sample(range(BLOCKS * BLOCK_SIZE + 1), 2 * chance.randint(1, 5)))
     runs = list(map(range, edges[::2], edges[1::2]))
     slots = slots_of(chance.sample(range(BLOCKS), BLOCKS), BLOCK_SIZE, runs)
-    written = torch.randn(2, len(slots), HEADS, HEAD_SIZE)
-    layer.write(*written, slots)
-    assert torch.equal(torch.stack(read_transposed_keys(slots, BLOCK_SIZE)(layer.cache)), written)
+    written = torch.randn(len(slots), 2, HEADS, HEAD_SIZE)
+    layer.write(written, slots)
+    assert torch.equal(read(pool, slots), written)
 
 
 def test_an_unknown_layout_is_refused():
-    assert flash_layer(False, scrambled=True).find_reader(HEAD_SIZE) is None
+    assert pool_of(flash_layer(False, scrambled=True)) is None
 
 
 @pytest.mark.parametrize(("name", "stored"), [("fp8", torch.float8_e4m3fn), ("fp8_e5m2", torch.float8_e5m2)])
@@ -75,15 +87,15 @@ def test_an_fp8_cache_is_read_through_its_scales(name, stored, key_scale):
 
     def update(layer, keys, values, cache, slots):
         scaled = keys / layer._k_scale.reshape(-1, 1), values / layer._v_scale
-        raw.write(*(part.to(stored).view(torch.uint8) for part in scaled), slots)
+        raw.write(torch.stack(scaled, 1).to(stored).view(torch.uint8), slots)
 
     scales = {"_k_scale": torch.tensor(key_scale), "_v_scale": torch.tensor(0.011)}
     attention = SimpleNamespace(impl=SimpleNamespace(do_kv_cache_update=update), kv_cache_dtype=name, **scales)
-    layer = PagedLayer.of(attention, raw.cache, torch.bfloat16)
-    assert layer.find_reader(HEAD_SIZE) is read_side_by_side
-    written, slots = (1 + torch.rand(2, 5, HEADS, HEAD_SIZE)).bfloat16(), torch.arange(14, 19)
-    layer.write(*written, slots)
-    assert torch.allclose(torch.stack(layer.read(read_side_by_side(slots, BLOCK_SIZE))), written, rtol=0.14)
+    layer = PagedLayer.of(attention, raw.cache)
+    pool = pool_of(layer, torch.bfloat16)
+    written, slots = (1 + torch.rand(5, 2, HEADS, HEAD_SIZE)).bfloat16(), torch.arange(14, 19)
+    layer.write(written, slots)
+    assert torch.allclose(read(pool, slots), written, rtol=0.14)
 
 
 @pytest.mark.parametrize("token_major", [True, False])
@@ -91,7 +103,7 @@ def test_an_fp8_cache_is_read_through_its_scales(name, stored, key_scale):
 def test_offloaded_blocks_come_back_exactly_in_other_places(token_major, parts):
     caches = [flash_layer(token_major).cache.normal_() for _ in range(2)]
     before = [cache.unflatten(0, (-1, parts)).clone() for cache in caches]
-    store = HostStore(caches, parts * BLOCK_SIZE)
+    store = PausedBlocks(caches, parts * BLOCK_SIZE, HostArena())
     store.save("session", [3, 0, 2])
     for cache in caches:
         cache.zero_()
@@ -103,24 +115,31 @@ def test_offloaded_blocks_come_back_exactly_in_other_places(token_major, parts):
 
 
 @pytest.mark.parametrize("token_major", [True, False])
-def test_a_span_moves_between_scattered_blocks(token_major):
-    layer = flash_layer(token_major)
-    store = SpanStore([layer], read_side_by_side, Rotary(((0.0,) * 4,), HEAD_SIZE), device_budget=0)
-    keys, values = torch.randn(2, 21, HEADS, HEAD_SIZE).bfloat16()
-    source, target = (
-        slots_of([5, 1, 6], BLOCK_SIZE, [range(13, 34)]),
-        slots_of([7, 2], BLOCK_SIZE, [range(21)]),
-    )
-    layer.write(keys, values, source)
-    store.save("start", source[:8])
-    store.save("rest", source[8:])
-    layer.cache.zero_()
+@pytest.mark.parametrize("on_host", [(), ("start",), ("start", "rest")])
+def test_a_span_moves_between_scattered_blocks(token_major, on_host):
+    pool = pool_of(layer := flash_layer(token_major))
+    store, written = SpanStore(pool, STILL, HostArena()), torch.randn(21, 2, HEADS, HEAD_SIZE).bfloat16()
+    source, target = slots_of([5, 1, 6], BLOCK_SIZE, [range(13, 34)]), slots_of([7, 2], BLOCK_SIZE, [range(21)])
+    layer.write(written, source)
+    for name, slots in (("start", source[:8]), ("rest", source[8:])):
+        store.keep(name, slots)
+        if name in on_host:
+            store.spill(name)
+            layer.write(torch.zeros_like(written[: len(slots)]), slots)
     store.load(["start", "rest"], plan_transforms([SpanShape.between(13, 34)], 0, None, 1)[0], target)
-    assert torch.equal(torch.stack(read_side_by_side(target, BLOCK_SIZE)(layer.cache)), torch.stack([keys, values]))
+    assert torch.equal(read(pool, target), written)
 
 
-def test_a_span_freed_before_its_copy_is_never_kept():
-    store = SpanStore([flash_layer(False)], read_side_by_side, Rotary(((0.0,) * 4,), HEAD_SIZE), 0)
-    store.free("span")
-    store.save("span", torch.arange(4))
-    assert len(store) == 0
+def test_what_the_host_has_no_room_for_is_lost_and_nothing_else():
+    def full(*_):
+        raise MemoryError
+
+    pool, host = pool_of(layer := flash_layer(False)), SimpleNamespace(empty=full)
+    store, paused = SpanStore(pool, STILL, host), PausedBlocks([layer.cache], BLOCK_SIZE, host)
+    store.keep("span", slots := torch.arange(4))
+    store.spill("span")
+    paused.save("session", [1])
+    with pytest.raises(CacheLost):
+        store.load(["span"], plan_transforms([SpanShape.between(0, 4)], 0, None, 1)[0], slots)
+    with pytest.raises(CacheLost):
+        paused.load("session", 0, [1])

@@ -3,6 +3,9 @@
 import json
 import logging
 import os
+import subprocess
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,11 +18,29 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.spec.differences import differences
 from parallel_synthesis.spec.engine import EngineSettings
 from parallel_synthesis.spec.run import RunSpec
-from tests.support.models import save_tiny
+from parallel_synthesis.team.crew import share_the_gpu
+from tests.support.commands import succeeded
+from tests.support.models import save_tiny, tiny_config
 
 ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
 STEP_LIMIT = "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS"
 ROUNDING = "roundup_power2_divisions:[256:1,>:4]"
+UNGUARDED = """
+import multiprocessing, torch
+from parallel_synthesis.engines.vllm.environment import spawning
+print("once", flush=True)
+with spawning(torch.device("cpu"), 1):
+    (child := multiprocessing.get_context("spawn").Process(target=int)).start()
+child.join()
+print(child.exitcode)
+"""
+
+
+@dataclass(eq=False)
+class Plan:
+    model: object
+    settings: EngineSettings
+    name: str = "vllm"
 
 
 @pytest.fixture
@@ -59,6 +80,32 @@ def test_a_long_prefill_on_a_cpu_is_not_taken_for_a_hang(monkeypatch, device, gi
     monkeypatch.setattr(os, "environ", dict(given))
     environment.prepare_environment(torch.device(device), EngineSettings())
     assert os.environ.get(STEP_LIMIT) == expected
+
+
+@pytest.mark.parametrize(("visible", "inside"), [(None, "1,2"), ("4,5,7", "5,7")])
+def test_an_engines_choice_of_gpus_is_not_left_for_the_next(monkeypatch, visible, inside):
+    monkeypatch.setattr(os, "environ", {"CUDA_VISIBLE_DEVICES": visible} if visible else {})
+    for _ in range(2):
+        with environment.spawning(torch.device("cuda:1"), 2):
+            assert os.environ["CUDA_VISIBLE_DEVICES"] == inside
+        assert os.environ.get("CUDA_VISIBLE_DEVICES") == visible
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    (script := tmp_path / "unguarded.py").write_text(UNGUARDED)
+    assert succeeded(subprocess.run([sys.executable, script], capture_output=True, text=True)).split() == ["once", "0"]
+
+
+@pytest.mark.parametrize(("asked", "total"), [((0.85, 0.85), 0.85), ((0.85, 0.5), 0.85), ((0.5, 0.3), 0.8)])
+def test_engines_on_one_card_share_it(asked, total):
+    def plan(share, layers, device="cuda"):
+        model = SimpleNamespace(device=torch.device(device), config=tiny_config("qwen3", num_hidden_layers=layers))
+        return Plan(model, EngineSettings(gpu_memory_utilization=share))
+
+    large, small, elsewhere = plan(asked[0], 30), plan(asked[1], 3), plan(0.85, 3, "cuda:1")
+    share_the_gpu([large, small, elsewhere, large])
+    first, second, third = (each.settings.gpu_memory_utilization for each in (large, small, elsewhere))
+    assert first > second and first + second == pytest.approx(total) and third == 0.85
 
 
 @pytest.mark.parametrize(("in_vllm", "expected"), [(30_000, 30_000), (40_960, 40_960), (131_072, 40_960)])

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 import torch
-from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM
+from transformers import CONFIG_MAPPING, AutoConfig, AutoModel
 
 from parallel_synthesis.engines.hf import attention
 from parallel_synthesis.engines.hf.own_attention import OwnAttention
@@ -20,7 +20,6 @@ NOT_BUILT = {"dbrx", "dots1", "lfm2_moe", "phi4_multimodal", "gemma3n_text", "lo
 NOT_RUN = {"jetmoe", "modernbert-decoder"}  # the transformers engine fails on them, with any method
 FAR = 20_000
 TOLERANCE = 2e-3  # float32 angles that far on are good for about 1e-4
-M_ROPE = {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]}
 GRANITE_4 = {"layer_types": ["attention"] * 4, "mamba_n_heads": 4}
 
 
@@ -32,7 +31,7 @@ def tiny(model_type, **options):
         own |= {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_group": 1, "topk_group": 1}
     torch.manual_seed(0)
     config = AutoConfig.for_model(model_type, **(SIZES | own | options))
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval().requires_grad_(False)
+    model = AutoModel.from_config(config, attn_implementation="eager").eval().requires_grad_(False)
     for weight in model.parameters():  # norms start as ones, which would hide where they stand
         weight += torch.randn_like(weight) * 0.15
     return model
@@ -45,19 +44,19 @@ def probed(model):
 
 
 def error_of(model):
-    """How far our logits are from the stock model's, when the first tokens' cache was made far on and moved back."""
+    """How far our outputs are from the stock model's, when the first tokens' cache was made far on and moved back."""
     steps = torch.arange(11)[None]
-    expected = model(steps + 3, use_cache=False).logits[0, 7:]
+    expected = model(steps + 3, use_cache=False).last_hidden_state[0, 7:]
     rotary, (heads, size) = probed(model), head_shape(model.config)
     cache = torch.zeros(len(rotary.frequencies), 2, heads, 11, size)
 
-    def logits(tokens, start):
+    def outputs(tokens, start):
         segment = attention.BufferedSegment(slice(0, tokens.shape[1]), int(tokens.max()) + 1, cache)
-        return model(tokens + 3, position_ids=tokens + start, use_cache=False, segments=[segment]).logits[0]
+        return model(tokens + 3, position_ids=tokens + start, use_cache=False, segments=[segment]).last_hidden_state[0]
 
-    logits(steps[:, :7], FAR)
+    outputs(steps[:, :7], FAR)
     cache[:, 0] = rotary.turn(cache[:, 0], *(part[:, None, None] for part in rotary.rotation(-FAR)))
-    return float((logits(steps[:, 7:], 0) - expected).norm() / expected.norm())
+    return float((outputs(steps[:, 7:], 0) - expected).norm() / expected.norm())
 
 
 @pytest.mark.slow
@@ -87,8 +86,6 @@ def test_every_architecture_is_moved_rightly_or_refused_by_name():
 @pytest.mark.parametrize(
     ("model_type", "options", "named"),
     [
-        ("qwen2_5_vl", {"text_config": {"rope_parameters": M_ROPE}}, "M-RoPE"),
-        ("qwen3_vl", {}, "does not load as a causal language model"),
         ("mistral3", {"text_config": {"model_type": "ministral3"}}, "scaled by their absolute position"),
         ("falcon", {"alibi": True}, "ALiBi"),
         ("qwen3_next", {}, "recurrent.*text_mas"),
@@ -115,6 +112,6 @@ def test_the_probe_finds_what_no_config_shows():
     with pytest.raises(UserError, match=r"moved cache is .* off"):
         probed(tiny("hunyuan_v1_dense"))  # it norms its keys after RoPE
     unlike_its_config = tiny("llama")
-    unlike_its_config.model.rotary_emb.inv_freq *= 1.01
+    unlike_its_config.rotary_emb.inv_freq *= 1.01
     with pytest.raises(UserError, match=r"moved cache is .* off"):
         probed(unlike_its_config)

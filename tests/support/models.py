@@ -1,8 +1,17 @@
 """Real small models, tiny random ones, and checkpoints for them."""
 
+import copy
+
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    PreTrainedTokenizerFast,
+)
 
 from parallel_synthesis.system.hub import fetch_folder
 
@@ -39,18 +48,86 @@ KINDS = {
         _LATENT | {"num_key_value_heads": 4, "first_k_dense_replace": 3, "rope_parameters": _LATENT_YARN},
     ),
 }
+_BYTES = {
+    "vocab_size": 320,
+    "initializer_range": 0.08,
+}  # a GPU's sampler is slow in an interpreter, and bfloat16 coarse
+_TOWER = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+_PICTURE = {"image_size": 56, "patch_size": 14}
+_QWEN = {
+    "vision_config": {"depth": 1, "hidden_size": 64, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 128},
+    **{"image_token_id": 300, "video_token_id": 301, "vision_start_token_id": 302, "vision_end_token_id": 303},
+}
+_M_ROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [6, 5, 5], "mrope_interleaved": True}
+WRAPPERS = {  # vision-language models as the Hub has them: the language model's sizes, and the rest of the config
+    "qwen3_vl": ({"head_dim": 32, "rope_parameters": _M_ROPE}, _QWEN),
+    "qwen3_5": (
+        {"head_dim": 32, "num_hidden_layers": 4, "rope_parameters": _M_ROPE | {"partial_rotary_factor": 1.0}}
+        | {"linear_num_key_heads": 2, "linear_num_value_heads": 2},
+        _QWEN,
+    ),
+    "gemma3": (KINDS["windows"][1], {"vision_config": _TOWER | _PICTURE, "mm_tokens_per_image": 4}),
+    "gemma4": (
+        _WINDOWS
+        | {"layer_types": ["sliding_attention", "sliding_attention", "full_attention"], "global_head_dim": 64}
+        | {"hidden_size_per_layer_input": 0},
+        {"vision_config": _TOWER | {"num_key_value_heads": 2, "head_dim": 32}, "image_token_id": 300},
+    ),
+    "llama4": (
+        KINDS["chunks"][1],
+        {
+            "vision_config": _TOWER
+            | _PICTURE
+            | {
+                "intermediate_size": 256,
+                "projector_input_dim": 64,
+                "projector_output_dim": 64,
+                "vision_output_dim": 64,
+            },
+            "tie_word_embeddings": False,
+        },
+    ),
+    "mistral3": (
+        {"model_type": "mistral", "head_dim": 32, "sliding_window": None},
+        {"vision_config": _TOWER | _PICTURE | {"model_type": "pixtral"}},
+    ),
+}
 
 
 def small_folder():
     return fetch_folder(SMALL, ["*.json", "merges.txt", "model.safetensors"], "model")
 
 
-def tiny_config(model_type, **options):
+def _tiny_sizes(options):
     sizes = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 3, "num_attention_heads": 4}
     sizes |= {"num_key_value_heads": 2, "vocab_size": 49152, "max_position_embeddings": 4096}
     tokens = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2, "tie_word_embeddings": True}
     # Weights large enough that attention is sharp, so a key at the wrong position changes the output.
-    return AutoConfig.for_model(model_type, initializer_range=0.15, **(sizes | tokens | options))
+    return {"initializer_range": 0.15} | sizes | tokens | options
+
+
+def tiny_config(model_type, **options):
+    return AutoConfig.for_model(model_type, **_tiny_sizes(options))
+
+
+def save_bytewise(folder, model_type, **options):
+    """In bfloat16, with a token for each byte. `model_type` may be one of the WRAPPERS."""
+    torch.manual_seed(0)
+    if model_type in WRAPPERS:
+        text, rest = WRAPPERS[model_type]
+        config = AutoConfig.for_model(model_type, text_config=_tiny_sizes(_BYTES | text), **copy.deepcopy(rest))
+        model = AutoModelForImageTextToText.from_config(config)
+    else:
+        model = AutoModelForCausalLM.from_config(tiny_config(model_type, **_BYTES | options))
+    model.to(torch.bfloat16).save_pretrained(folder)
+    pieces = ["<unk>", "<|im_start|>", "<|im_end|>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    bytewise = Tokenizer(models.BPE({piece: number for number, piece in enumerate(pieces)}, []))
+    bytewise.pre_tokenizer, bytewise.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    bytewise.add_special_tokens(pieces[1:3])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=bytewise, eos_token=pieces[2])
+    tokenizer.chat_template = AutoTokenizer.from_pretrained(small_folder()).chat_template
+    tokenizer.save_pretrained(folder)
+    return str(folder)
 
 
 def save_tiny(folder, model_type, template=None, **options):

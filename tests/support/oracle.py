@@ -76,12 +76,12 @@ class Oracle:
         return 1 + 0.1 * r[0], 0.1 * r[1], 1 + 0.1 * r[2], 0.1 * r[3]
 
 
-def gap(expected, token_ids, reply):
+def gap(expected, token_ids, reply, near_tie=TOLERANCE if ON_GPU else 0):
     """The largest difference in log-probability over a greedy reply; infinite if a token differs."""
     output = token_ids[reply.prompt_tokens : reply.prompt_tokens + reply.output_tokens]
     best = expected[reply.prompt_tokens - 1 :][: len(output)].max(-1)
     chosen = expected[reply.prompt_tokens - 1 :][range(len(output)), output]
     # In half precision, a near tie may fall the other way.
-    if (best.values - chosen).max() > (TOLERANCE if ON_GPU else 0):
+    if (best.values - chosen).max() > near_tie:
         return math.inf
     return (chosen - torch.tensor(reply.logprobs)).abs().max().item()

@@ -4,6 +4,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 import pytest
+import torch
 from vllm.distributed.kv_transfer import get_kv_transfer_group
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.engine.core import EngineCore
@@ -11,12 +12,13 @@ from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
 from parallel_synthesis.engines.vllm import connector
 from parallel_synthesis.engines.vllm.connector import SpanConnector
-from parallel_synthesis.engines.vllm.host_store import HostStore
-from parallel_synthesis.engines.vllm.span_store import SpanStore
+from parallel_synthesis.engines.vllm.own_attention import OwnAttention
+from parallel_synthesis.engines.vllm.sessions import SpanBlocks
+from parallel_synthesis.engines.vllm.span_store import PausedBlocks, SpanStore
 from parallel_synthesis.engines.vllm.startup import engine_arguments
 from parallel_synthesis.kv.rotation import Rotary
-from tests.vllm_api.tag_worker import HEAD_SIZE, TagWorker
-from tests.vllm_api.traffic import Traffic
+from tests.vllm_api.tag_worker import BLOCK_SIZE, HEAD_SIZE, NUM_BLOCKS, TagWorker
+from tests.vllm_api.traffic import PATIENCE, Traffic
 
 
 @pytest.fixture
@@ -25,8 +27,9 @@ def core(model, settings):
     arguments.max_num_batched_tokens = arguments.max_num_seqs = 64  # so that prefills are split
     core = EngineCore(arguments.create_engine_config(), UniProcExecutor, False)
     assert isinstance(core.scheduler, AsyncScheduler) and core.batch_queue_size == 2
-    assert get_kv_transfer_group().open_store(Rotary(model.rope_frequencies, HEAD_SIZE)) is None  # no model to probe
-    assert core.collective_rpc("open_host_store") == [True]
+    rank = get_kv_transfer_group()  # the tag model has no layers to probe or to run
+    assert rank.open_host_store(OwnAttention(torch.nn.Linear(1, 1), [], core.vllm_config), 0)
+    assert rank.open_store(Rotary(model.rope_frequencies, HEAD_SIZE)) is None
     return core
 
 
@@ -38,19 +41,31 @@ def drive(core, seed, num_questions=30):
     left = {
         "blocks": pool.num_gpu_blocks - 1 - pool.get_num_free_blocks(),
         "requests": len(core.scheduler.requests),
-        "spans": len(store) + len(store._freed_early),
-        "host copies": len(get_kv_transfer_group().host_store),
-        "records": len(planner._requests) + len(planner._held) + len(planner._sessions),
+        "spans": len(store),
+        "host copies": len(get_kv_transfer_group().paused),
+        "records": len(planner._requests) + len(planner._spans) + len(planner._sessions),
     }
     assert not any(left.values()), f"leak of {left}"
     return traffic.counts
 
 
-def test_no_wrong_slot_leak_or_deadlock(core):
+def test_no_wrong_slot_leak_or_deadlock(core, monkeypatch):
+    spill, spilled = SpanStore.spill, []
+    monkeypatch.setattr(SpanStore, "spill", lambda store, span_id: spilled.append(spill(store, span_id)))
     counts = sum((drive(core, seed) for seed in range(10)), Counter())
     print(dict(counts))
     assert counts["requests"] > 600 and counts["overlapped steps"] > 1000
-    assert min(counts["worker preemptions"], counts["synthesizer preemptions"], counts["aborts"]) > 10
+    assert min(counts["worker preemptions"], counts["synthesizer preemptions"], counts["aborts"], len(spilled)) > 10
+
+
+def test_the_context_is_fitted_to_the_pool_and_can_be_filled(core, model):
+    longest, traffic = core.vllm_config.model_config.max_model_len, Traffic(core, seed=0)
+    assert longest == (NUM_BLOCKS - 1) * BLOCK_SIZE < model.context_length
+    for name, length in (("holds a span", 100), ("full", longest - 61)):
+        turn = traffic._send(name, traffic._tokens(length, length), name, keep=True)
+        for _ in range(PATIENCE):
+            traffic._step()
+        assert turn.ended
 
 
 @pytest.mark.parametrize("is_open", [True, False])
@@ -74,56 +89,28 @@ def load_only_once(plan_load):
     return lambda self, request, *rest: None if request.num_preemptions else plan_load(self, request, *rest)
 
 
-def load_before_saving(copy):
-    def broken(self, *args, **options):
-        copies = self._get_connector_metadata()
-        saves, copies.saves = copies.saves, []
-        copy(self, *args, **options)
-        copies.saves, copies.loads = saves, []
-        copy(self, *args, **options)
-
-    return broken
-
-
-def free_before_saving(finish):
-    def broken(self, *args):
-        _, receipt = finish(self, *args)
-        self._held.clear()
-        return False, receipt
-
-    return broken
-
-
-def report_nothing(_):
-    return lambda *_: (set(), None)
-
-
 def do_nothing(_):
     return lambda *_: None
 
 
-def forget_early_frees(_):
-    return lambda self, span_id: self._spans.pop(span_id, None)
+def never_spill(_):
+    return lambda *_: []
 
 
 @pytest.mark.parametrize(
-    ("faults", "symptom"),
+    ("owner", "method", "damage", "symptom"),
     [
-        ([(SpanConnector, "update_state_after_alloc", load_only_once)], "wrong slot"),
-        (
-            [(SpanConnector, "request_finished", free_before_saving), (SpanConnector, "get_finished", report_nothing)],
-            "wrong slot",
-        ),
-        ([(SpanConnector, "start_load_kv", load_before_saving)], "ended early"),
-        ([(SpanConnector, "get_finished", report_nothing)], "deadlock"),
-        ([(HostStore, "load", do_nothing)], "wrong slot"),
-        ([(SpanConnector, "_free_host_copy", do_nothing)], "leak"),
-        ([(SpanStore, "free", forget_early_frees)], "leak"),
+        (SpanConnector, "update_state_after_alloc", load_only_once, "wrong slot"),
+        (SpanBlocks, "pin", do_nothing, "wrong slot"),
+        (SpanStore, "spill", do_nothing, "wrong slot"),
+        (PausedBlocks, "load", do_nothing, "wrong slot"),
+        (SpanBlocks, "make_room", never_spill, "deadlock"),
+        (SpanConnector, "_free_host_copy", do_nothing, "leak"),
+        (SpanStore, "free", do_nothing, "leak"),
     ],
 )
-def test_a_broken_connector_is_caught(core, monkeypatch, faults, symptom):
-    for owner, method, damage in faults:
-        monkeypatch.setattr(owner, method, damage(getattr(owner, method)))
+def test_a_broken_connector_is_caught(core, monkeypatch, owner, method, damage, symptom):
+    monkeypatch.setattr(owner, method, damage(getattr(owner, method)))
     with pytest.raises(AssertionError, match=symptom):
         for seed in range(5):
             drive(core, seed)

@@ -8,7 +8,6 @@ os.environ |= {
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_LOGGING_LEVEL": "ERROR",
     "VLLM_USE_V2_MODEL_RUNNER": "1",  # a GPU's default
-    "VLLM_WORKER_MULTIPROC_METHOD": "fork",  # so that the engine's process inherits this platform
     "OMP_NUM_THREADS": "1",
 }
 

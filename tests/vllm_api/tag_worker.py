@@ -1,4 +1,4 @@
-"""Stands in for a GPU under vLLM's own engine: a worker that runs the tag model in the paged cache."""
+"""A worker that runs the tag model in the paged cache. It is quick enough for thousands of steps in a test."""
 
 import inspect
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorRole
 from vllm.v1 import kv_cache_interface
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
-from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
+from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.worker.gpu.kv_connector import get_kv_connector
 from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 
@@ -19,7 +19,6 @@ from tests.vllm_api import tags
 
 LAYER = "model.layers.0.self_attn.attn"
 BLOCK_SIZE, HEAD_SIZE, NUM_BLOCKS = 16, 32, 33
-LOGPROB = -0.5
 Spec = getattr(kv_cache_interface, "FullAttentionSpec", kv_cache_interface.AttentionSpec)  # the latter from 0.35
 
 
@@ -92,12 +91,10 @@ class TagWorker(WorkerBase):
     def sample_tokens(self, grammar):
         names = list(self.batch.num_scheduled_tokens)
         indices = {name: index for index, name in enumerate(names)}  # later releases do without
-        tokens = numpy.array([row or [0] for row in self.sampled])
         return ModelRunnerOutput(
             req_ids=names,
             **({"req_id_to_index": indices} if "req_id_to_index" in ModelRunnerOutput.__dataclass_fields__ else {}),
             sampled_token_ids=self.sampled,
-            logprobs=LogprobsLists(tokens, numpy.full(tokens.shape, LOGPROB), numpy.ones(len(names), int)),
             kv_connector_output=self.hooks.post_forward(self.batch.finished_req_ids),
         )
 

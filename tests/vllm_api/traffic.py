@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from vllm import SamplingParams
 from vllm.v1.request import Request
 
-from parallel_synthesis.engines.vllm.transfer import PieceOrder, Receipt, Transfer
+from parallel_synthesis.engines.vllm.transfer import News, PieceOrder, Receipt, Transfer
 from parallel_synthesis.kv.layout import SpanShape, lay_out
 from parallel_synthesis.kv.mapper import IDENTITY
 from tests.vllm_api import tags
@@ -36,16 +36,16 @@ class Traffic:
         self.counts = Counter()
         self.turns = {}
         self.prepare_secs = []
-        self.news = {"ended": [], "offloaded": []}
+        self.news = News()
         self._prefix = f"seed{seed}"
 
     def run(self, num_questions, at_once):
         waiting = [self._question(f"{self._prefix}-q{number}") for number in range(num_questions)]
         active, idle_steps = [], 0
-        while waiting or active or self.news["ended"] or self.core.scheduler.has_requests() or self.core.batch_queue:
+        while waiting or active or self.news.ended or self.core.scheduler.has_requests() or self.core.batch_queue:
             if waiting and len(active) < at_once:
                 active.append(waiting.pop())
-            if not (waiting or active or self.turns) and self.news["ended"]:
+            if not (waiting or active or self.turns) and self.news.ended:
                 self._send(f"{self._prefix}-last", [3], session="")
             active = [question for question in active if next(question, False)]
             if self.turns and self.random.random() < 0.03:
@@ -64,19 +64,19 @@ class Traffic:
         workers = [self._send(f"{name}-w{n}", prompts[n], f"{name}-{n}", keep=True) for n in range(3)]
         yield from self._wait(workers)
         useful = [turn for turn in workers if not turn.aborted and len(turn.sampled) > 1]
-        if useful and self.random.random() < 0.9:  # otherwise the last span is freed before it is even copied
+        if useful and self.random.random() < 0.9:  # otherwise the spans are freed before a rank has heard of them
             prompt = self._tokens(1, 30)
             for number in range(2):  # the second finds the spans in the prefix cache, or some of them, or none
                 turn = self._send(f"{name}-s{number}", prompt, name, spans=useful, salt=name)
                 yield from self._wait([turn])
                 yield from self._pause([name])
                 prompt = prompt + turn.sampled + self._tokens(1, 10)
-        self.core.collective_rpc("free_spans", args=([turn.name for turn in workers],))
-        self.news["ended"] += [name, *(f"{name}-{n}" for n in range(3))]
+        self.news.freed.update(turn.name for turn in workers)
+        self.news.ended.update([name, *(f"{name}-{n}" for n in range(3))])
 
     def _pause(self, sessions):
         if self.random.random() < 0.6:
-            self.news["offloaded"] += sessions
+            self.news.offloaded.update(sessions)
             yield from [True] * self.random.randint(0, 80)
 
     def _wait(self, turns):
@@ -89,10 +89,10 @@ class Traffic:
     def _send(self, name, prompt, session, keep=False, spans=(), salt=None):
         max_tokens = self.random.randint(2, 60)
         shapes = [SpanShape.between(len(span.prompt), len(span.held)) for span in spans]
-        news, self.news = self.news, {"ended": [], "offloaded": []}
+        news, self.news = self.news, News()
         transfer = Transfer(
             session=session,
-            **news,
+            news=news,
             pieces=[
                 PieceOrder(part_ids=[span.name], placement=place, coefficients=[IDENTITY])
                 for span, place in zip(spans, lay_out(shapes), strict=True)
@@ -102,7 +102,9 @@ class Traffic:
         )
         spliced = [tag for span in spans for tag in span.held[len(span.prompt) :]]
         sampling = SamplingParams(
-            max_tokens=max_tokens, stop_token_ids=[tags.EOS], extra_args={"kv_transfer_params": transfer.model_dump()}
+            max_tokens=max_tokens,
+            stop_token_ids=[tags.EOS],
+            extra_args={"kv_transfer_params": transfer.model_dump(mode="json")},
         )
         self.counts["requests"] += 1
         request = Request(

@@ -13,6 +13,7 @@ from parallel_synthesis.transcript.records import AgentKind, AgentRecord, Row, T
 
 _PACK_ABOVE_CHARS = 4000
 _PREVIEW_CHARS = 300
+_TEXT_REASONS = {"too_short": "too short for its cache to be faster", "out_of_memory": "no memory for its cache"}
 
 
 class Result(BaseModel):
@@ -117,6 +118,7 @@ def _handed_on(worker: AgentRecord, synthesizer: AgentRecord) -> str:
         handover.cached_tokens and f"{handover.cached_tokens:,} tokens as cache",
         handover.recomputed_tokens and f"{handover.recomputed_tokens:,} of them recomputed",
         handover.text_chars and f"{handover.text_chars:,} characters as text",
+        handover.text_because and _TEXT_REASONS[handover.text_because],
         handover.answer_repeated and "its answer as text",
         handover.dropped_tokens and f"its first {handover.dropped_tokens:,} tokens did not fit",
     ]

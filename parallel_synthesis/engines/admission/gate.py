@@ -7,7 +7,7 @@ from dataclasses import replace
 from parallel_synthesis.engines.admission.footprint import Footprint, Session
 from parallel_synthesis.engines.admission.ledger import padded, prefix_chunks
 from parallel_synthesis.engines.admission.scheduler import Scheduler
-from parallel_synthesis.engines.backend import Generator, MendRequest, TokenRequest, TokenResult
+from parallel_synthesis.engines.backend import Generator, TokenRequest, TokenResult
 
 _SPLICED = -1
 
@@ -28,7 +28,7 @@ class Gate:
     async def generate(self, request: TokenRequest) -> TokenResult:
         scheduler, question, name = self._scheduler, self._question, request.session
         session = question.sessions.setdefault(name, Session(name))
-        scope = request.lora, name if request.pieces else None
+        scope = request.lora, name if request.spliced_tokens else None
         prefix = prefix_chunks([_SPLICED] * request.spliced_tokens + list(request.token_ids), scope)
         unseen = question.unseen_tokens(request, prefix)
         longest = request.sampling.max_new_tokens
@@ -37,7 +37,7 @@ class Gate:
             chunks = padded(prefix, request.num_tokens + round(reply), name)
         else:
             chunks = padded((), request.num_tokens + longest, name)
-        if request.urgent:
+        if request.urgent and not request.mends:
             request = replace(request, on_first_token=self._end_turn)
         asked = time.perf_counter()
         try:
@@ -60,12 +60,6 @@ class Gate:
             return result
         finally:
             scheduler.finish_request(question, session, chunks)
-
-    async def mend(self, request: MendRequest) -> object:
-        handle = await self._backend.mend(request)
-        self._question.spans[handle] = len(request.section.token_ids)
-        self._question.note_peak()
-        return handle
 
     def end_session(self, session: str) -> None:
         self._scheduler.end_session(self._question, session)

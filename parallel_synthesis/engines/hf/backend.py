@@ -6,28 +6,31 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
+from typing import Any
 
-import psutil
 import torch
 
-from parallel_synthesis.engines.backend import MendRequest, TokenRequest, TokenResult, Usage
+from parallel_synthesis.engines.backend import TokenRequest, TokenResult, Usage, host_budget
 from parallel_synthesis.engines.hf.loading import load_model
 from parallel_synthesis.engines.hf.scheduler import Scheduler, SequenceState
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.errors import EngineDead, GenerationError, UserError, describe
+from parallel_synthesis.kv.buffers import HostArena
 from parallel_synthesis.spec.engine import EngineSettings
+from parallel_synthesis.system.memory import available_bytes
 
 
 class TransformersBackend:
     gains_from_staging = False
 
     def __init__(self, model: ModelFiles, settings: EngineSettings, *, with_spans: bool = False) -> None:
+        self.host_bytes = host_budget(settings)
         self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._closed = False
         self._dead: EngineDead | None = None
         loaded: Future[Scheduler] = Future()
         self._thread = threading.Thread(
-            target=self._run, args=(partial(_load, model, settings, with_spans), loaded), daemon=True
+            target=self._run, args=(partial(_load, model, settings, with_spans, self.host_bytes), loaded), daemon=True
         )
         self._thread.start()
         self._scheduler = loaded.result()
@@ -37,11 +40,6 @@ class TransformersBackend:
         sequence = SequenceState(request)
         self._commands.put(partial(self._scheduler.add, sequence))
         return await asyncio.wrap_future(sequence.future)
-
-    async def mend(self, request: MendRequest) -> object:
-        answer: Future[object] = Future()
-        self._commands.put(partial(self._mend, request, answer))
-        return await asyncio.wrap_future(answer)
 
     def end_session(self, session: str) -> None:
         self._commands.put(partial(self._scheduler.end_session, session))
@@ -76,13 +74,6 @@ class TransformersBackend:
                 else:
                     self._commands.get()()
 
-    def _mend(self, request: MendRequest, answer: Future[object]) -> None:
-        if answer.set_running_or_notify_cancel():
-            try:
-                answer.set_result(self._scheduler.mend(request))
-            except Exception as error:
-                answer.set_exception(GenerationError(f"Mending a worker's cache failed: {describe(error)}"))
-
     def _step(self) -> None:
         if self._dead:
             self._scheduler.fail_running(self._dead)
@@ -96,21 +87,22 @@ class TransformersBackend:
             self._dead.__cause__ = error
 
 
-def _load(model: ModelFiles, settings: EngineSettings, with_spans: bool) -> Scheduler:
+def _load(model: ModelFiles, settings: EngineSettings, with_spans: bool, host_bytes: int) -> Scheduler:
     try:
         network = load_model(model, settings.load_in_4bit)
     except torch.OutOfMemoryError as error:
         raise UserError(f"{model.name} does not fit on {model.device}. Try --load_in_4bit.") from error
-    budget = settings.kv_cache_tokens or _free_bytes(model.device, settings) // model.kv_bytes_per_token
-    scheduler = Scheduler(model, network, budget)
+    budget = settings.kv_cache_tokens or _free_bytes(model.device, settings, network) // model.kv_bytes_per_token
+    scheduler = Scheduler(model, network, budget, HostArena.beside(model.device, host_bytes))
     if with_spans:
         _ = scheduler.rotary  # probes the model now, and not under its first question
     return scheduler
 
 
-def _free_bytes(device: torch.device, settings: EngineSettings) -> int:
-    """Memory for the KV pool. The rest is for activations and kept spans."""
+def _free_bytes(device: torch.device, settings: EngineSettings, network: Any) -> int:
+    """Memory for the KV pool. The rest is for activations, and on a CPU for kept spans."""
     if device.type != "cuda":
-        return psutil.virtual_memory().available // 2
+        return available_bytes() // 2
     free, total = torch.cuda.mem_get_info(device)
-    return max(int(free - total * (1 - settings.gpu_memory_utilization)), 0)
+    own_share = total * settings.gpu_memory_utilization - network.get_memory_footprint()
+    return max(int(min(own_share, free * settings.gpu_memory_utilization)), 0)

@@ -43,8 +43,8 @@ def _reusable(cache: Cache, token_ids: Sequence[int]) -> int:
 
 
 class CachePool:
-    def __init__(self, model: ModelFiles, budget_tokens: int) -> None:
-        self._model = model
+    def __init__(self, model: ModelFiles, budget_tokens: int, host: buffers.HostArena) -> None:
+        self._model, self._host = model, host
         self._budget = budget_tokens
         self._open: dict[str, Cache] = {}
         self._spare: list[Cache] = []
@@ -82,12 +82,27 @@ class CachePool:
         return own
 
     def offload(self, session: str) -> None:
+        """With no host memory to spare, the cache is dropped, and its tokens are prefilled again."""
         if cache := self._open.pop(session, None):
             if not cache.tensor.is_cpu:
-                computed = cache.tensor[:, :, :, : len(cache.token_ids)]
-                cache.tensor = buffers.on_host(computed.shape, computed.dtype, computed.device)
-                cache.tensor.copy_(computed, non_blocking=True)
+                if (copy := self.copy_to_host([cache.tensor[:, :, :, : len(cache.token_ids)]])) is None:
+                    return
+                cache.tensor = copy
             self._offloaded[session] = cache
+
+    def copy_to_host(self, parts: Sequence[torch.Tensor]) -> torch.Tensor | None:
+        """Stretches of a cache, end to end. None if there is no memory for them."""
+        try:
+            copy = self._host.empty(self._model.kv_shape(sum(part.shape[3] for part in parts)), self._model.dtype)
+            if parts[0].is_cpu:
+                return torch.cat(list(parts), dim=3, out=copy)
+            for number, layer in enumerate(copy):  # so that the device never holds a second copy of all layers
+                layer.copy_(torch.cat([part[number] for part in parts], dim=2))
+            return copy
+        except Exception as error:
+            if not buffers.is_out_of_memory(error):
+                raise
+            return None
 
     def end_session(self, session: str, *, reusable: bool) -> None:
         self._offloaded.pop(session, None)

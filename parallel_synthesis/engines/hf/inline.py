@@ -2,7 +2,7 @@
 
 import asyncio
 
-from parallel_synthesis.engines.backend import MendRequest, TokenRequest, TokenResult, Usage
+from parallel_synthesis.engines.backend import TokenRequest, TokenResult, Usage
 from parallel_synthesis.engines.hf.scheduler import Scheduler, SequenceState
 
 
@@ -20,9 +20,6 @@ class InlineBackend:
         while not sequence.future.done():
             self._scheduler.step()
         return sequence.future.result()
-
-    async def mend(self, request: MendRequest) -> object:
-        return self._scheduler.mend(request)
 
     def end_session(self, session: str) -> None:
         self._scheduler.end_session(session)

@@ -5,7 +5,13 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    BitsAndBytesConfig,
+)
 
 from parallel_synthesis.engines.hf import attention
 from parallel_synthesis.engines.model_files import ModelFiles
@@ -23,7 +29,10 @@ def load_model(model: ModelFiles, load_in_4bit: bool = False, *, trainable: bool
         with model.device:
             network = AutoModelForCausalLM.from_config(model.config, **options)
     else:
-        network = AutoModelForCausalLM.from_pretrained(model.fetch_weights(), device_map=model.device, **options)
+        folder = model.fetch_weights()
+        is_causal = type(AutoConfig.from_pretrained(folder)) in MODEL_FOR_CAUSAL_LM_MAPPING
+        kind = AutoModelForCausalLM if is_causal else AutoModelForImageTextToText
+        network = kind.from_pretrained(folder, device_map=model.device, **options)
     network.eval().requires_grad_(False)
     attention.prepare(network)
     if HAS_ONEDNN and model.device.type == "cpu" and model.dtype == torch.float32 and not trainable:

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 
 from parallel_synthesis.engines.model_files import ModelFiles
-from parallel_synthesis.kv.attention import Attend
+from parallel_synthesis.kv.attention import Attend, Kernels
 from parallel_synthesis.kv.rotation import Rotary, probe
 
 
 class OwnAttention:
     def __init__(self, network: Any) -> None:
-        self.device = network.device
+        self.device, self.dtype, self.kernels = network.device, network.dtype, Kernels()
         self._decoder = network.get_decoder()
 
     def run(self, token_ids: torch.Tensor, positions: torch.Tensor, attend: Attend) -> None:

@@ -9,21 +9,22 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
-from typing import Any, cast
+from typing import Any
 from weakref import WeakSet
 
 import torch
 
-from parallel_synthesis.engines.backend import MendRequest, Pool, TokenRequest, TokenResult, Usage, shared_length
+from parallel_synthesis.engines.backend import Pool, TokenRequest, TokenResult, Usage, shared_length
 from parallel_synthesis.engines.hf.attention import BufferedSegment
 from parallel_synthesis.engines.hf.cache_pool import Cache, CachePool
 from parallel_synthesis.engines.hf.own_attention import OwnAttention, rotary_of
 from parallel_synthesis.engines.hf.row_lora import RowLora
 from parallel_synthesis.engines.hf.sampler import sample
 from parallel_synthesis.engines.model_files import ModelFiles
-from parallel_synthesis.kv import buffers
+from parallel_synthesis.errors import CacheLost, GenerationError, describe
+from parallel_synthesis.kv.buffers import HostArena, is_out_of_memory
 from parallel_synthesis.kv.lora import Lora
-from parallel_synthesis.kv.mending import Mending
+from parallel_synthesis.kv.mending import Source, mend
 from parallel_synthesis.kv.rotation import Rotary
 from parallel_synthesis.kv.splice import SpanMap, layer_groups
 
@@ -33,7 +34,40 @@ _WORTH_WAITING_TOKENS = 8
 
 @dataclass(eq=False)
 class KeptSpan:
+    kept: torch.Tensor | None
+    """In host memory, or None if there was no room for it."""
+
+    @property
+    def tensor(self) -> torch.Tensor:
+        if self.kept is None:
+            raise CacheLost("There was no memory to keep a worker's cache.")
+        return self.kept
+
+
+def _tensor_of(handle: object) -> torch.Tensor:
+    assert isinstance(handle, KeptSpan)
+    return handle.tensor
+
+
+def _as_source(span: torch.Tensor, device: torch.device) -> Source:
+    def reader(offsets: torch.Tensor) -> Callable[[int, torch.Tensor], object]:
+        places = offsets.to(device)
+        return lambda layer, out: out.copy_(span[layer].to(device).index_select(2, places))
+
+    return reader
+
+
+@dataclass(frozen=True)
+class _InPlace:
+    """Lets mending work straight in a sequence's own cache."""
+
     tensor: torch.Tensor
+
+    def read(self, layer: int, num_filled: int) -> torch.Tensor:
+        return self.tensor[layer]
+
+    def write(self, layer: int, cache: torch.Tensor, slots: range) -> None:
+        """They are there already."""
 
 
 @dataclass(eq=False)
@@ -53,7 +87,12 @@ class SequenceState:
 
     @property
     def scope(self) -> Hashable:
-        return self.request.lora, self.request.session if self.request.pieces else None
+        return self.request.lora, self.request.session if self.request.spliced_tokens else None
+
+    @property
+    def capacity(self) -> int:
+        probe = max((len(mend.section.probe_ids) for mend in self.request.mends), default=0)
+        return len(self.token_ids) + self.request.sampling.max_new_tokens + probe
 
     @property
     def pending(self) -> list[int]:
@@ -63,13 +102,13 @@ class SequenceState:
 class Scheduler:
     """Not thread-safe: one thread owns it."""
 
-    def __init__(self, model: ModelFiles, network: Any, budget_tokens: int) -> None:
+    def __init__(self, model: ModelFiles, network: Any, budget_tokens: int, host: HostArena | None = None) -> None:
         self.on_logits: Callable[[list[int], torch.Tensor], None] | None = None
         """Is shown each sequence's tokens, and the logits from which its next one is drawn."""
         self.pool = Pool(budget_tokens, is_paged=False, offloads=True)
         self._model = model
         self._network = network
-        self._pool = CachePool(model, budget_tokens)
+        self._pool = CachePool(model, budget_tokens, host or HostArena())
         self._prefill_tokens_a_step = 512 if model.device.type == "cpu" else 2048
         self._loras: dict[Lora, RowLora] = {}
         self._spans: WeakSet[KeptSpan] = WeakSet()
@@ -102,22 +141,15 @@ class Scheduler:
     def forget_prefixes(self) -> None:
         self._pool.drop_spare()
 
-    def mend(self, request: MendRequest) -> KeptSpan:
-        source, *context = (cast(KeptSpan, handle).tensor for handle in (request.source, *request.context))
-        model = self._model
-        span = KeptSpan(buffers.empty(model.kv_shape(len(request.section.token_ids)), model.dtype, model.device))
-        self._switch_loras({})
-        Mending(OwnAttention(self._network), self.rotary, request.section, context, span.tensor).fill_from(source)
-        self._spans.add(span)
-        return span
-
     def usage(self) -> Usage:
         return Usage(self._pool.open_tokens, len(self._spans))
 
     def fail_running(self, error: Exception) -> None:
-        failed = list(self._running or self._waiting[:1])
-        self._retire(failed)
-        for sequence in failed:
+        self._fail(list(self._running or self._waiting[:1]), error)
+
+    def _fail(self, sequences: list[SequenceState], error: Exception) -> None:
+        self._retire(sequences)
+        for sequence in sequences:
             if sequence.future.set_running_or_notify_cancel():
                 sequence.future.set_exception(error)
 
@@ -134,16 +166,29 @@ class Scheduler:
         for sequence in list(self._waiting):
             if self._shares_an_unfinished_prefill(sequence):
                 continue
-            capacity = len(sequence.token_ids) + sequence.request.sampling.max_new_tokens
-            cache = self._pool.take(sequence.request.session, sequence.scope, sequence.token_ids, capacity)
-            if cache is None:
-                return
-            sequence.cache = cache
-            self._waiting.remove(sequence)
-            self._running.append(sequence)
-            if len(cache.token_ids) < sequence.request.spliced_tokens:
-                self._splice(sequence)
-            sequence.result.prefilled_tokens = len(sequence.pending)
+            try:
+                if not self._start(sequence):
+                    return
+            except Exception as error:
+                if not sequence.request.spliced_tokens:
+                    raise
+                kind = CacheLost if is_out_of_memory(error) else GenerationError
+                self._fail([sequence], kind(f"Joining the workers' caches failed: {describe(error)}"))
+
+    def _start(self, sequence: SequenceState) -> bool:
+        """False if it must wait for room."""
+        cache = self._pool.take(sequence.request.session, sequence.scope, sequence.token_ids, sequence.capacity)
+        if cache is None:
+            return False
+        sequence.cache = cache
+        self._waiting.remove(sequence)
+        self._running.append(sequence)
+        if len(cache.token_ids) < sequence.request.spliced_tokens:
+            self._splice(sequence)
+        sequence.result.prefilled_tokens = len(sequence.pending)
+        if sequence.request.mends:
+            self._finish(sequence)
+        return True
 
     def _shares_an_unfinished_prefill(self, sequence: SequenceState) -> bool:
         """If so, waiting for it means that the shared prompt is computed once."""
@@ -158,14 +203,21 @@ class Scheduler:
     def _splice(self, sequence: SequenceState) -> None:
         began = time.perf_counter()
         self._spliced_sessions.add(sequence.request.session)
-        for piece in sequence.request.pieces:
-            assert isinstance(piece.handle, KeptSpan)
+        request, cache, device = sequence.request, sequence.cache, self._model.device
+        for piece in request.pieces:
             placement = piece.transform.placement
-            span_map = SpanMap(piece.transform.moved(-sequence.rewind), self.rotary, self._model.device)
-            source = piece.handle.tensor[:, :, :, -placement.num_tokens :]
-            target = sequence.cache.tensor[:, :, :, placement.slot : placement.slot + placement.num_tokens]
-            for layers in layer_groups(len(source), source[0].nbytes, self._model.device):
-                span_map.apply(source[layers], layers, out=target[layers])
+            if placement.slot + placement.num_tokens <= len(cache.token_ids):
+                continue
+            span_map = SpanMap(piece.transform.moved(-sequence.rewind), self.rotary, device)
+            source = _tensor_of(piece.handle)
+            target = cache.tensor[:, :, :, placement.slot : placement.slot + placement.num_tokens]
+            for layers in layer_groups(len(source), source[0].nbytes, device):
+                span_map.apply(source[layers].to(device)[:, :, :, -placement.num_tokens :], layers, out=target[layers])
+        if request.mends:
+            self._switch_loras({})
+            cache.make_room(sequence.capacity)
+            sections = [(each.section, _as_source(_tensor_of(each.handle), device)) for each in request.mends]
+            mend(OwnAttention(self._network), self.rotary, _InPlace(cache.tensor), sections)
         sequence.cache.token_ids = [_SPLICED] * sequence.request.spliced_tokens
         if self._model.device.type == "cuda":
             torch.cuda.synchronize(self._model.device)
@@ -242,8 +294,7 @@ class Scheduler:
         if sequence.request.keep:
             computed = sequence.cache.tensor[:, :, :, : len(sequence.cache.token_ids)]
             runs = [computed[:, :, :, run.start : run.stop] for run in sequence.request.keep]
-            shape = self._model.kv_shape(sum(run.shape[3] for run in runs))
-            span = KeptSpan(torch.cat(runs, dim=3, out=buffers.empty(shape, computed.dtype, computed.device)))
+            span = KeptSpan(self._pool.copy_to_host(runs))
             self._spans.add(span)
             sequence.result.handle = span
         self._retire([sequence])

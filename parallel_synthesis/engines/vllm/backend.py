@@ -1,27 +1,30 @@
 """The vLLM backend: token requests to the async engine, with spans moved by our connector."""
 
 import asyncio
+import logging
 import time
 import uuid
 import weakref
+from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from parallel_synthesis.engines.backend import MendRequest, Piece, Pool, TokenRequest, TokenResult, Usage
+from parallel_synthesis.engines.backend import Pool, TokenRequest, TokenResult, Usage, host_budget
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.protocol import Sampling
 from parallel_synthesis.engines.vllm.engine_args import obstacle_to_moving
 from parallel_synthesis.engines.vllm.startup import fitted_context, pool_tokens, start_vllm
-from parallel_synthesis.engines.vllm.transfer import MendOrder, PieceOrder, Receipt, Transfer
-from parallel_synthesis.errors import EngineDead, GenerationError, UserError, describe
+from parallel_synthesis.engines.vllm.transfer import MendOrder, News, PieceOrder, Receipt, Transfer
+from parallel_synthesis.errors import CacheLost, EngineDead, GenerationError, UserError, describe
 from parallel_synthesis.kv.lora import Lora
 from parallel_synthesis.spec.engine import EngineSettings
 from parallel_synthesis.system.temporary import temporary_folder
 
 _STAND_IN = 0
+
+logger = logging.getLogger(__name__)
 
 
 class RemoteSpan:
@@ -30,7 +33,7 @@ class RemoteSpan:
     def __init__(self, extends: "RemoteSpan | None" = None) -> None:
         self.id = uuid.uuid4().hex
         self.extends = extends
-        """The ranks hold only what follows that one, so a transcript that is kept at each turn is copied once."""
+        """The ranks hold only what follows that one, so a transcript that is kept at each turn is held once."""
         self.end = 0
         """The position behind its last token."""
 
@@ -46,19 +49,17 @@ class VllmBackend:
     gains_from_staging = True
 
     def __init__(self, model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora], with_spans: bool) -> None:
-        self._model = model
+        self._model, self.host_bytes = model, host_budget(settings)
         # With a connector, vLLM keeps all of a windowed layer's tokens, which only spans are worth.
         self._has_connector = with_spans or (model.has_plain_cache and not obstacle_to_moving(settings.vllm_arguments))
         self._llm = start_vllm(model, settings, loras, self._has_connector)
         self.pool = Pool(pool_tokens(self._llm), is_paged=True, offloads=False)
-        self._news: dict[str, bool] = {}
-        """Sessions that have left the pool since the last request, and whether for host memory."""
+        self._news = News()
+        self._unreferenced: deque[str] = deque()
+        """Spans to free. The garbage collector adds them, from any thread."""
         self.context_length = fitted_context(self._llm, model)
         self._folder = temporary_folder()
         self._lora_requests = {lora: self._register(lora, number) for number, lora in enumerate(loras, 1)}
-        self._loop = asyncio.get_running_loop()
-        self._unreferenced: asyncio.Queue[str] = asyncio.Queue()
-        self._freeing = asyncio.create_task(self._free_spans())
         self.preemptions = 0
         self._salt: str | None = None
 
@@ -68,23 +69,36 @@ class VllmBackend:
     ) -> "VllmBackend":
         backend = cls(model, settings, loras, with_spans)
         try:
-            if backend._has_connector:
-                offloads = all(await backend._llm.collective_rpc("open_host_store"))
-                backend.pool = replace(backend.pool, offloads=offloads)
-            if with_spans:
-                probed = model.rope_frequencies, model.config.model_type
-                faults = await backend._llm.collective_rpc("open_span_store", args=probed)
-                if fault := next(filter(None, faults), None):
-                    raise UserError(fault)
+            await backend._prepare(with_spans, settings.tensor_parallel_size)
         except BaseException:  # also a Ctrl-C that came while the model loaded
             await backend.close()
             raise
         return backend
 
+    async def _prepare(self, with_spans: bool, num_ranks: int) -> None:
+        if self._has_connector:
+            offloads = all(await self._llm.collective_rpc("open_host_store", args=(self.host_bytes // num_ranks,)))
+            self.pool = replace(self.pool, offloads=offloads)
+        if with_spans:
+            probed = self._model.rope_frequencies, self._model.config.model_type
+            faults, warnings = zip(*await self._llm.collective_rpc("open_span_store", args=probed), strict=True)
+            if fault := next(filter(None, faults), None):
+                raise UserError(fault)
+            for warning in dict.fromkeys(each for of_rank in warnings for each in of_rank):
+                logger.warning(warning)
+        for lora in self._lora_requests:  # or the first synthesizer would wait for the adapter and its kernels
+            await self._run(TokenRequest("", [_STAND_IN] * 2, Sampling(1, ignore_eos=True), lora=lora), None)
+
     async def generate(self, request: TokenRequest) -> TokenResult:
         assert isinstance(request.extends, RemoteSpan | None)
         handle = self._new_span(request.extends) if request.keep else None
-        output, first_token_at = await self._run(request, handle)
+        try:
+            output, first_token_at = await self._run(request, handle)
+        except CacheLost:
+            if request.spliced_tokens:
+                raise
+            self.end_session(request.session)  # a pause has cost it its cache, so its tokens are prefilled again
+            output, first_token_at = await self._run(request, handle)
         completion = output.outputs[0]
         sampled = list(completion.token_ids)
         result = TokenResult(sampled, len(output.prompt_token_ids) - output.num_cached_tokens, first_token_at)
@@ -99,53 +113,31 @@ class VllmBackend:
             self.preemptions += receipt.preemptions
         return result
 
-    async def mend(self, request: MendRequest) -> object:
-        handle, (source, *context) = self._new_span(), cast(list[RemoteSpan], [request.source, *request.context])
-        order = MendOrder(
-            keep_as=handle.id,
-            context_ids=[span.id for span in context],
-            source_ids=source.part_ids,
-            section=request.section,
-        ).model_dump_json()
-        for _ in range(2):
-            try:
-                if all(await self._llm.collective_rpc("mend_span", args=(order,))):
-                    return handle
-            except Exception as error:
-                raise self._failure(error) from error
-            await self._finish_copies()
-        raise GenerationError("vLLM has lost a worker's cache.")
-
     def end_session(self, session: str) -> None:
         if self._has_connector:
-            self._news[session] = False
+            self._news.offloaded.discard(session)
+            self._news.ended.add(session)
 
     def offload(self, session: str) -> None:
-        self._news[session] = True
+        self._news.offloaded.add(session)
 
     def forget_prefixes(self) -> None:
         self._salt = uuid.uuid4().hex
 
     async def usage(self) -> Usage:
-        receipt = await self._finish_copies()
-        await self._unreferenced.join()
-        spans = await self._llm.collective_rpc("free_spans", args=([],))
-        return Usage(receipt.other_tokens_held, max(spans))
+        """Only a request reaches the scheduler's connector, and brings it the news."""
+        output, _ = await self._run(TokenRequest("", [_STAND_IN], Sampling(1, ignore_eos=True)), None)
+        held = Receipt.model_validate(output.kv_transfer_params).other_tokens_held
+        return Usage(held or 0, max(await self._llm.collective_rpc("count_spans")))
 
     async def close(self) -> None:
-        self._freeing.cancel()
         self._llm.shutdown()
         self._folder.cleanup()
 
     def _new_span(self, extends: RemoteSpan | None = None) -> RemoteSpan:
         handle = RemoteSpan(extends)
-        weakref.finalize(handle, self._release, handle.id).atexit = False
+        weakref.finalize(handle, self._unreferenced.append, handle.id).atexit = False
         return handle
-
-    async def _finish_copies(self) -> Receipt:
-        """Only a request reaches the scheduler's connector. Two tokens give pending copies their step."""
-        output, _ = await self._run(TokenRequest("", [_STAND_IN], Sampling(1, ignore_eos=True)), None)
-        return Receipt.model_validate(output.kv_transfer_params)
 
     def _failure(self, error: Exception) -> Exception:
         if self._llm.errored:
@@ -153,14 +145,13 @@ class VllmBackend:
         return GenerationError(f"vLLM failed a request: {describe(error.__cause__ or error)}")
 
     async def _run(self, request: TokenRequest, keep_as: RemoteSpan | None) -> tuple[Any, float]:
-        stand_ins = [token for piece in request.pieces for token in _stand_ins(piece)]
-        prompt: dict[str, Any] = {"prompt_token_ids": [*stand_ins, *request.token_ids]}
+        prompt: dict[str, Any] = {"prompt_token_ids": [*_stand_ins(request), *request.token_ids]}
         # The prefix cache would take spliced blocks for the text's own. A salt keeps them to their conversation.
-        if salt := request.session if request.pieces else self._salt:
+        if salt := request.session if request.spliced_tokens else self._salt:
             prompt["cache_salt"] = salt
-        news, self._news = self._news, {}
-        if news.get(request.session):  # it is wanted again before it has moved
-            del news[request.session]
+        news, self._news = self._news, News()
+        news.offloaded.discard(request.session)  # it is wanted again before it has moved
+        news.freed.update(self._unreferenced.popleft() for _ in range(len(self._unreferenced)))
         outputs = self._llm.generate(
             prompt,
             self._sampling_params(request, _transfer(request, keep_as, news)),
@@ -176,11 +167,17 @@ class VllmBackend:
                 first_token_at = first_token_at or time.perf_counter()
         except asyncio.CancelledError:
             # The request may never have arrived, and an end that is not told would keep its memory.
-            self._news = {session: False for session, is_offloaded in news.items() if not is_offloaded} | self._news
+            self._news.ended |= news.ended
+            self._news.freed |= news.freed
             raise
         except Exception as error:
             raise self._failure(error) from error
-        if (reason := output.outputs[0].finish_reason) not in ("stop", "length"):
+        if (reason := output.outputs[0].finish_reason) == "error" and self._has_connector:
+            faults = await self._llm.collective_rpc("take_fault", args=(request.session,))
+            if fault := next(filter(None, faults), None):
+                raise GenerationError(f"Joining the workers' caches failed: {fault}")
+            raise CacheLost("vLLM had no memory for the workers' caches.")
+        if reason not in ("stop", "length"):
             raise GenerationError(f"vLLM ended a request with '{reason}'.")
         return output, first_token_at
 
@@ -200,7 +197,7 @@ class VllmBackend:
             logprobs=0 if sampling.logprobs else None,
             detokenize=False,
             output_kind=RequestOutputKind.CUMULATIVE if request.urgent else RequestOutputKind.FINAL_ONLY,
-            extra_args={"kv_transfer_params": transfer.model_dump()} if self._has_connector else None,
+            extra_args={"kv_transfer_params": transfer.model_dump(mode="json")} if self._has_connector else None,
         )
 
     def _register(self, lora: Lora, number: int) -> Any:
@@ -210,20 +207,6 @@ class VllmBackend:
         folder = Path(self._folder.name) / str(number)
         (_with_halved_rope(lora, self._model) if self._model.config.model_type == "llama4_text" else lora).save(folder)
         return LoRARequest(f"synthesizer-{number}", number, str(folder))
-
-    def _release(self, span_id: str) -> None:
-        """Called by the garbage collector, from any thread."""
-        with suppress(RuntimeError):  # the loop has closed, and the engine with it
-            self._loop.call_soon_threadsafe(self._unreferenced.put_nowait, span_id)
-
-    async def _free_spans(self) -> None:
-        while True:
-            span_ids = [await self._unreferenced.get()]
-            span_ids += [self._unreferenced.get_nowait() for _ in range(self._unreferenced.qsize())]
-            with suppress(Exception):  # a dead engine is reported by the next request
-                await self._llm.collective_rpc("free_spans", args=(span_ids,))
-            for _ in span_ids:
-                self._unreferenced.task_done()
 
 
 def _with_halved_rope(lora: Lora, model: ModelFiles) -> Lora:
@@ -237,19 +220,24 @@ def _with_halved_rope(lora: Lora, model: ModelFiles) -> Lora:
     return replace(lora, factors=lora.factors | factors)
 
 
-def _stand_ins(piece: Piece) -> list[int]:
-    """The span's own tokens, for speculation to draft from. The first is fixed, so that staging can differ from it."""
-    return [_STAND_IN, *piece.token_ids[1:]] if piece.token_ids else [_STAND_IN] * piece.transform.placement.num_tokens
+def _stand_ins(request: TokenRequest) -> list[int]:
+    """The spans' own tokens, for speculation to draft from. Each one's first is fixed, so that staging can differ."""
+    spans = [piece.token_ids or [_STAND_IN] * piece.transform.placement.num_tokens for piece in request.pieces]
+    if request.mends:  # they are kept as one span, which later requests must find under the same tokens
+        spans.append([token for mend in request.mends for token in mend.section.token_ids])
+    return [token for span in spans for token in (_STAND_IN, *span[1:])]
 
 
-def _transfer(request: TokenRequest, keep_as: RemoteSpan | None, news: dict[str, bool]) -> Transfer:
+def _transfer(request: TokenRequest, keep_as: RemoteSpan | None, news: News) -> Transfer:
     kept_already = keep_as.extends.end if keep_as and keep_as.extends else 0
     transfer = Transfer(
         session=request.session,
         keep_as=keep_as.id if keep_as else None,
         keep=[(max(run.start, kept_already), run.stop) for run in request.keep if run.stop > kept_already],
-        ended=[session for session, is_offloaded in news.items() if not is_offloaded],
-        offloaded=[session for session, is_offloaded in news.items() if is_offloaded],
+        mends=[
+            MendOrder(part_ids=cast(RemoteSpan, each.handle).part_ids, section=each.section) for each in request.mends
+        ],
+        news=news,
     )
     for piece in request.pieces:
         assert isinstance(piece.handle, RemoteSpan)

@@ -2,6 +2,10 @@
 
 import logging
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
 
 import torch
 
@@ -9,7 +13,7 @@ from parallel_synthesis.spec.engine import EngineSettings
 
 _CPU_STEP_SECONDS = 24 * 3600
 _ALLOCATOR_VARIABLE, _EXPANDABLE = "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"
-_POOL_VARIABLE = "VLLM_CPU_KVCACHE_SPACE"
+_POOL_VARIABLE, _VISIBLE = "VLLM_CPU_KVCACHE_SPACE", "CUDA_VISIBLE_DEVICES"
 
 logger = logging.getLogger(__name__)
 
@@ -41,14 +45,27 @@ def set_defaults(device: torch.device, settings: EngineSettings) -> None:
 def prepare_environment(device: torch.device, settings: EngineSettings) -> None:
     """Also lets the flags win over the variables. Once for each engine."""
     set_defaults(device, settings)
-    if device.type == "cpu":
-        if (flag := _flag_for_the_pool(settings)) and os.environ.pop(_POOL_VARIABLE, None):
-            logger.warning(f"{flag} sets the size of the KV pool, so {_POOL_VARIABLE} is ignored.")
-    elif device.index is not None:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        wanted = range(device.index, device.index + settings.tensor_parallel_size)
-        chosen = visible[wanted.start : wanted.stop] if visible[0] else map(str, wanted)
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(chosen)
+    if device.type == "cpu" and (flag := _flag_for_the_pool(settings)) and os.environ.pop(_POOL_VARIABLE, None):
+        logger.warning(f"{flag} sets the size of the KV pool, so {_POOL_VARIABLE} is ignored.")
+
+
+@contextmanager
+def spawning(device: torch.device, num_ranks: int) -> Iterator[None]:
+    """What vLLM's new processes inherit, for as long as they start. A later engine finds all as it was.
+
+    They see only this engine's GPUs. They are not told of the user's script, which Python would run again in each.
+    """
+    main, visible = sys.modules["__main__"], os.environ.get(_VISIBLE)
+    if device.type == "cuda" and device.index is not None:
+        wanted = range(device.index, device.index + num_ranks)
+        os.environ[_VISIBLE] = ",".join(visible.split(",")[wanted.start : wanted.stop] if visible else map(str, wanted))
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+        os.environ.pop(_VISIBLE, None)
+        os.environ.update({} if visible is None else {_VISIBLE: visible})
 
 
 def _flag_for_the_pool(settings: EngineSettings) -> str | None:

@@ -1,11 +1,12 @@
-"""The scheduler's knowledge of which blocks belong to conversations that will go on.
+"""The scheduler's knowledge of which blocks are worth keeping: those of conversations that will go on, and of spans.
 
 vLLM evicts the block that has been free the longest. That is often one of an agent that waits for a slow tool,
 while those of a finished question stay.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
@@ -54,8 +55,8 @@ class SessionBlocks:
         """How many of these blocks, from the first, the session has in host memory."""
         return shared_length(self._offloaded.get(session, ()), block_hashes)
 
-    def spare(self, num_blocks: int) -> None:
-        """Lets the next so many blocks to be evicted be nobody's, as far as there are such.
+    def spare(self, num_blocks: int) -> int:
+        """Lets the next so many blocks to be evicted be nobody's, as far as there are such. Returns how many lack.
 
         Nothing is pinned, so a request that needs the whole pool still gets it.
         """
@@ -70,3 +71,58 @@ class SessionBlocks:
         if held := passed[:in_the_way]:  # to the end of the queue
             self._pool.touch(held)
             self._pool.free_blocks(held)
+        return max(num_blocks, 0)
+
+
+@dataclass(frozen=True)
+class _Pinned:
+    session: str
+    blocks: list[Any]
+
+
+class SpanBlocks:
+    """Spans stay in the blocks where they were computed, and move to host memory only when the pool needs the room."""
+
+    def __init__(self, pool: Any, sessions: SessionBlocks) -> None:
+        self._pool, self._sessions = pool, sessions
+        self._spans: dict[str, _Pinned] = {}
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    @property
+    def num_blocks(self) -> int:
+        """Those that nothing but spans holds."""
+        pins = Counter(block.block_id for span in self._spans.values() for block in span.blocks)
+        return sum(self._pool.blocks[block_id].ref_cnt == count for block_id, count in pins.items())
+
+    def pin(self, span_id: str, session: str, block_ids: Collection[int]) -> None:
+        self._spans[span_id] = span = _Pinned(session, [self._pool.blocks[block_id] for block_id in block_ids])
+        self._pool.touch(span.blocks)
+
+    def release(self, span_id: str) -> int:
+        """Returns how many blocks have become free."""
+        blocks = span.blocks if (span := self._spans.pop(span_id, None)) else []
+        self._pool.free_blocks(reversed(blocks))
+        return sum(not block.ref_cnt for block in blocks)
+
+    def make_room(self, new_blocks: int, free_blocks: int, wanted: Collection[str] = ()) -> list[str]:
+        """Releases spans, oldest first, and returns them. They must be copied out before the next forward pass.
+
+        `new_blocks` are about to be written, and should cost no waiting conversation its cache. `free_blocks` must be
+        free for the work to start at all. The `wanted` spans are about to be read, so they go last.
+        """
+        released = []
+        if (lacking := self._sessions.spare(new_blocks)) and self._spans:
+            for span_id, span in list(self._spans.items()):
+                if lacking > 0 and span_id not in wanted and span.session not in self._sessions:
+                    lacking -= self.release(span_id)
+                    released.append(span_id)
+        if self._pool.get_num_free_blocks() < free_blocks:
+            for span_id in sorted(self._spans, key=wanted.__contains__):
+                if self._pool.get_num_free_blocks() < free_blocks:
+                    self.release(span_id)
+                    released.append(span_id)
+        if released:
+            self._sessions.spare(new_blocks)
+        return released

@@ -8,7 +8,7 @@ from typing import Any
 
 from parallel_synthesis.engines.model_files import ModelFiles
 from parallel_synthesis.engines.vllm.engine_args import FP8_CACHES
-from parallel_synthesis.engines.vllm.environment import drop_expandable_segments, prepare_environment
+from parallel_synthesis.engines.vllm.environment import drop_expandable_segments, prepare_environment, spawning
 from parallel_synthesis.errors import UserError, describe
 from parallel_synthesis.kv.architecture import local_layers
 from parallel_synthesis.kv.lora import Lora
@@ -17,7 +17,7 @@ from parallel_synthesis.spec.engine import EngineSettings
 
 _CONNECTOR_MODULE = "parallel_synthesis.engines.vllm.connector"
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-_CPU_BLOCK_SIZE = 32
+_CPU_BLOCK_SIZE, _GPU_BLOCK_SIZE = 32, 64  # on a GPU, the largest that vLLM chooses
 _CPU_POOL_BYTES = 3 * 2**30
 _FIT_TO_POOL = -1
 
@@ -33,13 +33,14 @@ def start_vllm(model: ModelFiles, settings: EngineSettings, loras: Sequence[Lora
     from vllm.v1.engine.async_llm import AsyncLLM
 
     # vLLM takes its device from its build and the machine, whatever we ask for.
-    if current_platform.device_type != model.device.type:
+    if ("cuda" if current_platform.is_cuda() else current_platform.device_type) != model.device.type:
         raise UserError(
             f"This build of vLLM cannot run on the device '{model.device.type}' here. Use --engine transformers."
         )
     try:
         arguments = engine_arguments(model, settings, loras, with_connector)
-        with guarding_new_children():  # or they would outlive a kill, and keep the GPU from the resumed run
+        # Unguarded, its processes would outlive a kill, and keep the GPU from the resumed run.
+        with spawning(model.device, settings.tensor_parallel_size), guarding_new_children():
             # vLLM sizes its batches by the card only for its own front ends. For an engine alone they are far smaller.
             return AsyncLLM.from_engine_args(arguments, usage_context=UsageContext.OPENAI_API_SERVER)
     except (RuntimeError, ValueError, TypeError, AssertionError) as error:
@@ -92,7 +93,7 @@ def engine_arguments(model: ModelFiles, settings: EngineSettings, loras: Sequenc
         token_bytes = model.kv_bytes_per_token // (model.dtype.itemsize if is_fp8 else 1)
         tokens = settings.kv_cache_tokens or max(_CPU_POOL_BYTES // token_bytes, model.context_length)
         # vLLM keeps one block for itself, and rounds the rest down.
-        pool_bytes = (tokens + 2 * _CPU_BLOCK_SIZE) * token_bytes
+        pool_bytes = (tokens + 2 * (_CPU_BLOCK_SIZE if on_cpu else _GPU_BLOCK_SIZE)) * token_bytes
         options["kv_cache_memory_bytes"] = pool_bytes // min(settings.tensor_parallel_size, model.kv_shape(1)[2])
     if settings.tensor_parallel_size > 1:  # inside a Ray actor, vLLM would otherwise ask Ray for GPUs again
         options["distributed_executor_backend"] = "mp"
@@ -126,6 +127,7 @@ def engine_arguments(model: ModelFiles, settings: EngineSettings, loras: Sequenc
         "scheduling_policy": "priority",
         "generation_config": "vllm",
         "skip_tokenizer_init": True,
+        "language_model_only": True,  # agents send text alone, and a vision tower would want the tokenizer
         "disable_log_stats": True,
         "use_tqdm_on_load": False,
     }

@@ -1,4 +1,4 @@
-"""What a request tells our connector, in vLLM's `kv_transfer_params`."""
+"""What a request tells our connector, in vLLM's `kv_transfer_params`, and what it is told back."""
 
 import torch
 from pydantic import BaseModel
@@ -10,7 +10,7 @@ from parallel_synthesis.kv.splice import SpanTransform
 
 class PieceOrder(BaseModel):
     part_ids: list[str]
-    """The span was saved in these parts."""
+    """The span was kept in these parts."""
     placement: Placement
     coefficients: list[list[float]]
 
@@ -20,27 +20,35 @@ class PieceOrder(BaseModel):
 
 
 class MendOrder(BaseModel):
-    """This one goes straight to the ranks."""
-
-    keep_as: str
-    context_ids: list[str]
-    source_ids: list[str]
-    """The parts of the worker's span."""
+    part_ids: list[str]
+    """Of the worker's span."""
     section: Section
+
+
+class News(BaseModel):
+    """Only a request reaches the scheduler, so each brings word of other sessions and spans."""
+
+    ended: set[str] = set()
+    offloaded: set[str] = set()
+    freed: set[str] = set()
 
 
 class Transfer(BaseModel):
     session: str = ""
     pieces: list[PieceOrder] = []
+    mends: list[MendOrder] = []
     keep_as: str | None = None
     keep: list[tuple[int, int]] = []
-    # Only a request reaches the scheduler, so each brings the news of other sessions.
-    ended: list[str] = []
-    offloaded: list[str] = []
+    news: News = News()
 
     @property
     def spliced_tokens(self) -> int:
-        return sum(piece.placement.num_tokens for piece in self.pieces)
+        return self.mends[-1].section.stop if self.mends else sum(piece.placement.num_tokens for piece in self.pieces)
+
+    @property
+    def part_ids(self) -> set[str]:
+        """Of all spans that it reads."""
+        return set().union(*(each.part_ids for each in self.pieces), *(each.part_ids for each in self.mends))
 
 
 class Receipt(BaseModel):
@@ -50,5 +58,5 @@ class Receipt(BaseModel):
     preemptions: int
     prefilled_again: int
     """Tokens computed once more after those preemptions."""
-    other_tokens_held: int
-    """Slots of the pool that other requests held at that moment."""
+    other_tokens_held: int | None
+    """Slots of the pool that other requests held at that moment. Only a request with no session is told."""

@@ -1,10 +1,30 @@
-"""How well a local engine's KV cache served: in a row, in a run so far, or in a whole run."""
+"""How well a local engine's KV caches served: in a row, in a run so far, or in a whole run."""
 
 from collections.abc import Iterable
 
 from pydantic import BaseModel, computed_field
 
 from parallel_synthesis.transcript.records import AgentRecord, TurnRecord
+
+
+class Joined(BaseModel, frozen=True):
+    """What synthesizers took from their workers' caches."""
+
+    rows: int = 0
+    tokens: int = 0
+    recomputed_tokens: int = 0
+    """A part of `tokens`."""
+
+    @classmethod
+    def of(cls, synthesizer: AgentRecord | None) -> "Joined":
+        if not (synthesizer and synthesizer.memory_tokens):
+            return cls()
+        # A row of format 1 has only the total.
+        tokens = sum(each.cached_tokens for each in synthesizer.given) or synthesizer.memory_tokens
+        return cls(rows=1, tokens=tokens, recomputed_tokens=sum(each.recomputed_tokens for each in synthesizer.given))
+
+    def __add__(self, other: "Joined") -> "Joined":
+        return Joined(**{name: count + getattr(other, name) for name, count in self})
 
 
 class CacheUse(BaseModel, frozen=True):

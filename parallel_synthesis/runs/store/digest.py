@@ -8,9 +8,18 @@ from dataclasses import dataclass, replace
 from pydantic import BaseModel
 
 from parallel_synthesis.runs.store.agreement import EarlyStop, early_stops
-from parallel_synthesis.runs.store.cache_use import CacheUse
+from parallel_synthesis.runs.store.cache_use import CacheUse, Joined
 from parallel_synthesis.runs.store.cost import charges_of, searches_alone
-from parallel_synthesis.transcript.records import AgentRecord, Mishap, Row, Status, ToolCallRecord, sample_id, task_key
+from parallel_synthesis.transcript.records import (
+    AgentRecord,
+    Mishap,
+    Row,
+    Status,
+    TextReason,
+    ToolCallRecord,
+    sample_id,
+    task_key,
+)
 from parallel_synthesis.transcript.usage import Charge, Usage, agents_usage
 
 
@@ -89,6 +98,10 @@ class Digest:
     reasoning_tokens: int | None
     replies_cut_while_thinking: int
     kv_cache: CacheUse
+    joined: Joined
+    has_synthesizer: bool
+    read_as_text: tuple[TextReason, ...]
+    """For each worker whose cache parallel_kv did not join, the reason."""
     tools: dict[str, ToolUse]
     worker_charges: tuple[Charge, ...]
     other_charges: tuple[Charge, ...]
@@ -178,6 +191,9 @@ class Digest:
             reasoning_tokens=total(turn.reasoning_tokens for turn in turns),
             replies_cut_while_thinking=sum(turn.cut_while_thinking for turn in turns),
             kv_cache=CacheUse.of_agents(row.agents),
+            joined=Joined.of(row.synthesizer),
+            has_synthesizer=row.synthesizer is not None,
+            read_as_text=tuple(each.text_because for agent in row.agents for each in agent.given if each.text_because),
             tools=tools,
             worker_charges=tuple(charges_of(agent for agent in own if agent.precedes_synthesis)),
             other_charges=(*charges_of(agent for agent in own if not agent.precedes_synthesis), *row.judge_charges),

@@ -25,7 +25,7 @@ from parallel_synthesis.team.method_config import uses_checkpoint
 WORKERS = "parallel_kv_num_parallel_agents"
 _OF_THE_SYNTHESIS = (
     "parallel_kv_load_dir", "load_components", "same_base_model", "kv_layout", "recompute_share", "worker_memory_mode",
-    "stop_when_agreed", "read_transcripts",
+    "stop_when_agreed", "read_transcripts", "min_cached_tokens",
 )  # fmt: skip
 _NOT_IN_ROWS = ("repeats", "worker_servers", "worker_prices")
 _IN_NAMES = ("worker_settings", "worker_approaches", "parallel_kv_load_dir", "worker_memory_mode", "read_transcripts")

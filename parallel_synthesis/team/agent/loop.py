@@ -14,7 +14,7 @@ from functools import cache, partial
 
 from parallel_synthesis.chat.answers import find_prefilled_answer
 from parallel_synthesis.engines.protocol import Conversation, Engine, Reply, Sampling, Span
-from parallel_synthesis.errors import ContextOverflow, GenerationError, describe
+from parallel_synthesis.errors import CacheLost, ContextOverflow, GenerationError, describe
 from parallel_synthesis.spec.team import AgentSettings
 from parallel_synthesis.system.concurrency import for_each
 from parallel_synthesis.team.agent.budget import LEAST_ROOM_FOR_RESULTS, ContextBudget, reply_reserve
@@ -108,6 +108,8 @@ class Agent:
                 if not self._state.has_ended:
                     await self._loop()
             except GenerationError as error:
+                if isinstance(error, CacheLost) and self.memory_tokens:  # its caller has the workers' text
+                    raise
                 self.task_log.emit(Ended(role=self.role, ending="error", error=describe(error)))
                 return Outcome(self._state.record)
             finally:
