@@ -2,7 +2,7 @@
 
 import sys
 
-from parallel_synthesis import AgentSettings, EngineSettings, Team
+from parallel_synthesis import AgentSettings, EngineSettings, MethodSettings, Team
 
 DOCUMENTS = [
     "The ferry Heron was built at Orrin in 1871. She carries 140 passengers, and sails to Tessel every night.",
@@ -13,9 +13,9 @@ QUESTIONS = ["Where was the tug Skua built?", "How many passengers does the Hero
 
 
 def main(model: str = "ibm-granite/granite-4.0-350m") -> None:
-    with Team(
-        EngineSettings(model), agent=AgentSettings(max_new_tokens=48, temperature=0), built_in_tools=None
-    ) as team:
+    method = MethodSettings("parallel_kv", min_cached_tokens=16)  # by default, texts this short are read as text
+    greedy = AgentSettings(max_new_tokens=48, temperature=0)
+    with Team(EngineSettings(model), method, greedy, built_in_tools=None) as team:
         branches = team.fork_sync(DOCUMENTS, run=False)
         for question in QUESTIONS:
             print(question, team.join_sync(branches, question).prediction)

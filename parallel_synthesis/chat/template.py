@@ -10,7 +10,6 @@ import json
 import re
 import uuid
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 from jinja2 import TemplateError
@@ -19,6 +18,7 @@ from parallel_synthesis.chat import tags
 from parallel_synthesis.chat.control_tokens import ControlTokens
 from parallel_synthesis.chat.reader import READER, Reading
 from parallel_synthesis.chat.response_template import read_with_tokenizer
+from parallel_synthesis.chat.tokenizing import encode
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.transcript.messages import Call, Message, Result, ToolSchema, as_function
 
@@ -35,11 +35,6 @@ _PROBE_RESULT = Message(role="tool", content=_USER, parts=[Result(call_id="call0
 _OWN_SYSTEM_TURN = "/system_override"
 _PROMPT_END_TOKENS = 32
 _TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
-
-
-@lru_cache(maxsize=32)  # a synthesizer's prompt is needed three times on the way to its first token
-def _encode(tokenizer: Any, text: str) -> Sequence[int]:
-    return tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
 
 class ChatFormat:
@@ -116,11 +111,7 @@ class ChatFormat:
         return reading
 
     def encode(self, text: str) -> list[int]:
-        return list(_encode(self.tokenizer, text))
-
-    def count_each(self, texts: list[str]) -> list[int]:
-        """The tokenizer spreads the texts over the cores."""
-        return list(map(len, self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]))
+        return encode(self.tokenizer, text)
 
     def decode(self, token_ids: Sequence[int]) -> str:
         return self.tokenizer.decode(token_ids, skip_special_tokens=False)

@@ -1,6 +1,7 @@
 """What a model's config says of its cache. Whether it can really be moved is settled by `rotation.probe`."""
 
 import importlib
+import math
 from typing import Any
 
 from parallel_synthesis.errors import UserError, describe
@@ -29,6 +30,8 @@ def rope_frequencies(config: Any) -> Frequencies:
 
 def head_shape(config: Any) -> tuple[int, int]:
     """A layer's KV heads, and their size. MLA's one row a token is held as two halves, like a value and a key."""
+    if getattr(config, "is_heterogeneous", False):  # only for sizing memory, so the largest stands for all
+        return max(map(head_shape, config.per_layer_config), key=math.prod)
     if is_latent(config):
         return 1, (config.kv_lora_rank + config.qk_rope_head_dim) // 2
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads

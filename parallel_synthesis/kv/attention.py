@@ -35,20 +35,22 @@ class Layer:
         """For a slot, or a tensor of them. A window's may lie before the cache."""
         return slots - self.window + 1 if self.window else slots - slots % self.chunk if self.chunk else slots * 0
 
-    def hides(self, slots: torch.Tensor, keys: range) -> torch.Tensor:
+    def mask(self, slots: torch.Tensor, keys: range, dtype: torch.dtype) -> torch.Tensor:
+        """To be added to the logits."""
         places = torch.arange(keys.start, keys.stop, device=slots.device)
-        return (places > slots[:, None]) | (places < self.first_seen(slots)[:, None])
+        is_hidden = (places > slots[:, None]) | (places < self.first_seen(slots)[:, None])
+        return torch.zeros_like(is_hidden, dtype=dtype).masked_fill_(is_hidden, -torch.inf)
 
     def unpacked(self, cache: torch.Tensor) -> torch.Tensor:
         """With MLA, a token's whole row serves as its key and as its value."""
         return torch.cat([cache[1], cache[0]], -1).expand(2, -1, -1, -1) if self.is_latent else cache
 
-    def weights(self, queries: torch.Tensor, keys: torch.Tensor, is_hidden: torch.Tensor) -> torch.Tensor:
+    def weights(self, queries: torch.Tensor, keys: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         """[KV heads, heads that share one, tokens, slots]."""
         logits = cpu_attention.times((queries * self.scale).unflatten(0, (len(keys), -1)), keys.mT)
         if self.cap:
             logits = (logits / self.cap).tanh() * self.cap
-        logits.masked_fill_(is_hidden, -torch.inf)
+        logits += mask
         if self.sinks is not None:
             sinks = self.sinks.to(logits.dtype).view(*logits.shape[:2], 1, 1).expand(*logits.shape[:3], 1)
             logits = torch.cat([logits, sinks], -1)
@@ -75,10 +77,10 @@ class Network(Protocol):
 class Attention:
     """Of some tokens, over a cache that ends with the last of them. Each mask is built once, for all layers."""
 
-    def __init__(self, slots: Sequence[int], device: torch.device, hidden: Sequence[int] = ()) -> None:
-        """No token sees the `hidden` slots. Both rise."""
+    def __init__(self, slots: Sequence[int], device: torch.device, hidden: Sequence[int] | None = None) -> None:
+        """A probe has `hidden` slots, which no token sees. Both rise."""
         self._slots, self._device, self._hidden = slots, device, hidden
-        self._hides: dict[tuple[int | None, int | None], torch.Tensor] = {}
+        self._blocks: list[cpu_attention.Block] = []
         self._masks: dict[tuple[int | None, int | None], torch.Tensor] = {}
 
     @cached_property
@@ -88,18 +90,19 @@ class Attention:
     def __call__(
         self, layer: Layer, queries: torch.Tensor, cache: torch.Tensor, paid: torch.Tensor | None = None
     ) -> torch.Tensor:
-        """`paid` is [KV heads, slots], for the slots right before the first token. Their weights are added to it."""
-        if self._hidden or paid is not None:
+        """`paid` is [KV heads, slots], for the slots right before the first token. A probe adds their weights to it."""
+        if self._hidden is not None:
             return self._with_weights(layer, queries, layer.unpacked(cache), paid)
         seen = range(max(layer.first_seen(self._slots[0]), 0), cache.shape[2])
         cache = layer.unpacked(cache[:, :, seen.start :])
         grouped = queries.unflatten(0, (cache.shape[1], -1))
         if layer.sinks is not None or layer.cap:  # torch's fused kernels take neither
             blocks = zip(queries.split(_FEW_TOKENS, 1), self.slots.split(_FEW_TOKENS), strict=True)
-            weights = (layer.weights(block, cache[0], layer.hides(slots, seen)) for block, slots in blocks)
+            weights = (layer.weights(block, cache[0], layer.mask(slots, seen, cache.dtype)) for block, slots in blocks)
             return torch.cat([cpu_attention.times(each, cache[1]) for each in weights], 2).flatten(0, 1)
         if not (layer.window or layer.chunk) and cpu_attention.suits(grouped, len(seen)):
-            return cpu_attention.attend(grouped, cache, self.slots, layer.scale).flatten(0, 1)
+            self._blocks = self._blocks or cpu_attention.blocks_of(self.slots, grouped.shape[1])
+            return cpu_attention.attend(grouped, cache, self._blocks, layer.scale).flatten(0, 1)
         # A few tokens' heads become further rows, so that the cache is read once. For many, that mask is too large.
         is_folded = len(self._slots) <= _FEW_TOKENS
         mask = self._mask(layer, seen, grouped.shape[1] if is_folded else 1, queries)
@@ -110,10 +113,10 @@ class Attention:
     def _with_weights(
         self, layer: Layer, queries: torch.Tensor, cache: torch.Tensor, paid: torch.Tensor | None
     ) -> torch.Tensor:
-        if (kind := (layer.window, layer.chunk)) not in self._hides:
-            self._hides[kind] = layer.hides(self.slots, range(cache.shape[2]))
-            self._hides[kind][:, list(self._hidden)] = True
-        weights, first = layer.weights(queries, cache[0], self._hides[kind]), self._slots[0]
+        if (kind := (layer.window, layer.chunk)) not in self._masks:
+            self._masks[kind] = layer.mask(self.slots, range(cache.shape[2]), cache.dtype)
+            self._masks[kind][:, list(self._hidden or ())] = -torch.inf
+        weights, first = layer.weights(queries, cache[0], self._masks[kind]), self._slots[0]
         if paid is not None:
             paid += weights[..., first - paid.shape[1] : first].sum((1, 2), dtype=paid.dtype)
         return cpu_attention.times(weights, cache[1]).flatten(0, 1)
@@ -122,8 +125,7 @@ class Attention:
         if len(self._slots) == 1:
             return None
         if (kind := (layer.window, layer.chunk)) not in self._masks:
-            is_hidden = layer.hides(self.slots, seen).repeat(copies, 1)
-            self._masks[kind] = like.new_zeros(is_hidden.shape).masked_fill_(is_hidden, -torch.inf)
+            self._masks[kind] = layer.mask(self.slots, seen, like.dtype).repeat(copies, 1)
         return self._masks[kind]
 
 
@@ -135,7 +137,7 @@ def _turn(rotary: "Rotary", keys: torch.Tensor, cos: torch.Tensor, sin: torch.Te
 class Kernels:
     """The operations in which mending spends its time. These defaults are plain torch, and run anywhere."""
 
-    attention: Callable[[Sequence[int], torch.device, Sequence[int]], Attention] = Attention
+    attention: Callable[[Sequence[int], torch.device, Sequence[int] | None], Attention] = Attention
     turn: Callable[["Rotary", torch.Tensor, torch.Tensor, torch.Tensor], None] = _turn
     """Rotates [KV heads, tokens, head size] in place, by each token's cosines and sines."""
 

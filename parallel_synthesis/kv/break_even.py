@@ -14,15 +14,18 @@ _LAUNCHES_A_LAYER = 24
 # A lone worker takes two passes of ours, the probe's and the recomputation's, and two more of the engine's steps.
 _PASSES, _STEPS = 2, 2
 _SHARE_SPARED = 0.85  # of its tokens, less the time to move them
-_CPU_TOKENS = 192  # there, time goes with the tokens computed, and the probe and the least recomputed weigh most
+# A CPU's time goes with the tokens computed: the least that are recomputed, the probe, and labels. The passes' other
+# work is the same for a wide layer as for a narrow one, and takes as long as so many multiplications.
+_CPU_COMPUTED_TOKENS, _CPU_PRODUCTS_A_LAYER = 128, 6e8
 _ROUNDED_TO = 64
 
 
 def break_even_tokens(config: Any, device_type: str, num_ranks: int = 1) -> int:
-    if device_type == "cpu":
-        return _CPU_TOKENS
     stored, active = (count / num_ranks for count in parameter_counts(config))
-    step_sec = 2 * stored / GPU_WEIGHT_BYTES_A_SEC
-    pass_sec = max(step_sec, config.num_hidden_layers * _LAUNCHES_A_LAYER * LAUNCH_SEC)
-    tokens = (_PASSES * pass_sec + _STEPS * step_sec) / (_SHARE_SPARED * 2 * active / GPU_FLOPS)
-    return math.ceil(tokens / _ROUNDED_TO) * _ROUNDED_TO
+    if device_type == "cpu":
+        cost_in_tokens = _CPU_COMPUTED_TOKENS + config.num_hidden_layers * _CPU_PRODUCTS_A_LAYER / active
+    else:
+        step_sec = 2 * stored / GPU_WEIGHT_BYTES_A_SEC
+        pass_sec = max(step_sec, config.num_hidden_layers * _LAUNCHES_A_LAYER * LAUNCH_SEC)
+        cost_in_tokens = (_PASSES * pass_sec + _STEPS * step_sec) / (2 * active / GPU_FLOPS)
+    return math.ceil(cost_in_tokens / _SHARE_SPARED / _ROUNDED_TO) * _ROUNDED_TO

@@ -33,15 +33,19 @@ def gpu_kernels(attend_to_all: AttendToAll | None = None) -> Kernels:
 
 class _TiledAttention(Attention):
     def __init__(
-        self, attend_to_all: AttendToAll | None, slots: Sequence[int], device: torch.device, hidden: Sequence[int]
+        self,
+        attend_to_all: AttendToAll | None,
+        slots: Sequence[int],
+        device: torch.device,
+        hidden: Sequence[int] | None,
     ) -> None:
         super().__init__(slots, device, hidden)
-        self._attend_to_all, self._seen_by_all = attend_to_all, min(slots[0], *hidden[:1], slots[0])
+        self._attend_to_all, self._seen_by_all = attend_to_all, hidden[0] if hidden else slots[0]
 
     @cached_property
     def _is_hidden(self) -> torch.Tensor:
         is_hidden = torch.zeros(self._slots[-1] + 1, dtype=torch.int8)
-        is_hidden[list(self._hidden)] = 1
+        is_hidden[list(self._hidden or ())] = 1
         return is_hidden.to(self._device)
 
     def __call__(

@@ -216,7 +216,7 @@ class _Recomputation:
         num_layers: int,
     ) -> None:
         self.token_ids, self.slots, self.changed = token_ids, slots, stretch
-        self._attention = network.kernels.attention(slots.tolist(), network.device, ())
+        self._attention = network.kernels.attention(slots.tolist(), network.device, None)
         self._drift, self._length, self._last_layer = drift, int(slots[-1]) + 1, num_layers - 1
 
     def __call__(self, layer: Layer, queries: torch.Tensor, fresh: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:

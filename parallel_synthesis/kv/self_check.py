@@ -71,7 +71,7 @@ def _results(
     paid, keys = torch.zeros(kv_heads, _SECTION_TOKENS, device=device), cache.clone()[0]
     kernels.turn(rotary, keys, *rotary.at_each(torch.arange(keys.shape[1], device=device) * 13, layer.number))
     return {
-        "attention": kernels.attention(scattered, device, ())(layer, queries, cache[:, :, : scattered[-1] + 1]),
+        "attention": kernels.attention(scattered, device, None)(layer, queries, cache[:, :, : scattered[-1] + 1]),
         "the probe's attention": probing(layer, queries, cache, paid),
         "the attention paid": paid,
         "a rotated key": keys,

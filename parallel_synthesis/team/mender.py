@@ -10,8 +10,8 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
 
+from parallel_synthesis.chat.tokenizing import tokens_before
 from parallel_synthesis.engines.backend import shared_length
 from parallel_synthesis.engines.protocol import KVEngine, Memory, Span
 from parallel_synthesis.errors import CacheLost
@@ -169,7 +169,7 @@ class Mender:
         for text in texts:
             found = prompt.find(text, ends[-1])
             ends.append(found + len(text) if found >= 0 else ends[-1])
-        return list(accumulate(self._engine.chat.count_each([prompt[start:end] for start, end in pairwise(ends)])))
+        return [tokens_before(self._engine.chat.tokenizer, prompt, end) for end in ends[1:]]
 
 
 def _stand_ins(like: Sequence[Branch], count: int) -> list[Branch]:

@@ -23,7 +23,12 @@ def test_it_gives_what_torch_gives_for_scattered_tokens(seed):
     expected = scaled_dot_product_attention(
         queries, keys, values, torch.arange(length) <= positions[:, None], scale=0.2
     )
-    torch.testing.assert_close(cpu_attention.attend(queries, cache, positions, 0.2), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        cpu_attention.attend(queries, cache, cpu_attention.blocks_of(positions, group), 0.2),
+        expected,
+        atol=1e-4,
+        rtol=0,
+    )
     torch.testing.assert_close(cpu_attention.times(queries, cache[0].mT), queries @ keys.mT, atol=1e-4, rtol=0)
 
 

@@ -25,7 +25,7 @@ class Rates:
     request: float
     """Seconds for a request to reach vLLM's scheduler, be sampled from, and come back."""
     tokenise: float
-    """Seconds for each token of the prompt."""
+    """Seconds for each token of the prompt. The poor rate is that of two cores, and the middle one assumes eight."""
     align: float
     """Further seconds for each cached token, to find it in the prompt and send the plan."""
 
@@ -57,11 +57,11 @@ class Rates:
         )
 
 
-MIDDLE = Rates(break_even.GPU_FLOPS, 300e12, 2e12, 40e9, break_even.LAUNCH_SEC, 3e-3, 1e-6, 1e-6)
+MIDDLE = Rates(break_even.GPU_FLOPS, 300e12, 2e12, 40e9, break_even.LAUNCH_SEC, 3e-3, 0.6e-6, 0.6e-6)
 RATES = {
-    "good": Rates(700e12, 400e12, 2.6e12, 50e9, 8e-6, 2e-3, 0.7e-6, 0.7e-6),
+    "good": Rates(700e12, 400e12, 2.6e12, 50e9, 8e-6, 2e-3, 0.4e-6, 0.5e-6),
     "middle": MIDDLE,
-    "poor": Rates(550e12, 200e12, 1.4e12, 22e9, 20e-6, 5e-3, 2e-6, 2e-6),
+    "poor": Rates(550e12, 200e12, 1.4e12, 22e9, 20e-6, 5e-3, 1.4e-6, 1e-6),
 }
 
 

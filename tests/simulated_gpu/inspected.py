@@ -1,4 +1,4 @@
-"""vLLM's GPU worker, with methods that the tests call by name. It runs on a real GPU too."""
+"""Further methods for each of vLLM's ranks, which the tests call by name. They work on a real GPU too."""
 
 from contextlib import nullcontext
 from pkgutil import resolve_name
@@ -7,13 +7,13 @@ from unittest.mock import patch
 import torch
 from torch._dynamo.utils import counters
 from vllm.distributed.kv_transfer import get_kv_transfer_group
-from vllm.v1.worker.gpu_worker import Worker
 
 from parallel_synthesis.engines.vllm import own_attention
+from parallel_synthesis.engines.vllm.connector import RankCalls
 from parallel_synthesis.kv import gpu_kernels
 
 
-class InspectedWorker(Worker):
+class InspectedCalls(RankCalls):
     def describe(self):
         connector = get_kv_transfer_group()
         network, spans = connector.network, connector.store._spans.values()

@@ -9,7 +9,7 @@ import triton.language as tl
 import vllm._moe_C_stable_libtorch
 import vllm.vllm_flash_attn  # noqa: F401 (both declare their operations)
 from torch.nn.functional import gelu, silu
-from triton.runtime import interpreter
+from triton.runtime import autotuner, interpreter
 
 _libraries = {}
 
@@ -180,3 +180,18 @@ def _binary_in_float32(self, left, right, operation):
 
 _builder.create_dot = lambda self, left, right, *rest: _dot(self, _widened(left), _widened(right), *rest)
 _builder.binary_op = _binary_in_float32
+
+
+# The interpreter would show a grid's function its own pointers, where Triton's compiler shows it the tensors.
+
+_launch = interpreter.InterpretedFunction.run
+
+
+def _launch_with_a_fixed_grid(self, *arguments, grid, **options):
+    if callable(grid):
+        grid = grid(dict(zip(self.arg_names, arguments, strict=False)) | options)
+    return _launch(self, *arguments, grid=grid, **options)
+
+
+interpreter.InterpretedFunction.run = _launch_with_a_fixed_grid
+autotuner.Autotuner.run = lambda self, *given, **options: self.fn.run(*given, **options, **self.configs[0].all_kwargs())

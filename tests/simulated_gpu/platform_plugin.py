@@ -20,9 +20,7 @@ class SimulatedH100(CudaPlatformBase):
     num_compute_units = always(132)
     device_count = always(2)
     get_current_memory_usage = always(0)
-    get_device_communicator_cls = always(
-        "vllm.distributed.device_communicators.base_device_communicator.DeviceCommunicatorBase"
-    )
+    get_device_communicator_cls = always("tests.simulated_gpu.worker.Communicator")
     is_pin_memory_available = is_arch_support_pdl = is_integrated_gpu = always(False)
     is_current_stream_capturing = use_custom_allreduce = always(False)
     manual_seed_all = set_device = always(None)

@@ -7,12 +7,14 @@ import asyncio
 import gc
 import json
 from dataclasses import dataclass, replace
+from unittest.mock import patch
 
 import pytest
 
 from parallel_synthesis.engines.backend import Usage
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Memory, Sampling
+from parallel_synthesis.engines.vllm import startup
 from parallel_synthesis.errors import CacheLost
 from parallel_synthesis.kv.alignment import Section, align
 from parallel_synthesis.kv.layout import SpanShape
@@ -29,11 +31,11 @@ pytestmark = pytest.mark.simulated
 
 POOL_TOKENS = 1536
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
-# The model, its further sizes, vLLM's arguments, and how far bfloat16 or FP8 may take a log-probability.
+# The model, its further sizes, the engine's flags, and how far bfloat16 or FP8 may take a log-probability.
 RIGS = {
     "adapter": ("qwen3", {}, {}, 0.03),
     "experts-two-ranks": ("qwen3_moe", EXPERTS, {"tensor_parallel_size": RANKS}, 0.03),
-    "fp8": ("qwen3", {}, {"kv_cache_dtype": "fp8", "enforce_eager": True}, 0.12),
+    "fp8": ("qwen3", {}, {"engine_args": json.dumps({"kv_cache_dtype": "fp8", "enforce_eager": True})}, 0.12),
 }
 MESSAGE = Message(role="user", content="Where does the ferry go?")
 
@@ -64,17 +66,22 @@ class Rig:
             await self.engine.prefill([10 + number] * (POOL_TOKENS - 40), SpanShape.between(0, 1))
 
 
+def inspected(*given, ours=startup.engine_arguments):
+    arguments = ours(*given)
+    arguments.worker_extension_cls = "tests.simulated_gpu.inspected.InspectedCalls"
+    return arguments
+
+
 @pytest.fixture(scope="module")
 async def rig(request, tmp_path_factory):
-    model_type, sizes, arguments, tolerance = RIGS[request.param]
+    model_type, sizes, flags, tolerance = RIGS[request.param]
     folder = tmp_path_factory.mktemp(request.param)
     model = save_bytewise(folder / "model", model_type, head_dim=32, **sizes)
-    arguments = arguments | {"worker_cls": "tests.simulated_gpu.inspected.InspectedWorker"}
-    flags = {"tensor_parallel_size": arguments.pop("tensor_parallel_size", 1), "engine_args": json.dumps(arguments)}
     settings = EngineSettings(model, kv_cache_tokens=POOL_TOKENS, gpu_memory_utilization=0.1, **flags)
     plan = EnginePlan(settings, with_spans=True)
     checkpoint = plan.load_checkpoint(save_checkpoint(folder, model))
-    engine = await plan.open([checkpoint.lora] if request.param == "adapter" else [])
+    with patch.object(startup, "engine_arguments", inspected):
+        engine = await plan.open([checkpoint.lora] if request.param == "adapter" else [])
     yield Rig(engine, checkpoint, Oracle(model, folder), tolerance)
     await engine.close()
 

@@ -68,7 +68,8 @@ def inputs(tokens, size):
 def test_attention_of_scattered_tokens(kernels, kind, slots, size):
     layer, (queries, cache) = Layer(0, 0.4, **KINDS[kind]), inputs(len(slots), size)
     found, expected = (
-        each.attention(slots, DEVICE, ())(layer, queries, cache[:, :, : slots[-1] + 1]) for each in (kernels, Kernels())
+        each.attention(slots, DEVICE, None)(layer, queries, cache[:, :, : slots[-1] + 1])
+        for each in (kernels, Kernels())
     )
     torch.testing.assert_close(found, expected, atol=TOLERANCE, rtol=TOLERANCE)
 

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.simulated
 
 FURTHER_ARGUMENTS = {
     "gemma4": {"attention_backend": "TRITON_ATTN"},  # the simulator has no FlashAttention 4
+    "qwen3_5": {"gdn_prefill_backend": "triton"},  # nor FlashInfer
     "llama4": {"block_size": 16},  # a chunk must be whole blocks, and these chunks are tiny
 }
 
@@ -24,7 +25,8 @@ async def test_it_starts_and_matches_the_stock_model(model_type, tmp_path):
         save_bytewise(tmp_path, model_type), gpu_memory_utilization=0.1, engine_args=json.dumps(arguments)
     )
     engine = await EnginePlan(settings, with_spans=model_type in MOVABLE).open()
+    tolerance = 0.12 if model_type == "gemma4" else 0.05  # its attention is not scaled, so rounding shows more
     try:
-        await check_wrapper(engine, tmp_path, 0.05, with_spans=model_type in MOVABLE)
+        await check_wrapper(engine, tmp_path, tolerance, with_spans=model_type in MOVABLE)
     finally:
         await engine.close()

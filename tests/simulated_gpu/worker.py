@@ -9,13 +9,13 @@ import torch
 import vllm.v1.worker.cpu.shm  # noqa: F401 (vLLM's own stand-ins for streams and events, before all that uses them)
 
 # isort: split
+from vllm.distributed.device_communicators.base_device_communicator import DeviceCommunicatorBase
 from vllm.utils import extensible_tensor, torch_utils, vmm_driver
 from vllm.utils.mem_utils import MemorySnapshot
 from vllm.v1.sample.ops import topk_topp_triton
 from vllm.v1.worker import gpu_worker
 
 from tests.simulated_gpu import kernels  # noqa: F401
-from tests.simulated_gpu.inspected import InspectedWorker
 
 MEMORY_BYTES = 2 * 2**30
 """For the pool. Weights and activations are not counted."""
@@ -69,6 +69,7 @@ def _replace_the_driver():
         setattr(accelerator, counter, lambda *_: 0)
     accelerator.reset_peak_memory_stats = torch.cuda.set_per_process_memory_fraction = _nothing
     torch.cuda.device.__enter__ = torch.cuda.device.__exit__ = _nothing
+    torch.cuda.get_device_capability, torch.cuda.is_current_stream_capturing = lambda *_: (9, 0), lambda: False
     torch_utils._current_stream_tls.value = torch.cuda.current_stream()
 
     vmm_driver.get_vmm_driver = extensible_tensor.get_vmm_driver = VirtualMemory
@@ -87,7 +88,13 @@ def _replace_the_driver():
 _replace_the_driver()
 
 
-class SimulatedWorker(InspectedWorker):
+class Communicator(DeviceCommunicatorBase):
+    def all_reduce(self, tensor):
+        """Into a new tensor, as NCCL's is, and as the compiler is told."""
+        return super().all_reduce(tensor.clone())
+
+
+class SimulatedWorker(gpu_worker.Worker):
     def init_device(self):
         self.device = torch.device("cpu")
         gpu_worker.init_worker_distributed_environment(

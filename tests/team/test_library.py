@@ -76,6 +76,14 @@ async def test_misuse_says_what_to_do(make):
             team.fork_sync(["Why?"])
 
 
+@pytest.mark.slow
+async def test_the_readmes_example_joins_caches(capsys):
+    code = (EXAMPLES.parent / "README.md").read_text().partition("```python")[2].partition("```")[0]
+    await asyncio.to_thread(exec, code, {})
+    first, second = capsys.readouterr().out.splitlines()
+    assert "1902" in first and all(int(line.split()[-4]) > 500 for line in (first, second))
+
+
 @pytest.mark.parametrize(("name", "lines"), [("documents", 2), ("sub_questions", 2), ("other_framework", 1)])
 @pytest.mark.slow
 async def test_an_example_runs(name, lines, capsys):

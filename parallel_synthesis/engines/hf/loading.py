@@ -35,7 +35,7 @@ def load_model(model: ModelFiles, load_in_4bit: bool = False, *, trainable: bool
         network = kind.from_pretrained(folder, device_map=model.device, **options)
     network.eval().requires_grad_(False)
     attention.prepare(network)
-    if HAS_ONEDNN and model.device.type == "cpu" and model.dtype == torch.float32 and not trainable:
+    if model.device.type == "cpu" and _can_pack(model.dtype) and not trainable:
         _pack_linears(network)
     return network
 
@@ -50,6 +50,12 @@ class PackedLinear(nn.Module):
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
+
+
+def _can_pack(dtype: torch.dtype) -> bool:
+    if not HAS_ONEDNN:
+        return False
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def _pack_linears(network: nn.Module) -> None:

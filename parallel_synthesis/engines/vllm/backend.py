@@ -132,6 +132,7 @@ class VllmBackend:
 
     async def close(self) -> None:
         self._llm.shutdown()
+        self._llm.shutdown = lambda: None  # its finaliser calls this again, and fails aloud if Python is exiting
         self._folder.cleanup()
 
     def _new_span(self, extends: RemoteSpan | None = None) -> RemoteSpan:
