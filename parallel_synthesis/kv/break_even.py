@@ -9,7 +9,7 @@ from typing import Any
 from parallel_synthesis.kv.architecture import parameter_counts
 
 # An H100's, in bfloat16. A slower GPU gains from caches a little sooner than these say.
-GPU_FLOPS, GPU_WEIGHT_BYTES_A_SEC, LAUNCH_SEC = 620e12, 2.8e12, 12e-6
+GPU_FLOPS, GPU_WEIGHT_BYTES_A_SEC, LAUNCH_SEC, REQUEST_SEC = 620e12, 2.8e12, 12e-6, 3e-3
 _LAUNCHES_A_LAYER = 24
 # A lone worker takes two passes of ours, the probe's and the recomputation's, and two more of the engine's steps.
 _PASSES, _STEPS = 2, 2
@@ -27,5 +27,5 @@ def break_even_tokens(config: Any, device_type: str, num_ranks: int = 1) -> int:
     else:
         step_sec = 2 * stored / GPU_WEIGHT_BYTES_A_SEC
         pass_sec = max(step_sec, config.num_hidden_layers * _LAUNCHES_A_LAYER * LAUNCH_SEC)
-        cost_in_tokens = (_PASSES * pass_sec + _STEPS * step_sec) / (2 * active / GPU_FLOPS)
+        cost_in_tokens = (_PASSES * pass_sec + _STEPS * (step_sec + REQUEST_SEC)) / (2 * active / GPU_FLOPS)
     return math.ceil(cost_in_tokens / _SHARE_SPARED / _ROUNDED_TO) * _ROUNDED_TO

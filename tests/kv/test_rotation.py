@@ -17,6 +17,12 @@ SIZES |= {"num_hidden_layers": 4, "num_attention_heads": 4, "num_key_value_heads
 LATENT = {"kv_lora_rank": 24, "q_lora_rank": 16, "qk_rope_head_dim": 8, "qk_nope_head_dim": 12, "v_head_dim": 10}
 # Their defaults do not build a model, or have parts that these sizes leave large.
 NOT_BUILT = {"dbrx", "dots1", "lfm2_moe", "phi4_multimodal", "gemma3n_text", "longcat_flash"}
+NOT_BUILT |= {"deepseek_ocr2_text", "emu3_text_model", "ernie4_5_vl_moe_text", "hunyuan_vl_text", "mllama_text_model"}
+# The sizes of head that their sections add up to.
+M_ROPE_HEADS = dict.fromkeys(["glm4v_text", "glm_image_text", "glm_ocr_text"], 64) | dict.fromkeys(
+    ["glm4v_moe_text", "cosmos3_edge_text", "qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text", "qwen3_vl_moe_text"],
+    128,
+)
 NOT_RUN = {"jetmoe", "modernbert-decoder"}  # the transformers engine fails on them, with any method
 FAR = 20_000
 TOLERANCE = 2e-3  # float32 angles that far on are good for about 1e-4
@@ -26,6 +32,8 @@ GRANITE_4 = {"layer_types": ["attention"] * 4, "mamba_n_heads": 4}
 def tiny(model_type, **options):
     usual = CONFIG_MAPPING[model_type]()
     own = LATENT | {"head_dim": 8} if is_latent(usual) else {} if model_type == "falcon" else {"head_dim": 16}
+    if size := M_ROPE_HEADS.get(model_type):
+        own = {"head_dim": size, "hidden_size": 4 * size}
     own |= {name: 3 for name in ("sliding_window", "attention_chunk_size", "floor_scale") if getattr(usual, name, None)}
     if hasattr(usual, "n_routed_experts"):
         own |= {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_group": 1, "topk_group": 1}
@@ -80,7 +88,7 @@ def test_every_architecture_is_moved_rightly_or_refused_by_name():
     wanted = (
         "llama qwen2 qwen3 qwen3_moe smollm3 granite gpt_oss gemma3_text olmo3 llama4_text glm4 deepseek_v3 mistral"
     )
-    assert len(configs) > 300 and set(errors) > set(wanted.split())
+    assert len(configs) > 300 and set(errors) > {*wanted.split(), *M_ROPE_HEADS}
 
 
 @pytest.mark.parametrize(

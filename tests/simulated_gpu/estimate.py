@@ -57,7 +57,7 @@ class Rates:
         )
 
 
-MIDDLE = Rates(break_even.GPU_FLOPS, 300e12, 2e12, 40e9, break_even.LAUNCH_SEC, 3e-3, 0.6e-6, 0.6e-6)
+MIDDLE = Rates(break_even.GPU_FLOPS, 300e12, 2e12, 40e9, break_even.LAUNCH_SEC, break_even.REQUEST_SEC, 0.6e-6, 0.6e-6)
 RATES = {
     "good": Rates(700e12, 400e12, 2.6e12, 50e9, 8e-6, 2e-3, 0.4e-6, 0.5e-6),
     "middle": MIDDLE,

@@ -3,12 +3,16 @@
 Each asserts what its real kernel takes for granted, so that a call which would corrupt memory on a GPU fails here.
 """
 
+from inspect import isfunction
+from unittest.mock import patch
+
 import numpy
 import torch
 import triton.language as tl
 import vllm._moe_C_stable_libtorch
 import vllm.vllm_flash_attn  # noqa: F401 (both declare their operations)
 from torch.nn.functional import gelu, silu
+from triton.language.core import is_builtin
 from triton.runtime import autotuner, interpreter
 
 _libraries = {}
@@ -183,15 +187,27 @@ _builder.binary_op = _binary_in_float32
 
 
 # The interpreter would show a grid's function its own pointers, where Triton's compiler shows it the tensors.
+# It also knows a function of `tl` only by that name, and not by a module's alias for it.
 
 _launch = interpreter.InterpretedFunction.run
 
 
-def _launch_with_a_fixed_grid(self, *arguments, grid, **options):
+class _Counter(int):
+    """Of a loop. The compiler makes it a tensor, which a kernel may widen."""
+
+    def to(self, _):
+        return self
+
+
+def _launch_as_compiled(self, *arguments, grid, **options):
+    names = self.fn.__globals__
+    for alias, function in [(alias, each) for alias, each in names.items() if isfunction(each) and is_builtin(each)]:
+        names[alias] = lambda *given, name=function.__name__: getattr(tl, name)(*given)
     if callable(grid):
         grid = grid(dict(zip(self.arg_names, arguments, strict=False)) | options)
-    return _launch(self, *arguments, grid=grid, **options)
+    with patch.dict(names, range=lambda *bounds: map(_Counter, range(*bounds))):
+        return _launch(self, *arguments, grid=grid, **options)
 
 
-interpreter.InterpretedFunction.run = _launch_with_a_fixed_grid
+interpreter.InterpretedFunction.run = _launch_as_compiled
 autotuner.Autotuner.run = lambda self, *given, **options: self.fn.run(*given, **options, **self.configs[0].all_kwargs())

@@ -114,7 +114,8 @@ class PagedCache:
     def read_blocks(self, layer: int, blocks: torch.Tensor, out: Tokens) -> None:
         views, fp8 = self._views[layer], self.layers[layer].fp8
         stored = torch.empty_like(out, dtype=torch.uint8) if fp8 else out
-        for view, part in zip(views, stored.unflatten(0, (len(blocks), -1)).chunk(len(views), 2), strict=True):
+        parts = stored.unflatten(0, (len(blocks), self.block_size)).chunk(len(views), 2)
+        for view, part in zip(views, parts, strict=True):
             torch.index_select(view, 0, blocks, out=part)
         if fp8:
             out.copy_(stored.view(fp8.format).float().mul_(fp8.scales))
