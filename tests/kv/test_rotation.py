@@ -41,7 +41,7 @@ def tiny(model_type, **options):
     config = AutoConfig.for_model(model_type, **(SIZES | own | options))
     model = AutoModel.from_config(config, attn_implementation="eager").eval().requires_grad_(False)
     for weight in model.parameters():  # norms start as ones, which would hide where they stand
-        weight += torch.randn_like(weight) * 0.15
+        weight += torch.randn_like(weight) * 1.2 / config.hidden_size**0.5
     return model
 
 

@@ -4,7 +4,6 @@ Each asserts what its real kernel takes for granted, so that a call which would 
 """
 
 from inspect import isfunction
-from unittest.mock import patch
 
 import numpy
 import torch
@@ -163,10 +162,10 @@ def sum_experts(outputs, out, *_):
     out.copy_(outputs.sum(1))
 
 
-# Triton's interpreter holds bfloat16 as raw bits, and would add and multiply those.
+# Triton's interpreter holds bfloat16 as raw bits, and would add, multiply and cast those.
 
 _builder = interpreter.InterpreterBuilder
-_dot, _binary = _builder.create_dot, _builder.binary_op
+_dot, _binary, _cast = _builder.create_dot, _builder.binary_op, _builder.cast_impl
 
 
 def _widened(tile):
@@ -175,15 +174,21 @@ def _widened(tile):
     return interpreter.TensorHandle((tile.data.astype(numpy.uint32) << 16).view(numpy.float32), tl.float32)
 
 
+def _narrowed(tile):
+    return interpreter.TensorHandle(torch.tensor(tile.data).bfloat16().view(torch.uint16).numpy(), tl.bfloat16)
+
+
 def _binary_in_float32(self, left, right, operation):
     result = _binary(self, _widened(left), _widened(right), operation)
-    if left.dtype.scalar != tl.bfloat16 or result.data.dtype != numpy.float32:
-        return result
-    return interpreter.TensorHandle(torch.tensor(result.data).bfloat16().view(torch.uint16).numpy(), tl.bfloat16)
+    return _narrowed(result) if left.dtype.scalar == tl.bfloat16 and result.data.dtype == numpy.float32 else result
+
+
+def _cast_through_float32(self, tile, kind):
+    return _narrowed(_widened(tile)) if kind.scalar == tl.bfloat16 else _cast(self, _widened(tile), kind)
 
 
 _builder.create_dot = lambda self, left, right, *rest: _dot(self, _widened(left), _widened(right), *rest)
-_builder.binary_op = _binary_in_float32
+_builder.binary_op, _builder.cast_impl = _binary_in_float32, _cast_through_float32
 
 
 # The interpreter would show a grid's function its own pointers, where Triton's compiler shows it the tensors.
@@ -205,8 +210,11 @@ def _launch_as_compiled(self, *arguments, grid, **options):
         names[alias] = lambda *given, name=function.__name__: getattr(tl, name)(*given)
     if callable(grid):
         grid = grid(dict(zip(self.arg_names, arguments, strict=False)) | options)
-    with patch.dict(names, range=lambda *bounds: map(_Counter, range(*bounds))):
+    names["range"] = lambda *bounds: map(_Counter, range(*bounds))
+    try:
         return _launch(self, *arguments, grid=grid, **options)
+    finally:
+        del names["range"]
 
 
 interpreter.InterpretedFunction.run = _launch_as_compiled

@@ -63,7 +63,7 @@ WRAPPERS = {  # vision-language models as the Hub has them: the language model's
     "qwen3_vl": ({"head_dim": 32, "rope_parameters": _M_ROPE}, _QWEN),
     "qwen3_5": (
         {"head_dim": 32, "num_hidden_layers": 4, "rope_parameters": _M_ROPE | {"partial_rotary_factor": 1.0}}
-        | {"linear_num_key_heads": 2, "linear_num_value_heads": 2},
+        | {"linear_num_key_heads": 2, "linear_num_value_heads": 2, "tie_word_embeddings": False},
         _QWEN,
     ),
     "gemma3": (KINDS["windows"][1], {"vision_config": _TOWER | _PICTURE, "mm_tokens_per_image": 4}),
