@@ -28,7 +28,9 @@ async def measure(engine: EngineSettings, rounds: int) -> None:
         text = " ".join(f"On day {day} boat {number} lay at berth {day * number % 97}." for day in range(num_tokens))
         return str(tokenizer.decode(tokenizer.encode(text)[:num_tokens]))
 
-    async with Team(engine, MethodSettings("parallel_kv"), ONE_TOKEN, built_in_tools=None) as team:
+    async with Team(
+        engine, MethodSettings("parallel_kv", min_cached_tokens=65), ONE_TOKEN, built_in_tools=None
+    ) as team:
         branches = await team.fork([source(number, SOURCE_TOKENS) for number in (1, 2, 3)], run=False)
         await team.join(branches, "Where did boat 1 lie on day 5?")
         synthesizer = (await team.join(branches, "When was boat 3 at berth 12?")).synthesizer

@@ -45,6 +45,8 @@ class Workload(Settings):
     """As in a run. Several are timed in turn."""
     checkpoint: str | None = None
     """For parallel_kv: a folder or a Hub id."""
+    min_cached_tokens: PositiveInt | None = None
+    """As in a run."""
     questions: PositiveInt | None = None
     """Questions in a round (12; 16)."""
     workers: PositiveInt = 3
@@ -75,8 +77,9 @@ class Workload(Settings):
     """Also print one JSON object, as the last line."""
 
     def check(self) -> None:
-        if self.checkpoint and "parallel_kv" not in self.methods:
-            raise UserError("--checkpoint is for --method parallel_kv.")
+        for flag in ("checkpoint", "min_cached_tokens"):
+            if getattr(self, flag) and "parallel_kv" not in self.methods:
+                raise UserError(f"--{flag} is for --method parallel_kv.")
 
     @property
     def methods(self) -> tuple[MethodName, ...]:

@@ -112,7 +112,8 @@ async def measure_run(settings: WholeRunSettings) -> WholeRun:
 
 def _configs(workload: Workload, plan: EnginePlan) -> list[MethodConfig]:
     """Each method in each mode. With no mode given, all take parallel_kv's, so that they compare."""
-    caches = resolve(MethodSettings("parallel_kv", workload.workers, workload.checkpoint), plan)
+    settings = MethodSettings("parallel_kv", workload.workers, workload.checkpoint)
+    caches = resolve(replace(settings, min_cached_tokens=workload.min_cached_tokens), plan)
     configs = []
     for mode in dict.fromkeys(workload.worker_memory_mode or [caches.memory_mode]):
         for method in dict.fromkeys(workload.methods):

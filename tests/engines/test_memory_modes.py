@@ -31,7 +31,6 @@ class Watched:
 
     def __init__(self, backend):
         self.end_session, self._backend, self.seen = backend.end_session, backend, []
-        self.mend = backend.mend
         self.gains_from_staging, self.pool = backend.gains_from_staging, backend.pool
 
     async def generate(self, request):

@@ -31,7 +31,9 @@ async def test_text_prefills_the_workers_and_the_floor_prefills_what_caches_do(t
 
 
 async def test_mending_computes_its_share_of_what_text_does(tiny_model):
-    options = TtftOptions(worker_tokens=(600,), kv_layout=("mended",), recompute_share=0.25, rounds=1)
+    options = TtftOptions(
+        worker_tokens=(600,), kv_layout=("mended",), recompute_share=0.25, min_cached_tokens=65, rounds=1
+    )
     (point,) = (await measure_ttft(TtftSettings(options, EngineSettings(tiny_model, "transformers")))).points
     assert 450 < point.parallel_kv.prefilled_tokens < 450 + 250 < 1800 < point.text_mas.prefilled_tokens
 
@@ -62,7 +64,9 @@ async def test_a_run_prefills_each_token_once_and_the_baseline_every_turn(tiny_m
 
 async def test_caches_and_text_get_the_same_uneven_workers_and_text_prefills_them_again(tiny_model):
     modes = ("final_output", "full_prompt_output")
-    workload = Workload("gaia", worker_memory_mode=modes, questions=2, turns=4, tool_delay=0, rounds=1)
+    workload = Workload(
+        "gaia", worker_memory_mode=modes, min_cached_tokens=65, questions=2, turns=4, tool_delay=0, rounds=1
+    )
     result = await measure_run(WholeRunSettings(workload, EngineSettings(tiny_model, "transformers")))
     sizes, arms = result.sizes, {(arm.method, arm.worker_memory_mode): arm for arm in result.arms}
     assert (sizes.reply_tokens, sizes.result_tokens) == (30, 120)  # a tenth, like the context

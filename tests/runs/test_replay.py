@@ -46,7 +46,8 @@ def test_a_checkpoint_that_does_not_say_gets_the_papers_prompts(source):
 @pytest.mark.slow
 async def test_with_its_own_settings_a_replay_gives_the_same_tokens(source, source_flags, tmp_path, method):
     if method != "checkpoint":
-        await execute(*source_flags, "--method", method, "--output_dir", source := tmp_path / "source")
+        joining = ["--min_cached_tokens", 5, "--recompute_share", 0.5] if method == "parallel_kv" else []
+        await execute(*source_flags, *joining, "--method", method, "--output_dir", source := tmp_path / "source")
     before = contents(source)
     again = await replay(source, tmp_path / "replay")
     for task_id, original in synthesizers(source).items():
@@ -81,7 +82,8 @@ async def test_caches_are_rebuilt_only_if_read_and_never_while_a_synthesizer_wai
     monkeypatch.setattr(LocalEngine, "prefill", noted_prefill)
     monkeypatch.setattr(resynthesis, "rebuild", noted_rebuild)
     monkeypatch.setattr(LocalConversation, "reply", noted_reply)
-    await replay(tmp_path / "source", tmp_path / "replay", "--method", "parallel_kv", "--worker_memory_mode", mode)
+    flags = "--method", "parallel_kv", "--worker_memory_mode", mode
+    await replay(tmp_path / "source", tmp_path / "replay", *flags, "--min_cached_tokens", 65)
     first_tokens = sorted(at for _, at in waits)
     assert rebuilt_at[0] < first_tokens[0] < rebuilt_at[1] < first_tokens[1] < rebuilt_at[2]
     assert bool(prefills) == is_read
@@ -127,6 +129,7 @@ async def test_the_papers_run_is_rebuilt_from_its_messages_for_another_model(tmp
     assert (row.level, row.files, row.workers[0].final_answer) == (2, ["map 1.txt"], "Tessel")
     assert row.workers[0].tool_calls[0].result.endswith("It sails to Tessel.")
     flags = ["--model_name", tiny_model, "--method", "parallel_kv", "--worker_memory_mode", "full_prompt_output"]
+    flags += ["--min_cached_tokens", 65]
     (synthesizer,) = (await replay(source, tmp_path / "replay", *flags, "--max_new_tokens", 6)).values()
     assert synthesizer.memory_tokens > 0
     assert read_json(tmp_path / "replay/run_args.json")["gaia_config"] == "2023_level2"
