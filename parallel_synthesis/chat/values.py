@@ -70,11 +70,9 @@ def to_call(value: Any) -> Call:
 
 
 def named_call(name: str, arguments: Any) -> Call:
-    """Arguments may be a string that holds their JSON. Any other string stands for the tool's first argument."""
+    """Arguments may be a string that holds their JSON. One that does not begin so is the tool's first argument."""
     if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
-        with suppress(CallSyntaxError):
-            if isinstance(decoded := whole_value(arguments), dict):
-                arguments = decoded
+        arguments = whole_value(arguments)
     if arguments is None or arguments == "":
         arguments = {}
     if not isinstance(arguments, dict | str):

@@ -7,6 +7,7 @@ import string
 _NUMBER_MARKS = str.maketrans("", "", "$%,")
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _SEPARATOR = re.compile("[,;]")
+_AMOUNT = re.compile(r"[-+]?\$?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?%?")  # not "1,2", which is a list
 
 
 def score_answer(prediction: str | None, gold: str) -> bool:
@@ -44,4 +45,7 @@ def is_right(answer: str | None, gold: str | None) -> bool:
 
 
 def are_same(answer: str, other: str) -> bool:
+    """Each is right if the other is the gold answer, or both are right for one number."""
+    if all(_AMOUNT.fullmatch(each.strip()) for each in (answer, other)):
+        return score_answer(other, answer.translate(_NUMBER_MARKS))
     return score_answer(other, answer) and score_answer(answer, other)

@@ -10,10 +10,11 @@ from typing import Any
 
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.tasks.gaia_columns import ANSWER, ATTACHMENT, Sought, columns_of, lies_beside
-from parallel_synthesis.tasks.tables import table_records
+from parallel_synthesis.tasks.tables import may_have_decimal_commas, table_records
 
 Cells = Mapping[str, Any]
-_GREETING_ID = "0-0-0-0-0"  # a row of the old test split that is no task
+GREETING_ID = "0-0-0-0-0"  # a row of the old test split that is no task
+_DECIMAL_COMMA = re.compile(r"(-?\d+),(\d+)")
 _WITHHELD = "?"
 _LEVEL = re.compile(r"(?:level)?\s*0*([1-3])(?:[.,]0+)?(?:e\+?0+)?", re.IGNORECASE)
 
@@ -58,7 +59,17 @@ def _records(path: Path, headings: Sequence[str], *sought: Sought) -> Iterator[t
     """Each row's place, its cells, and the values of the columns that we know."""
     records = list(table_records(path, headings))
     columns = columns_of([cells for _, cells in records], path, sought)
-    return ((place, cells, _values(cells, columns, f"{path}, {place}")) for place, cells in records)
+    read = [(place, cells, _values(cells, columns, f"{path}, {place}")) for place, cells in records]
+    doubtful = (
+        (place, found) for place, _, values in read if (found := _DECIMAL_COMMA.fullmatch(values.get("gold", "")))
+    )
+    if (first := next(doubtful, None)) and may_have_decimal_commas(path, headings):
+        place, (whole, part) = first[0], first[1].groups()
+        raise UserError(
+            f"{path}, {place}: the answer {whole},{part} can be read in two ways. "
+            f"Write {whole}.{part} for a number, or '{whole}, {part}' for a list."
+        )
+    return iter(read)
 
 
 def _values(cells: Cells, columns: Mapping[str, str], place: str) -> dict[str, str]:
@@ -78,7 +89,7 @@ def _values(cells: Cells, columns: Mapping[str, str], place: str) -> dict[str, s
 
 
 def _to_row(cells: Cells, values: Mapping[str, str], place: str, table: Path) -> TaskRow | None:
-    if not any(cells.values()) or values.get("task_id") == _GREETING_ID:
+    if not any(cells.values()) or values.get("task_id") == GREETING_ID:
         return None
     if "question" not in values:
         raise UserError(f"{place}: there is no Question, or it is empty. The columns are: {', '.join(cells)}.")

@@ -31,7 +31,7 @@ def table_records(path: Path, headings: Sequence[str]) -> Iterator[Record]:
     if suffix in (".jsonl", ".ndjson", ".json"):
         return json_records(path)
     if suffix in (".csv", ".tsv", ".txt"):
-        return _csv_records(path, headings)
+        return _csv_rows(path, *_csv_layout(path, headings))
     if suffix in (".xlsx", ".xlsm"):
         return _workbook_records(path, headings)
     if suffix == ".parquet":
@@ -49,15 +49,20 @@ def _check_header(header: Sequence[str], place: str) -> None:
         raise UserError(f"{place}: the column {doubled[0]} is there twice.")
 
 
-def _csv_records(path: Path, headings: Sequence[str]) -> Iterator[Record]:
-    """The header also settles the separator."""
+def may_have_decimal_commas(path: Path, headings: Sequence[str]) -> bool:
+    """Spreadsheets part a CSV file's cells with semicolons in just those lands where they write 2.5 as 2,5."""
+    return path.name.lower().endswith((".csv", ".csv.gz")) and _csv_layout(path, headings)[-1] == ";"
+
+
+def _csv_layout(path: Path, headings: Sequence[str]) -> tuple[list[str], int, list[str], str]:
+    """The lines, how many of them end with the header, the header, and the separator, which the header settles."""
     csv.field_size_limit(_LONGEST_CELL)
     lines = io.StringIO(read_text(path)).readlines()
     for skipped, line in enumerate(lines[:_MOST_TITLE_ROWS]):
         splits = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in ",;\t|"}
         if fitting := [mark for mark, cells in splits.items() if _is_header(cells, headings)]:
             separator = max(fitting, key=lambda mark: len(splits[mark]))
-            return _csv_rows(path, lines, skipped + 1, splits[separator], separator)
+            return lines, skipped + 1, splits[separator], separator
     raise UserError(f"{path} has no header row with a {headings[0]} column.")
 
 

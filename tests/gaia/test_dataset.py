@@ -12,6 +12,7 @@ from pyarrow import parquet
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.spec.run import RunSettings
 from parallel_synthesis.tasks.gaia_files import REVISION
+from parallel_synthesis.tasks.gaia_table import read_task_table
 from parallel_synthesis.tasks.loading import load_tasks
 from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.servers import Response, scripted
@@ -172,3 +173,11 @@ def test_a_column_that_looks_like_the_answer_or_the_attachment_is_used_or_named(
             tasks_of(tasks=path)
     else:
         assert [(task.gold, task.files) for task in tasks_of(tasks=path)] == [outcome]
+
+
+def test_a_decimal_comma_in_an_answer_is_refused_where_a_spreadsheet_would_write_one(tmp_path):
+    (path := tmp_path / "tasks.csv").write_text('Question,Answer\nWhich two?,"2,5"\n')
+    assert read_task_table(path)[0].gold == "2,5"
+    path.write_text("Question;Answer\nWhich two?;2, 5\nHow long?;2,5\n")
+    with pytest.raises(UserError, match=r"line 3.*Write 2\.5 for a number"):
+        read_task_table(path)

@@ -101,4 +101,4 @@ class MathsBenchmark(Benchmark):
         return Mark(is_equal(task.gold or "", answer))
 
     def are_same(self, answer: str, other: str) -> bool:
-        return is_equal(answer, other)
+        return is_equal(answer, other) or is_equal(other, answer)  # it reads a gold answer in more ways

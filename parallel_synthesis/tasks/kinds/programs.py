@@ -9,11 +9,20 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 
-# A fence on a line of its own, or one that ends a line of other text.
-_FENCE = re.compile(
-    r"^[ \t]*(?:<answer>)?```[ \t]*(\w*)[ \t]*$|```(python3?|py)?(?:</answer>)?[ \t]*$", re.MULTILINE | re.IGNORECASE
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from parallel_synthesis.system.encodings import with_newlines
+
+# Models also put a fence at the end of a line of other text, or against an answer tag.
+_STUCK_FENCE = re.compile(
+    r"^(?![ \t>]*`)([^\n]*?[^`\s])[ \t]*(?<!`)(`{3,}(?:python3?|py)?)(?:</answer>)?[ \t]*$",
+    re.MULTILINE | re.IGNORECASE,
 )
-_PYTHON = ("", "python", "python3", "py")
+_TAGGED_FENCE = re.compile(r"<answer>[ \t]*(?=```)|(?<=```)[ \t]*</answer>")
+# The second takes a fence however far it is indented.
+_PARSERS = [MarkdownIt("commonmark").disable(["html_block", "inline", *more]) for more in ([], ["code"])]
+_PYTHON = re.compile(r"\W*(?:(?:python|py)3?(?!\w)|$)", re.IGNORECASE)
 _DEFINITION = re.compile(r"^[ \t]*(?:class|def) (?!test_|main\(|Test)", re.MULTILINE)
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 # They bind no name that a function uses, and it may depend on them all the same.
@@ -78,19 +87,22 @@ def parsed(code: str) -> ast.Module | None:
 
 
 def _blocks(text: str, is_whole: bool) -> list[str]:
-    blocks, opening = [], None
-    for fence in _FENCE.finditer(text):
-        if opening is None:
-            opening = fence
-            continue
-        if (opening[1] or opening[2] or "").lower() in _PYTHON:
-            blocks.append(text[opening.end() : fence.start()])
-        opening = None
-    if blocks or not is_whole:
-        return blocks
-    bare = text[opening.end() :] if opening else text.rpartition("<answer>")[2]
-    bare = bare.partition("</answer>")[0].rstrip().removesuffix("```")
-    return [bare] if any(isinstance(each, _DEFINITIONS) for each in _statements(bare)) else []
+    text = _STUCK_FENCE.sub(r"\1\n\2", _TAGGED_FENCE.sub(r"\n\g<0>\n", with_newlines(text)))
+    for parser in _PARSERS:
+        fences = [token for token in parser.parse(f"{text}\n") if token.type == "fence"]
+        if blocks := [each.content for each in fences if _is_closed(each) and _PYTHON.match(each.info)]:
+            return blocks
+    bare = fences[-1].content if fences and not _is_closed(fences[-1]) else ""
+    for code in (bare, text.rpartition("<answer>")[2]) if is_whole else ():
+        code = code.partition("</answer>")[0].rstrip().removesuffix("```")
+        if any(isinstance(each, _DEFINITIONS) for each in _statements(code)):
+            return [code]
+    return []
+
+
+def _is_closed(fence: Token) -> bool:
+    first, stop = fence.map or (0, 0)
+    return stop - first == fence.content.count("\n") + 2
 
 
 def _statements(code: str) -> list[ast.stmt]:

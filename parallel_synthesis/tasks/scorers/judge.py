@@ -28,16 +28,32 @@ _SAMPLING = Sampling(4096)  # room for a model that reasons first
 _OUTAGE_SEC = 120
 _LONGEST_ANSWER_CHARS = 8000
 _NOTE_CHARS = 300
-_VERDICT = re.compile(r"^[\W_]*VERDICT[\W_]{1,6}(CORRECT|INCORRECT)[\W_]*$", re.IGNORECASE)
-_WORD_ALONE = re.compile(r"[\W_]*(CORRECT|INCORRECT)[\W_]*", re.IGNORECASE)
+_WORD = r"(?P<word>(?:in|not\W)?correct|right|wrong)\b"
+_LABEL = r"(?:(?:the|my|final|overall)\W+){0,2}(?:verdict|judge?ment|grade|decision|conclusion)"
+# A reason may follow, behind a mark that ends the verdict. "Correct or incorrect" and "correct answer is" are none.
+_ENDS = r"""(?=[*_`"'\])}>]*[ \t]*(?:$|[.,;:!(<\u2013\u2014]|- |[^\w\s/|?]\W*$|(?:because|since|as)\b))"""
+_VERDICT = re.compile(
+    rf"""(?:^[\W_]*|(?<=[.!,] )[*_"]*(?:(?:so|thus|therefore),? )?){_LABEL}(?: is)?[\W_]{{1,12}}{_WORD}{_ENDS}""",
+    re.IGNORECASE | re.MULTILINE,
+)
+_WORD_ALONE = re.compile(rf"^[\W_]*{_WORD}[\W_]*$", re.IGNORECASE | re.MULTILINE)
+_YES_OR_NO = re.compile(r"^[\W_]*correct[*_\"]*:[\W_]*(?P<word>yes|no|true|false)[\W_]*$", re.IGNORECASE | re.MULTILINE)
+_LONGEST_REPLY_CHARS = 20_000
 
 
-def read_verdict(reply: str) -> bool | None:
-    """From the line that was asked for, or a reply of that one word. No explanation is read."""
-    lines = [line[:_NOTE_CHARS] for line in reply.splitlines() if re.search(r"\w", line)]
-    found = [(_VERDICT.match(line) or (len(lines) == 1 and _WORD_ALONE.fullmatch(line))) for line in lines]
-    verdicts = {match[1].upper() == "CORRECT" for match in found if match}
-    return verdicts.pop() if len(verdicts) == 1 and found[-1] else None
+def read_verdict(reply: str, answer: str = "") -> bool | None:
+    """None if the reply has no verdict, or two that differ. No explanation is read.
+
+    A judge may quote the `answer`, so one that has a verdict in it is believed only on the reply's last line.
+    """
+    text = "\n".join(line.strip()[:_LONGEST_REPLY_CHARS] for line in reply.splitlines() if re.search(r"\w", line))
+    forms = (list(form.finditer(text[-_LONGEST_REPLY_CHARS:])) for form in (_VERDICT, _YES_OR_NO, _WORD_ALONE))
+    found = next(filter(None, forms), [])
+    verdicts = {each["word"].lower() in ("correct", "right", "yes", "true") for each in found}
+    if len(verdicts) != 1:
+        return None
+    may_be_quoted = re.search(r"correct|right|verdict", answer, re.IGNORECASE)
+    return None if may_be_quoted and "\n" in found[-1].string[found[-1].end() :] else verdicts.pop()
 
 
 class Judge:
@@ -74,7 +90,7 @@ class Judge:
 
         try:
             reply = await ask()
-            if reply.finish == "stop" and read_verdict(reply.reading.text) is None:
+            if reply.finish == "stop" and read_verdict(reply.reading.text, answer) is None:
                 conversation.tell(_FORM)
                 reply = await ask()
         except GenerationError as error:
@@ -83,7 +99,7 @@ class Judge:
             self._lasting_fault = f"The judge failed. {error}"
             raise ScoringError(self._lasting_fault) from error
         said = self._engine.client.hide_key(reply.reading.text)
-        if reply.finish == "length" or (verdict := read_verdict(reply.reading.text)) is None:
+        if reply.finish == "length" or (verdict := read_verdict(reply.reading.text, answer)) is None:
             raise ScoringError(f"The judge gave no clear verdict. It said: {said or 'nothing'}")
         return Mark(verdict, note=said)
 
