@@ -1,5 +1,13 @@
 """Errors, sorted by who can act on them."""
 
+import re
+from typing import Literal
+
+ModelLimit = Literal["out_of_tokens", "out_of_context", "out_of_time", "refused", "unreadable_calls"]
+Failure = ModelLimit | Literal["error"]
+# What differs between two reports of one fault. Three digits stay, since they are often an HTTP status.
+_PARTICULARS = re.compile(r"https?://[^\s)]*[^\s).,:]|(?<![\w-])(?=[\w-]{0,40}\d)[\w-]{12,}|\b\d+(?:\.\d+)?\b")
+
 
 class ToolError(Exception):
     """The model can act: the message goes back to it as an observation."""
@@ -10,7 +18,11 @@ class PassingError(ToolError):
 
 
 class ServiceError(PassingError):
-    """A tool's service was down or refused to work. The model is told, and its task has no fair verdict."""
+    """A tool's service was down or refused to work. The model is told, and its task is not scored yet."""
+
+
+class ReaderCrashed(ServiceError):
+    """A file has crashed its reader, or taken it past a limit."""
 
 
 class Unavailable(ServiceError):
@@ -24,13 +36,34 @@ class Unavailable(ServiceError):
 class UserError(Exception):
     """The user can act: the command prints the message as one line and exits."""
 
+    exit_status = 1
+
 
 class GenerationError(Exception):
-    """Nobody can act: one request failed, and the engine still serves others."""
+    """One request failed, and the engine still serves others. Unless it is a ModelFailure, a resume tries again."""
+
+    ending: Failure = "error"
+    """How it ends the agent. This decides, once, whose failure it is."""
+
+
+class ModelFailure(GenerationError):
+    """The model's own failure. It counts as wrong, and a resume keeps it."""
+
+    def __init__(self, ending: ModelLimit, message: str) -> None:
+        super().__init__(message)
+        self.ending = ending
 
 
 class ContextOverflow(GenerationError):
     """The prompt leaves no room for a reply."""
+
+    ending: Failure = "out_of_context"
+
+
+class RequestTooLarge(ContextOverflow):
+    """The prompt is too long for a gateway or a rate limit, which says nothing of the model."""
+
+    ending = "error"
 
 
 class CacheLost(GenerationError):
@@ -57,6 +90,12 @@ class WriteFailed(UserError):
     """Results cannot be saved, so the run stops."""
 
 
+class Incomplete(UserError):
+    """The command did all its work, but some rows are not scored yet."""
+
+    exit_status = 3
+
+
 class Stopped(Exception):
     """A run ended early, by an interrupt or for a cause, and can be resumed."""
 
@@ -66,6 +105,16 @@ class Stopped(Exception):
         self.cause = cause
         self.rows_kept = rows_kept
         self.has_begun = has_begun
+
+
+def is_of_infrastructure(error: Exception) -> bool:
+    """A request failed, and not by the model's own doing."""
+    return isinstance(error, GenerationError) and error.ending == "error"
+
+
+def without_particulars(message: str) -> str:
+    """For counting the reports of one fault together."""
+    return _PARTICULARS.sub(lambda found: found[0] if re.fullmatch(r"\d{3}", found[0]) else "*", message)
 
 
 def describe(error: BaseException) -> str:

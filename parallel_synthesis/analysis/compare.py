@@ -7,8 +7,8 @@ from fractions import Fraction
 from pydantic import BaseModel
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runs.scores import Score, mean
-from parallel_synthesis.runs.stats import Interval, difference_interval, sign_flip_p
+from parallel_synthesis.runs.scores import Score, Verdicts, filled, mean, passages_of
+from parallel_synthesis.runs.stats import Interval, Passages, by_passage, difference_interval, sign_flip_p
 from parallel_synthesis.runs.store.digest import Digest, by_task
 from parallel_synthesis.runs.store.folder import RunFolder, short_names
 from parallel_synthesis.runs.summary import summary_of
@@ -16,8 +16,6 @@ from parallel_synthesis.spec.differences import differences
 from parallel_synthesis.transcript.records import PAPER_ID_PREFIX
 
 ALPHA = 0.05
-Verdicts = Sequence[bool | None]
-"""None for a row with no fair verdict."""
 
 
 @dataclass(frozen=True)
@@ -48,55 +46,65 @@ class Paired(BaseModel):
     """With repeats, the tasks on which A was right more often."""
     only_b_correct: int
     difference: float
-    """B's accuracy less A's."""
+    """B's accuracy less A's, on the tasks that are scored in both."""
     difference_ci95: Interval
+    """It covers whatever the rows that are not scored yet may turn out to be."""
+    test: str
     p_value: float
-    """The larger of `fair_p_value` and of what it would be if all that is left out went against the difference."""
-    fair_p_value: float
+    """That test's own, on the tasks that are scored in both."""
+    worst_case_p_value: float
+    """If every row that is not scored yet went against the difference."""
     left_out: int
-    """Rows of either run."""
+    """Rows of either run that are not scored yet."""
+    has_repeats: bool
 
     @classmethod
     def of(cls, verdicts: Sequence[tuple[bool, bool]]) -> "Paired":
         return cls.of_tasks([([a], [b]) for a, b in verdicts])
 
     @classmethod
-    def of_tasks(cls, tasks: Sequence[tuple[Verdicts, Verdicts]]) -> "Paired":
-        """At least one task must have a fair verdict on both sides."""
-        fair = [(a, b) for a, b in tasks if _is_fair(a) and _is_fair(b)]
-        gains = [_gain(a, b) for a, b in fair]
-        is_b_ahead, p_value = sum(gains) > 0, sign_flip_p(gains)
-        against = [_gain(_filled(a, is_b_ahead), _filled(b, not is_b_ahead)) for a, b in tasks]
+    def of_tasks(cls, tasks: Sequence[tuple[Verdicts, Verdicts]], passages: Passages = ()) -> "Paired":
+        """At least one task must be scored on both sides."""
+
+        def p_of(gains: Sequence[Fraction]) -> float:
+            return sign_flip_p([sum(group, Fraction()) for group in by_passage(gains, passages)])
+
+        is_paired = [_is_fair(a) and _is_fair(b) for a, b in tasks]
+        gains = [_gain(*task) if is_in else Fraction() for task, is_in in zip(tasks, is_paired, strict=True)]
+        least, most = ([_gain(filled(a, not for_b), filled(b, for_b)) for a, b in tasks] for for_b in (False, True))
+        against, p_value = least if sum(gains) > 0 else most, p_of(gains)
+        low, high = (difference_interval(list(map(float, each)), passages) for each in (least, most))
+        has_repeats = any(len(side) > 1 for task in tasks for side in task)
+        test = "sign-flip test" if has_repeats else "McNemar test"
         return cls(
-            paired=len(fair),
-            a=Score.of_tasks([a for a, _ in fair]),
-            b=Score.of_tasks([b for _, b in fair]),
+            paired=sum(is_paired),
+            a=Score.of_tasks([a for a, _ in tasks], passages),
+            b=Score.of_tasks([b for _, b in tasks], passages),
             only_a_correct=sum(gain < 0 for gain in gains),
             only_b_correct=sum(gain > 0 for gain in gains),
-            difference=float(sum(gains) / len(gains)),
-            difference_ci95=difference_interval(list(map(float, gains))),
-            p_value=max(p_value, sign_flip_p(against)) if sum(against) * sum(gains) > 0 else 1.0,
-            fair_p_value=p_value,
+            difference=float(sum(gains) / sum(is_paired)),
+            difference_ci95=(low[0], high[1]),
+            test="sign-flip test over passages" if len(by_passage(gains, passages)) < len(tasks) else test,
+            p_value=p_value,
+            worst_case_p_value=max(p_value, p_of(against)) if sum(against) * sum(gains) > 0 else 1.0,
             left_out=sum(verdict is None for a, b in tasks for verdict in (*a, *b)),
+            has_repeats=has_repeats,
         )
-
-    @property
-    def has_repeats(self) -> bool:
-        return max(self.a.scored, self.b.scored) > self.paired
 
     def show_difference(self) -> str:
         low, high = self.difference_ci95
-        return f"{100 * self.difference:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f})"
+        so_far = " so far" if self.left_out else ""
+        return f"{100 * self.difference:+.1f} points{so_far} ({100 * low:+.1f} to {100 * high:+.1f})"
 
     def verdict_between(self, a: str, b: str) -> str:
-        test = "sign-flip test" if self.has_repeats else "McNemar"
-        evidence = f"exact {test} p = {self.p_value:.3g}, {self.paired} paired tasks"
-        if self.fair_p_value < ALPHA <= self.p_value:
-            doubt = f"the {self.left_out} results with no fair verdict could undo it"
-            return f"The difference is not settled: {doubt} ({evidence})."
-        if self.p_value >= ALPHA:
-            return f"The difference is within noise ({evidence})."
-        return f"{b if self.difference > 0 else a} is more accurate, by more than noise explains ({evidence})."
+        evidence = f"exact {self.test} p = {self.p_value:.3g}, {self.paired} paired tasks"
+        if self.left_out:
+            evidence += f"; worst-case p = {self.worst_case_p_value:.3g}"
+        if self.worst_case_p_value < ALPHA:
+            return f"{b if self.difference > 0 else a} is more accurate, by more than noise explains ({evidence})."
+        if self.left_out:
+            return f"The difference is not settled: {self.left_out} results are not scored yet ({evidence})."
+        return f"The difference is within noise ({evidence})."
 
 
 class Flip(BaseModel):
@@ -150,7 +158,7 @@ def compare(a: RunFolder, b: RunFolder, names: Sequence[str] = ()) -> Comparison
     pairs = [pair.fair for pair in alike if all(map(_is_fair, pair.verdicts))]
     if not pairs:
         unscored = "scored tasks (the test split is never scored)" if shared and not scored else "tasks"
-        lack = "task with a fair verdict" if alike else unscored
+        lack = "scored task" if alike else unscored
         raise UserError(f"{a.path} and {b.path} have no {lack} in common.")
     overall = _paired(alike)
     only_in_a, only_in_b = sorted(in_a.keys() - ids.keys()), sorted(in_b.keys() - ids.values())
@@ -170,7 +178,7 @@ def compare(a: RunFolder, b: RunFolder, names: Sequence[str] = ()) -> Comparison
     return Comparison(
         **dict(overall),
         verdict=overall.verdict_between("A", "B"),
-        within_noise=overall.p_value >= ALPHA,
+        within_noise=overall.worst_case_p_value >= ALPHA,
         by_level={
             str(level): _paired([pair for pair in alike if pair.level == level])
             for level in sorted(filter(None, {pair.level for pair in pairs}))
@@ -192,15 +200,11 @@ def compare(a: RunFolder, b: RunFolder, names: Sequence[str] = ()) -> Comparison
 
 
 def _with_gold(repeats: list[Digest]) -> list[Digest]:
-    return [digest for digest in repeats if digest.correct is not None or digest.is_left_out]
+    return [digest for digest in repeats if digest.has_gold]
 
 
 def _is_fair(verdicts: Verdicts) -> bool:
     return any(verdict is not None for verdict in verdicts)
-
-
-def _filled(verdicts: Verdicts, instead: bool) -> Verdicts:
-    return [instead if verdict is None else verdict for verdict in verdicts]
 
 
 def _share(verdicts: Verdicts) -> Fraction:
@@ -212,7 +216,7 @@ def _gain(a: Verdicts, b: Verdicts) -> Fraction:
 
 
 def _paired(pairs: Sequence[Pair]) -> Paired:
-    return Paired.of_tasks([pair.verdicts for pair in pairs])
+    return Paired.of_tasks([pair.verdicts for pair in pairs], passages_of(pair.a for pair in pairs))
 
 
 def _scoring_warnings(pairs: Sequence[Pair], a: str, b: str, *, is_official: bool) -> list[str]:

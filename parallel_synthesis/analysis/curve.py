@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runs.scores import Estimate
+from parallel_synthesis.runs.scores import Estimate, passages_of
 from parallel_synthesis.runs.stats import pass_at_k
 from parallel_synthesis.runs.store.digest import Digest, by_task
 from parallel_synthesis.runs.store.folder import RunFolder
@@ -22,7 +22,7 @@ class CurvePoint(BaseModel):
     vote: Estimate
     any_worker: Estimate
     left_out: int = 0
-    """Rows with no fair verdict."""
+    """Rows that are not scored yet."""
 
 
 def worker_curve(run: RunFolder) -> list[CurvePoint]:
@@ -37,15 +37,23 @@ def worker_curve(run: RunFolder) -> list[CurvePoint]:
         raise UserError(
             f"{run.path} cancelled workers with --stop_when_agreed, so those that are left are no fair sample."
         )
-    # Tasks, then vote and any worker, then the number of workers.
-    shares = np.array([np.mean([_shares(d, total) for d in repeats], axis=0) for repeats in by_task(digests).values()])
+    with_gold = [digest for digest in run.digests.values() if digest.has_gold]
+    tasks = by_task(with_gold).values()
+
+    def shares(unscored: float) -> np.ndarray:
+        """Vote and any worker, then the number of workers, then tasks."""
+        rows = ([[[unscored] * total] * 2 if d.is_left_out else _shares(d, total) for d in each] for each in tasks)
+        return np.stack([np.mean(repeats, axis=0) for repeats in rows], axis=-1)
+
+    low, high = shares(0), shares(1)
+
+    def estimate(kind: int, size: int) -> Estimate:
+        ends = low[kind, size - 1].tolist(), high[kind, size - 1].tolist()
+        return Estimate.between(*ends, len(with_gold) * total / size, passages_of(tasks))
+
+    left_out = len(with_gold) - len(digests)
     return [
-        CurvePoint(
-            workers=size,
-            vote=Estimate.of(shares[:, 0, size - 1].tolist(), len(digests) * total / size),
-            any_worker=Estimate.of(shares[:, 1, size - 1].tolist(), len(digests) * total / size),
-            left_out=sum(digest.is_left_out for digest in run.digests.values()),
-        )
+        CurvePoint(workers=size, vote=estimate(0, size), any_worker=estimate(1, size), left_out=left_out)
         for size in range(1, total + 1)
     ]
 

@@ -3,8 +3,10 @@
 Every field is picked by name, so that what a later release adds to a run cannot slip in.
 """
 
+import os
+import re
 from collections.abc import Sequence
-from pathlib import Path, PurePath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from pydantic import BaseModel
@@ -19,7 +21,7 @@ from parallel_synthesis.runs.store.folder import ARGS_FILE, SUMMARY_FILE, RunFol
 from parallel_synthesis.runs.study.record import STUDY_FILE
 from parallel_synthesis.runs.summary import summary_of
 from parallel_synthesis.system.files import write_whole
-from parallel_synthesis.transcript.records import Mishap, Status
+from parallel_synthesis.transcript.records import Cause, Mishap, Status
 from parallel_synthesis.transcript.usage import Usage
 
 # Numbers and switches go in by themselves.
@@ -28,6 +30,8 @@ _NAMED_SETTINGS = (
     "checkpoint_revision load_components kv_layout recompute_share worker_memory_mode worker_approaches engine dtype "
     "tool_format reasoning_effort prompt_set prompts_digest use_tools scorer judge_model vision_model date versions"
 ).split()
+_REVISIONS = {"model_name": "model_revision", "parallel_kv_load_dir": "checkpoint_revision"}
+_PUBLIC_ID = re.compile(r"\w[\w.-]*/[^/\\]+")
 
 
 class ExportedTask(BaseModel):
@@ -52,6 +56,7 @@ class ExportedTask(BaseModel):
     cost: float | None
     cache_write_tokens: int
     mishap: Mishap | None
+    failure_cause: Cause | None
 
     @classmethod
     def of(cls, digest: Digest, prices: PriceList) -> "ExportedTask":
@@ -69,6 +74,7 @@ class ExportedTask(BaseModel):
             vote_correct=digest.majority_correct if has_verdicts else None,
             vote_tied=digest.vote_tied,
             mishap=digest.mishap,
+            failure_cause=digest.failure_cause,
             **dict(digest.usage),
             tool_calls=sum(use.calls for use in digest.tools.values()),
             ttft_sec=digest.ttft_sec,
@@ -79,6 +85,8 @@ class ExportedTask(BaseModel):
 
 class ExportedSummary(Score):
     planned_samples: int | None
+    is_complete: bool
+    redone: int
     by_level: dict[str, Score]
     by_scorer: dict[str, Score]
     pass_at_k: dict[int, Estimate]
@@ -106,13 +114,21 @@ def export_of(run: RunFolder) -> Export:
     summary = summary_of(run)
     return Export(
         settings={
-            name: PurePath(value).name if isinstance(value, str) and value.startswith(("/", "~", ".")) else value
+            name: _without_path(name, value, run) if isinstance(value, str) else value
             for name, value in run.spec.record.items()
             if name in _NAMED_SETTINGS or isinstance(value, int | float)
         },
         summary=ExportedSummary(**{name: getattr(summary, name) for name in ExportedSummary.model_fields}),
         tasks=[ExportedTask.of(digest, PriceList(run.spec)) for digest in run.digests.values()],
     )
+
+
+def _without_path(name: str, value: str, run: RunFolder) -> str:
+    """Only an id of the form `owner/name` stays whole, and only if it names no folder here or around the run."""
+    is_local = str(run.spec.record.get(_REVISIONS.get(name, ""))).startswith("sha256:")
+    places = (root / value for root in (Path(), *run.path.resolve().parents))
+    is_public = _PUBLIC_ID.fullmatch(value) and not is_local and not any(os.access(each, os.F_OK) for each in places)
+    return value if is_public else PureWindowsPath(value).name
 
 
 def write_export(runs: Sequence[RunFolder], path: Path, *, by_name: bool = False) -> int:

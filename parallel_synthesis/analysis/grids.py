@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from parallel_synthesis.analysis.curve import CurvePoint
 from parallel_synthesis.analysis.run_lines import RunLine
-from parallel_synthesis.runs.scores import in_brief
+from parallel_synthesis.runs.scores import Estimate, Score, in_brief
 from parallel_synthesis.runs.stats import Interval
 from parallel_synthesis.runs.store.cost import show_cost
 
@@ -21,13 +21,22 @@ class Figure:
 
 @dataclass(frozen=True)
 class Share:
-    value: float | None
-    interval: Interval | None
+    value: float | None = None
+    """None while there are `bounds`, so that no program takes it for a result."""
+    interval: Interval | None = None
+    bounds: Interval | None = None
     mark: str = ""
+
+    @classmethod
+    def of(cls, figure: Score | Estimate | None, mark: str = "") -> "Share":
+        if isinstance(figure, Score):
+            bounds = figure.accuracy_bounds
+            return cls(None if bounds else figure.accuracy, figure.accuracy_ci95, bounds, mark)
+        return cls(None if figure.bounds else figure.value, figure.ci95, figure.bounds) if figure else cls()
 
     @property
     def shown(self) -> str:
-        return f"{in_brief(self.value, self.interval)} {self.mark}".rstrip()
+        return f"{in_brief(self.value, self.interval, self.bounds)} {self.mark}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -53,19 +62,15 @@ def study_grid(lines: Sequence[RunLine]) -> Grid:
         columns.append(figures("task_set", "Task set", [line.task_set for line in lines], "d"))
     columns.append(figures("tasks", "Tasks", [line.tasks for line in lines], "d"))
     if any(line.left_out for line in lines):
-        columns.append(figures("left_out", "Left out", [line.left_out for line in lines], "d"))
+        columns.append(figures("left_out", "Not scored", [line.left_out for line in lines], "d"))
     levels = sorted({level for line in lines for level in line.by_level})
     for level in levels:
-        scores = (line.by_level.get(level) for line in lines)
-        shares = [Share(score.accuracy, score.accuracy_ci95) if score else Share(None, None) for score in scores]
-        columns.append(Column(f"level_{level}", f"Level {level}", shares))
-    columns.append(Column("accuracy", "Accuracy", [Share(line.accuracy, line.accuracy_ci95) for line in lines]))
+        columns.append(Column(f"level_{level}", f"Level {level}", [Share.of(x.by_level.get(level)) for x in lines]))
+    columns.append(Column("accuracy", "Accuracy", list(map(Share.of, lines))))
     for k in sorted({len(line.pass_at_k) for line in lines} - {0, 1}):
-        estimates = (line.pass_at_k.get(k) for line in lines)
-        shares = [Share(each.value, each.ci95) if each else Share(None, None) for each in estimates]
-        columns.append(Column(f"pass_at_{k}", f"pass@{k}", shares))
+        columns.append(Column(f"pass_at_{k}", f"pass@{k}", [Share.of(line.pass_at_k.get(k)) for line in lines]))
     if any(line.f1 is not None for line in lines):
-        columns.append(figures("f1", "F1", [line.f1 for line in lines], ".1%"))
+        columns.append(figures("f1", "F1", [None if line.left_out else line.f1 for line in lines], ".1%"))
     columns += [
         figures("avg_input_tokens", "Tokens in", [line.tokens.input / (line.samples or 1) for line in lines], ",.0f"),
         figures(
@@ -85,11 +90,11 @@ def study_grid(lines: Sequence[RunLine]) -> Grid:
 def curve_grid(points: Sequence[CurvePoint], warnings: Sequence[str]) -> Grid:
     columns = [
         figures("workers", "Workers", [point.workers for point in points], "d"),
-        Column("vote", "Vote", [Share(point.vote.value, point.vote.ci95) for point in points]),
-        Column("any_worker", "Any worker right", [Share(p.any_worker.value, p.any_worker.ci95) for p in points]),
+        Column("vote", "Vote", [Share.of(point.vote) for point in points]),
+        Column("any_worker", "Any worker right", [Share.of(p.any_worker) for p in points]),
     ]
     if points[0].left_out:
-        columns.append(figures("left_out", "Left out", [point.left_out for point in points], "d"))
+        columns.append(figures("left_out", "Not scored", [point.left_out for point in points], "d"))
     return Grid(columns, [f"{_INTERVALS} Each figure is the mean over subsets of the stored workers.", *warnings])
 
 

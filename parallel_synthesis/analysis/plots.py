@@ -1,11 +1,13 @@
 """The plots of `table` and `curve`, as files."""
 
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from parallel_synthesis.analysis.curve import CurvePoint
+from parallel_synthesis.analysis.grids import Share
 from parallel_synthesis.analysis.run_lines import RunLine
 from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.summary import Summary
@@ -20,14 +22,27 @@ def check_plot_path(path: Path | None) -> None:
         raise UserError(f"--plot {path}: the name must end in {', '.join(_SUFFIXES)}.")
 
 
+def draw_shares(axes: Any, xs: Sequence[float], shares: Sequence[Share], label: str, number: int) -> Any:
+    """One series, and its handle for the legend. An incomplete figure has no point, but a bar over its range."""
+    colour, lows, highs = f"C{number % 10}", *zip(*(each.interval or (0, 1) for each in shares), strict=True)
+    axes.vlines(xs, lows, highs, colour, linewidth=0.8)
+    for x, share in zip(xs, shares, strict=True):
+        if share.bounds:
+            axes.vlines(x, *share.bounds, colour, linewidth=7, alpha=0.35)
+    values = [math.nan if each.value is None else each.value for each in shares]
+    name = f"{label} (incomplete)" if any(each.bounds for each in shares) else label
+    return axes.plot(xs, values, color=colour, marker=_MARKERS[number % len(_MARKERS)], label=name)[0]
+
+
 def plot_curve(points: Sequence[CurvePoint], summary: Summary, path: Path) -> None:
     axes = _axes("Workers")
     sizes = [point.workers for point in points]
-    for label, estimates in (("Any worker right", [p.any_worker for p in points]), ("Vote", [p.vote for p in points])):
-        axes.plot(sizes, [each.value for each in estimates], marker="o", label=label)
-        axes.fill_between(sizes, *zip(*(each.ci95 for each in estimates), strict=True), alpha=0.12)
+    for number, (label, estimates) in enumerate(
+        (("Any worker right", [p.any_worker for p in points]), ("Vote", [p.vote for p in points]))
+    ):
+        draw_shares(axes, sizes, list(map(Share.of, estimates)), label, number)
     if summary.method != "vote":
-        axes.plot(sizes[-1], summary.accuracy, "k*", markersize=12, label=f"Synthesizer ({summary.method})")
+        draw_shares(axes, [sizes[-1] + 0.1], [Share.of(summary)], f"Synthesizer ({summary.method})", 2)
     axes.xaxis.get_major_locator().set_params(integer=True)
     _save(axes, path)
 
@@ -41,14 +56,13 @@ def plot_study(lines: Sequence[RunLine], against: Literal["cost", "time"] | None
     axes = _axes("Cost of one task" if by_cost else "Seconds for one task")
     has_task_sets = len({line.task_set for line in lines}) > 1
     for number, line in enumerate(lines):
-        if line.accuracy is None or line.accuracy_ci95 is None:
+        if line.accuracy_ci95 is None:
             raise UserError(f"{line.run} has no scored task to plot.")
-        margins = [[abs(end - line.accuracy)] for end in line.accuracy_ci95]
         label = (
             f" {line.run} (task set {line.task_set})" if has_task_sets else f" {line.run}"
         )  # "_" first would hide it
         x = line.avg_cost if by_cost else line.avg_seconds
-        axes.errorbar(x, line.accuracy, margins, fmt=_MARKERS[number % len(_MARKERS)], capsize=3, label=label)
+        draw_shares(axes, [x or 0], [Share.of(line)], label, number)
     axes.set_xlim(0, axes.get_xlim()[1] * 1.05)
     _save(axes, path)
 

@@ -9,6 +9,7 @@ from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.store.digest import Digest
 from parallel_synthesis.runs.store.folder import ARGS_FILE, ROWS_FILE, SUMMARY_FILE, RunFolder
 from parallel_synthesis.system.files import write_whole
+from parallel_synthesis.tasks.gaia_table import GREETING_ID
 from parallel_synthesis.transcript.records import PAPER_ID_PREFIX
 
 TEST_TASKS_BY_LEVEL = {1: 93, 2: 159, 3: 49}
@@ -32,10 +33,21 @@ def write_submission(runs: Sequence[RunFolder], path: Path) -> list[Digest]:
     if repeated := [task_id for task_id, n in Counter(digest.task_id for digest in digests).items() if n > 1]:
         raise UserError(f"Task {repeated[0]} is in more than one of the runs.")
     levels = Counter(digest.level for digest in digests)
-    if levels != TEST_TASKS_BY_LEVEL:
+    answers = {digest.task_id: digest.prediction for digest in digests}
+    lacking = sorted(count - levels[level] for level, count in TEST_TASKS_BY_LEVEL.items())
+    if lacking == [0, 0, 1] and not levels[None] and GREETING_ID not in answers and all(map(_is_whole, runs)):
+        answers[GREETING_ID] = ""  # the leaderboard counts that row among the tasks
+    elif levels != TEST_TASKS_BY_LEVEL:
         found = ", ".join(f"level {level}: {levels[level]} of {n}" for level, n in TEST_TASKS_BY_LEVEL.items())
         unknown = f", and {levels[None]} with no level" if levels[None] else ""
         raise UserError(f"The leaderboard needs every test task ({found}{unknown}). Run --gaia_config 2023_all.")
-    lines = (json.dumps({"task_id": digest.task_id, "model_answer": digest.prediction}) + "\n" for digest in digests)
+    lines = (json.dumps({"task_id": task_id, "model_answer": answer}) + "\n" for task_id, answer in answers.items())
     write_whole(path, map(str.encode, lines))
     return digests
+
+
+def _is_whole(run: RunFolder) -> bool:
+    """It has a row for every task of its table, in which it passed over the greeting."""
+    planned = run.spec.inputs.question_digests.keys()
+    is_selected = run.spec.selection.task_ids or 0 < (run.spec.selection.max_samples or 0) <= len(planned)
+    return not is_selected and planned <= {each.task_id for each in run.digests.values()}

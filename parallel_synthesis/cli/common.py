@@ -34,7 +34,7 @@ def command() -> Iterator[None]:
         yield
     except UserError as error:
         print(f"error: {printable(' '.join(str(error).split()))}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(error.exit_status)
     except BrokenPipeError:  # piped into head, which has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)

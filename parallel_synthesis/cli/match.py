@@ -11,7 +11,7 @@ from parallel_synthesis.callcheck.match.config import read_config
 from parallel_synthesis.callcheck.match.evaluate import Scored, evaluate
 from parallel_synthesis.callcheck.match.settings import MatchSettings
 from parallel_synthesis.cli.flags import given_flags, parse
-from parallel_synthesis.errors import UserError
+from parallel_synthesis.errors import Incomplete, UserError
 from parallel_synthesis.runs.summary import Score
 from parallel_synthesis.spec.unused import refuse_unused, unused_by_engine
 from parallel_synthesis.system.terminal import say
@@ -25,16 +25,19 @@ def main(prog: str, args: Sequence[str]) -> None:
     refuse_unused(_unused(settings), given_flags(args))
     rows, results = asyncio.run(evaluate(settings))
     _warn(rows)
-    scores = [row.result.score if row.result else 0.0 for row in rows]
-    errors = sum(row.result is None for row in rows)
-    say(f"{len(rows)} rows: {len(rows) - errors} scored, {errors} errors, which count as 0.")
-    say(f"Mean {fmean(scores):.3f}, minimum {min(scores):g}, maximum {max(scores):g}.")
-    say(f"Full score: {Score.of(score >= 1 for score in scores).describe()}")
+    scores = [row.result.score if row.result else 0.0 for row in rows if not row.is_unscored]
+    errors, unscored = sum(row.result is None for row in rows), len(rows) - len(scores)
+    say(f"{len(rows)} rows: {len(rows) - errors} scored, {errors - unscored} errors, which count as 0.")
+    if not unscored:
+        say(f"Mean {fmean(scores):.3f}, minimum {min(scores):g}, maximum {max(scores):g}.")
+    say(f"Full score: {Score.of_tasks([[score >= 1] for score in scores] + [[None]] * unscored).describe()}")
     bins = Counter(sum(score >= edge / _BINS for edge in range(1, _BINS)) for score in scores)
     for number in range(_BINS):
         bar = "#" * round(_BAR_CHARS * bins[number] / len(rows))
         say(f"  {number / _BINS:.1f} to {(number + 1) / _BINS:.1f} {bins[number]:>6} {bar}".rstrip())
     say(f"Results: {results}")
+    if unscored:
+        raise Incomplete(f"{unscored} rows got no reply, and are not scored. Run the command again.")
     if errors == len(rows):
         raise UserError("No row could be scored.")
 

@@ -9,7 +9,7 @@ from rich.table import Column, Table
 
 from parallel_synthesis.analysis.study.publish import publish
 from parallel_synthesis.cli.flags import parse_over_stored
-from parallel_synthesis.errors import UserError
+from parallel_synthesis.errors import Incomplete, UserError
 from parallel_synthesis.runs.display import print_summary
 from parallel_synthesis.runs.rescore import RescoreSettings, Rescoring, rescore
 from parallel_synthesis.runs.study.record import is_study, run_paths
@@ -38,7 +38,8 @@ def main(prog: str, args: Sequence[str]) -> None:
     for study in filter(is_study, settings.run):
         publish(study)
     if faults:
-        raise UserError(f"{len(faults)} of {len(paths)} runs were not wholly rescored, as said above.")
+        kind = Incomplete if all(isinstance(each, Incomplete) for each in faults.values()) else UserError
+        raise kind(f"{len(faults)} of {len(paths)} runs were not wholly rescored, as said above.")
 
 
 def _rescore(path: Path, settings: RescoreSettings, scoring: Values) -> None:
@@ -48,7 +49,7 @@ def _rescore(path: Path, settings: RescoreSettings, scoring: Values) -> None:
     else:
         _print(result)
     if missing := result.after.without_verdict:
-        raise UserError(f"{missing} tasks lack a verdict. Rescoring {result.folder} again asks only for those.")
+        raise Incomplete(f"{missing} tasks lack a verdict. Rescoring {result.folder} again asks only for those.")
 
 
 def _print(result: Rescoring) -> None:

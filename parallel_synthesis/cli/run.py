@@ -10,10 +10,11 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from parallel_synthesis.cli.common import command
 from parallel_synthesis.cli.flags import parse_given
-from parallel_synthesis.errors import Stopped, UserError
+from parallel_synthesis.errors import Incomplete, Stopped, UserError
 from parallel_synthesis.runs.fresh import plan_run
 from parallel_synthesis.runs.replay import plan_replay
 from parallel_synthesis.runs.request import resolve
@@ -27,14 +28,22 @@ _RUN = "Answer a benchmark's questions with parallel tool-using agents."
 _REPLAY = """Rerun only the synthesis, over a finished run's workers.
 The model, method, checkpoint, sampling, prompts and tools are the source run's, unless you name them."""
 
+Result = TypeVar("Result")
+
 
 def run(prog: str, args: Sequence[str]) -> None:
-    resumably(partial(execute, parse_given(RunSettings, prog, args, _RUN, without=("source", "limits"))))
+    flags = parse_given(RunSettings, prog, args, _RUN, without=("source", "limits"))
+    _execute_whole(flags)
 
 
 def replay(prog: str, args: Sequence[str]) -> None:
-    flags = parse_given(RunSettings, prog, args, _REPLAY, without=("tasks", "limits"))
-    resumably(partial(execute, flags, is_replay=True))
+    _execute_whole(parse_given(RunSettings, prog, args, _REPLAY, without=("tasks", "limits")), is_replay=True)
+
+
+def _execute_whole(flags: Values, *, is_replay: bool = False) -> None:
+    summary = resumably(partial(execute, flags, is_replay=is_replay))
+    if not summary.is_complete:
+        raise Incomplete(f"The run is incomplete: {summary.unscored_rows} of its rows are not scored yet.")
 
 
 def main() -> None:
@@ -54,9 +63,9 @@ async def execute(flags: Values, *, is_replay: bool = False) -> Summary:
     return await (await (plan_replay(request, request.source) if request.source else plan_run(request))).run()
 
 
-def resumably(work: Callable[[], Awaitable[object]]) -> None:
+def resumably(work: Callable[[], Awaitable[Result]]) -> Result:
     try:
-        asyncio.run(_until_signalled(work))
+        return asyncio.run(_until_signalled(work))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     except Stopped as stop:
@@ -71,7 +80,7 @@ def resumably(work: Callable[[], Awaitable[object]]) -> None:
         sys.exit(130)
 
 
-async def _until_signalled(work: Callable[[], Awaitable[object]]) -> None:
+async def _until_signalled(work: Callable[[], Awaitable[Result]]) -> Result:
     """The first signal cancels the run, which then cleans up. Only one that comes well after it cuts that short."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
@@ -89,6 +98,6 @@ async def _until_signalled(work: Callable[[], Awaitable[object]]) -> None:
     for number in _SIGNALS:
         signal.signal(number, stop)
     try:
-        await work()
+        return await work()
     finally:
         first_at = first_at or time.monotonic()  # there is nothing left to cancel

@@ -42,8 +42,12 @@ def main(prog: str, args: Sequence[str]) -> None:
 
 
 def _show(status: RunStatus, *, in_full: bool) -> None:
-    is_complete = status.done >= status.planned and not status.errors
-    state = "running" if status.is_running else "finished" if is_complete else "stopped; the same command carries on"
+    if status.is_running:
+        state = "running"
+    elif status.done < status.planned:
+        state = "stopped; the same command carries on"
+    else:
+        state = "incomplete; the same command carries on" if status.unscored else "finished"
     say(f"{status.folder}: {state}", "bold")
     flawed = [f"{count} {kind}" for kind, count in (("failed", status.errors), ("degraded", status.degraded)) if count]
     done = f"{status.done} of {status.planned} done" + (f" ({', '.join(flawed)})" if flawed else "")

@@ -13,7 +13,7 @@ from parallel_synthesis.analysis.study.publish import PAGE_FILE, publish
 from parallel_synthesis.analysis.typesetting import typeset
 from parallel_synthesis.cli.flags import parse_given
 from parallel_synthesis.cli.run import resumably
-from parallel_synthesis.errors import UserError
+from parallel_synthesis.errors import Incomplete, UserError
 from parallel_synthesis.runs.store.cost import show_cost
 from parallel_synthesis.runs.study.conduct import Step, Study
 from parallel_synthesis.spec.base import Settings
@@ -46,6 +46,8 @@ def main(prog: str, args: Sequence[str]) -> None:
     path, baseline, is_dry = flags.pop("file"), flags.pop("baseline", None), flags.pop("dry_run", False)
     if not path:
         raise UserError(f"Name a study file. See {prog} --help.")
+    if flags.get("redo"):
+        raise UserError("--redo is for one run. Pass it to `run` with the workers' folder, and then resume the study.")
     known = RunSettings.known()
     study = Study(StudyFile.read(path, {name: known[name].as_flag(value) for name, value in flags.items()}, baseline))
     for handler in logging.getLogger("parallel_synthesis").handlers:
@@ -60,6 +62,8 @@ def main(prog: str, args: Sequence[str]) -> None:
     else:
         print(f"\n{typeset(publish(study.folder), 'text')}")
         say(f"Table, plots and reports: {(study.folder / PAGE_FILE).absolute()}")
+    if unscored := study.unscored_rows:
+        raise Incomplete(f"The study is incomplete: {unscored} rows are not scored yet. The same command tries again.")
 
 
 async def _conduct(study: Study, *, is_dry: bool) -> None:

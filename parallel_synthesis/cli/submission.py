@@ -8,7 +8,7 @@ from tyro.conf import Positional
 
 from parallel_synthesis.analysis.submission import write_submission
 from parallel_synthesis.cli.flags import parse
-from parallel_synthesis.errors import UserError
+from parallel_synthesis.errors import Incomplete, UserError
 from parallel_synthesis.runs.store.folder import RunFolder
 from parallel_synthesis.system.terminal import say
 
@@ -30,9 +30,10 @@ def main(prog: str, args: Sequence[str]) -> None:
     runs = [RunFolder(path) for path in settings.run]
     path = settings.output or runs[0].path / "submission.jsonl"
     digests = write_submission(runs, path)
-    errors = sum(digest.status == "error" for digest in digests)
     say(f"Wrote {len(digests)} answers to {path}")
     if len(digests) < sum(len(run.digests) for run in runs):
         say("They are each task's first repeat.")
     if empty := sum(not digest.prediction for digest in digests):
-        say(f"{empty} are empty, {errors} of them from errors, which resuming the run would try again.", "yellow")
+        say(f"{empty} are empty.", "yellow")
+    if hindered := sum(digest.mishap in ("error", "outage") for digest in digests):
+        raise Incomplete(f"{hindered} of these tasks met an error or an outage. Resume the run before you upload it.")

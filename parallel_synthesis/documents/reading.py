@@ -12,7 +12,7 @@ from pathlib import Path
 
 from parallel_synthesis.documents.formats import SOUND, format_of
 from parallel_synthesis.documents.view import View
-from parallel_synthesis.errors import ServiceError, ToolError, UserError
+from parallel_synthesis.errors import ReaderCrashed, ToolError, UserError
 from parallel_synthesis.sandbox.child import Limits, run_child, thread_limits
 from parallel_synthesis.spec.tools import SERVER_KEY, Environment
 from parallel_synthesis.system import encodings
@@ -70,7 +70,7 @@ class FileReader:
         command = [sys.executable, "-P", "-m", f"{__package__}.{module}", str(path), str(target), *arguments]
         ended = await run_child(command, self._limits, env=env)
         if ended.stopped_for or ended.exit_code not in (0, _REFUSED):
-            raise ServiceError(f"The reader {ended.stopped_for or f'crashed with status {ended.exit_code}'}.")
+            raise ReaderCrashed(f"The reader {ended.stopped_for or f'crashed with status {ended.exit_code}'}.")
         text = (await asyncio.to_thread(target.read_bytes)).decode()
         if ended.exit_code:
             raise ToolError(text)

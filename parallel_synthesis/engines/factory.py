@@ -38,6 +38,8 @@ class EnginePlan:
         key_variable: str = "OPENAI_API_KEY",
     ) -> None:
         """`user_set` names the sampling settings that the user chose, which a server may not drop."""
+        if not settings.model_name.strip():
+            raise UserError("--model_name is empty.")
         self.user_set, self.key_variable = frozenset(user_set), key_variable
         self._fallback_template = fallback_template
         self.settings = settings

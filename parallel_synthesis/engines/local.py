@@ -33,6 +33,7 @@ _STAGING_TOKEN = 1
 
 class LocalEngine:
     sent = None
+    takes_assistant_prefill = True
 
     def __init__(self, model: ModelFiles, backend: Backend, host_tokens: int = 0, *, is_owner: bool = True) -> None:
         """`host_tokens` is the room for spans and for paused questions. Only its owner closes a backend."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from parallel_synthesis.chat.reader import Reading
 from parallel_synthesis.engines.clock import Clock
+from parallel_synthesis.errors import ModelFailure, ModelLimit
 from parallel_synthesis.kv.alignment import Section
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.spec.inputs import SentFields
@@ -167,12 +168,24 @@ class Conversation(Protocol):
         """Let the engine drop this history's cache."""
 
 
+class NoReply(ModelFailure):
+    """The provider has withheld the model's reply, or thrown it away, and still bills it."""
+
+    def __init__(self, ending: ModelLimit, message: str, usage: Usage) -> None:
+        super().__init__(ending, message)
+        self.usage = usage
+
+
 class Engine(Protocol):
     context_length: int
 
     @property
     def takes_tools(self) -> bool:
         """Whether tools can be offered natively. A server is believed to take them until it refuses."""
+
+    @property
+    def takes_assistant_prefill(self) -> bool:
+        """Whether we can write the first words of a reply."""
 
     @property
     def sent(self) -> SentFields | None:

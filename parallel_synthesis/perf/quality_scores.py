@@ -7,7 +7,7 @@ from statistics import fmean, median
 from pydantic import BaseModel
 
 from parallel_synthesis.perf.quality_cases import Case
-from parallel_synthesis.runs.stats import Interval, difference_interval, mean_interval, ratio_interval
+from parallel_synthesis.runs.stats import Interval, Passages, difference_interval, mean_interval, ratio_interval
 from parallel_synthesis.runs.summary import Score
 from parallel_synthesis.tasks.base import Benchmark, Mark
 from parallel_synthesis.training.problems import KINDS
@@ -51,11 +51,11 @@ async def score_rows(
     benchmark: Benchmark, cases: Sequence[Case], rows: dict[str, list[Prediction]], text_row: str
 ) -> dict[str, ConditionResult]:
     marks = {name: await _marks(benchmark, cases, predictions) for name, predictions in rows.items()}
-    results = {}
+    results, passages = {}, [repr(case.task.paragraphs or number) for number, case in enumerate(cases)]
     for name, predictions in rows.items():
         times = [prediction.ttft_sec for prediction in predictions if prediction.ttft_sec]
         results[name] = result = ConditionResult(
-            **dict(Score.of(mark.correct for mark in marks[name])),
+            **dict(Score.of_tasks([[mark.correct] for mark in marks[name]], passages)),
             f1=fmean(map(_f1, marks[name])),
             calls_tool=fmean(prediction.calls_tool for prediction in predictions),
             ttft_sec=median(times) if times else None,
@@ -66,7 +66,7 @@ async def score_rows(
             pairs = zip(predictions, rows[text_row], strict=True)
             result.same_as_text = fmean(_are_same(benchmark, own.answer, text.answer) for own, text in pairs)
             if name != text_row:
-                result.against_text = _against(predictions, marks[name], rows[text_row], marks[text_row])
+                result.against_text = _against(predictions, marks[name], rows[text_row], marks[text_row], passages)
     return results
 
 
@@ -92,21 +92,31 @@ def _by_kind(cases: Sequence[Case], marks: Sequence[Mark]) -> dict[str, Score]:
 
 
 def _against(
-    own: Sequence[Prediction], marks: Sequence[Mark], text: Sequence[Prediction], text_marks: Sequence[Mark]
+    own: Sequence[Prediction],
+    marks: Sequence[Mark],
+    text: Sequence[Prediction],
+    text_marks: Sequence[Mark],
+    passages: Passages,
 ) -> AgainstText:
     f1s, text_f1s = list(map(_f1, marks)), list(map(_f1, text_marks))
     differences = [f1 - text_f1 for f1, text_f1 in zip(f1s, text_f1s, strict=True)]
-    ratio = Estimate(value=sum(f1s) / sum(text_f1s), interval=ratio_interval(f1s, text_f1s)) if any(text_f1s) else None
+    ratio = (
+        Estimate(value=sum(f1s) / sum(text_f1s), interval=ratio_interval(f1s, text_f1s, passages))
+        if any(text_f1s)
+        else None
+    )
     return AgainstText(
-        accuracy_difference=_more_often([mark.correct for mark in marks], [mark.correct for mark in text_marks]),
-        f1_difference=Estimate(value=fmean(differences), interval=mean_interval(differences)),
+        accuracy_difference=_more_often(
+            [mark.correct for mark in marks], [mark.correct for mark in text_marks], passages
+        ),
+        f1_difference=Estimate(value=fmean(differences), interval=mean_interval(differences, passages)),
         f1_ratio=ratio,
-        calls_tool_difference=_more_often([each.calls_tool for each in own], [each.calls_tool for each in text]),
+        calls_tool_difference=_more_often(
+            [each.calls_tool for each in own], [each.calls_tool for each in text], passages
+        ),
     )
 
 
-def _more_often(own: Sequence[bool], text: Sequence[bool]) -> Estimate:
-    pairs = list(zip(own, text, strict=True))
-    only_own, only_text = pairs.count((True, False)), pairs.count((False, True))
-    interval = difference_interval([-1.0] * only_text + [1.0] * only_own + [0.0] * (len(pairs) - only_text - only_own))
-    return Estimate(value=(only_own - only_text) / len(pairs), interval=interval)
+def _more_often(own: Sequence[bool], text: Sequence[bool], passages: Passages) -> Estimate:
+    differences = [float(ours) - theirs for ours, theirs in zip(own, text, strict=True)]
+    return Estimate(value=fmean(differences), interval=difference_interval(differences, passages))

@@ -69,9 +69,8 @@ class Display(bars.ProgressColumn):
         score = Score.of_digests(list(self._store.digests.values()))
         done_now = task.completed - self._done_before
         left = f"{(task.remaining or 0) * elapsed / done_now / 60:.0f} min" if done_now else "?"
-        accuracy = "-" if score.accuracy is None else f"{score.accuracy:.0%}"
         spent = "" if self._spending.total is None else f"{show_cost(self._spending.total)} spent, "
-        yield f"accuracy {accuracy}, {self._generated_tokens / elapsed:.1f} tokens/s, {spent}{left} left"
+        yield f"accuracy {score.headline}, {self._generated_tokens / elapsed:.1f} tokens/s, {spent}{left} left"
         if (use := self._kv_cache).replies:
             paused = f", {len(self._paused)} paused" if self._paused else ""
             twice = f"{use.prefilled_twice:,} prefilled twice"
@@ -84,6 +83,7 @@ def _verdict(row: Row) -> Text:
         return literal(f"{row.sample_id} error: {row.error}", "red")
     word, colour = {True: ("right", "green"), False: ("wrong", "yellow"), None: ("answered", "")}[row.correct]
     said = f"{word}: {row.prediction[:80]}" if row.prediction else "no answer"
+    said += f" ({row.error})" if row.error else ""
     expected = f", expected {row.gold}" if row.correct is False else ""
     if row.tests and row.prediction:
         said, expected = word, f": {row.verdicts[-1].note}" if row.correct is False else ""
@@ -91,7 +91,7 @@ def _verdict(row: Row) -> Text:
         "tie": row.vote_tied and row.answered_by == row.vote,
         "workers agreed": row.stopped_when_agreed,
         "degraded": row.degraded,
-        "left out": row.mishap and row.gold is not None,
+        "not scored yet": row.mishap and row.gold is not None,
         "scorer failed": row.scoring_error,
     }
     notes = "; ".join([f"tools: {tools or 'none'}", *(remark for remark, applies in remarks.items() if applies)])
@@ -132,7 +132,7 @@ def print_summary(summary: Summary, out: Console = console) -> None:
         ("Any worker right", summary.any_worker_accuracy),
     ):
         if share is not None:
-            add(label, f"{share:.1%}")
+            add(label, summary.show_partial(share))
     if summary.vote_ties:
         add("Tied votes", f"{summary.vote_ties} tasks; each goes to the first worker among those level")
     for label, effort in (("Stopped on agreement", summary.stopped_when_agreed), ("Not stopped", summary.not_stopped)):
@@ -142,6 +142,8 @@ def print_summary(summary: Summary, out: Console = console) -> None:
         if forecast.tokens_saved:
             add(f"--stop_when_agreed {needed}", forecast.describe())
     add("Status", ", ".join(f"{count} {status}" for status, count in summary.status_counts.items()))
+    if summary.model_limits:
+        add("Wrong, with no answer", summary.describe_limits())
     for name, figure in summary.synthesis_figures.items():
         add(name, figure)
     if summary.avg_rebuild_sec is not None:

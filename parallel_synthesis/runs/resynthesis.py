@@ -42,11 +42,12 @@ class Resynthesis(Sample):
         return self.stored.workers[: self.num_workers]
 
     @property
-    def fault(self) -> str | None:
-        """Why there is nothing to merge."""
-        if any(worker.has_finished for worker in self.workers):
+    def fault(self) -> GenerationError | None:
+        """Why there is nothing to merge, unless that is the model's own doing."""
+        if any(worker.has_finished or worker.was_unhindered for worker in self.workers):
             return None
-        return f"The source run has no finished workers for this task: {self.stored.error or 'they were cancelled.'}"
+        why = self.stored.error or "they were cancelled."
+        return GenerationError(f"The source run has no finished workers for this task: {why}")
 
     def tools_from(self, toolbox: Toolbox) -> Toolbox:
         calls = [call for agent in self.stored.agents for call in agent.tool_calls]
@@ -54,7 +55,7 @@ class Resynthesis(Sample):
 
     async def solve(self, solver: Solver, question: Question) -> Decision:
         if self.fault:
-            raise GenerationError(self.fault)
+            raise self.fault
         workers = self.workers
         if agreed := agreed_worker(workers, solver.config.stop_when_agreed, solver.benchmark.are_same):
             return Decision(agreed, stopped_when_agreed=True)

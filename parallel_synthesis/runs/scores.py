@@ -1,101 +1,142 @@
 """Accuracies with their intervals. A task counts once, however often it was repeated."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from statistics import fmean
+from typing import Annotated
 
 from pydantic import BaseModel
 
-from parallel_synthesis.runs.stats import Interval, interval_over_tasks, pass_at_k
+from parallel_synthesis.runs.stats import Interval, Passages, interval_over_tasks, pass_at_k
 from parallel_synthesis.runs.store.digest import Digest, by_task
+from parallel_synthesis.transcript.records import OMIT_IF_NONE
+
+Verdicts = Sequence[bool | None]
+"""One task's, for each repeat. None is a row that is not scored yet."""
 
 
 class Score(BaseModel):
     samples: int
     scored: int
-    """Rows with a gold answer and a fair verdict."""
+    """Rows with a gold answer and a verdict that counts."""
     correct: int | None
     accuracy: float | None
-    """With repeats, the mean of each task's own share: avg@k."""
+    """Of the scored rows. With repeats, the mean of each task's own share: avg@k."""
     accuracy_ci95: Interval | None
+    """It covers all of `accuracy_bounds`."""
     scored_tasks: int | None = None
     left_out: int = 0
-    """Rows with a gold answer and no fair verdict."""
+    """Rows with a gold answer that are not scored yet."""
     accuracy_bounds: Interval | None = None
-    """If all of those were wrong, and if all were right."""
+    """If all of those turn out wrong, and if all turn out right. It is the headline while there are any."""
 
     @classmethod
     def of(cls, verdicts: Iterable[bool | None]) -> "Score":
-        return cls.of_tasks([[verdict] for verdict in verdicts])
+        """None is a row with no gold answer."""
+        given = list(verdicts)
+        return cls.of_tasks([[each] for each in given if each is not None]).model_copy(update={"samples": len(given)})
 
     @classmethod
     def of_digests(cls, digests: Iterable[Digest], scorer: str | None = None) -> "Score":
-        def verdicts(repeats: Sequence[Digest], instead: bool | None) -> list[bool | None]:
-            own = (digest.by_scorer.get(scorer) if scorer else digest.correct for digest in repeats)
-            return [instead if each is None and d.is_left_out else each for d, each in zip(repeats, own, strict=True)]
+        def verdict(digest: Digest) -> bool | None:
+            return digest.by_scorer.get(scorer) if scorer else digest.correct
 
-        tasks = by_task(digests).values()
-        score = cls.of_tasks([verdicts(repeats, None) for repeats in tasks])
-        if any(digest.is_left_out for repeats in tasks for digest in repeats):
-            low, high = (cls.of_tasks([verdicts(repeats, instead) for repeats in tasks]) for instead in (False, True))
-            score.left_out = low.scored - score.scored
-            score.accuracy_bounds = (low.accuracy or 0, high.accuracy or 0) if score.left_out else None
-        return score
+        given = list(digests)
+        tasks = by_task(each for each in given if verdict(each) is not None or each.is_left_out).values()
+        score = cls.of_tasks([list(map(verdict, repeats)) for repeats in tasks], passages_of(tasks))
+        return score.model_copy(update={"samples": len(given)})
 
     @classmethod
-    def of_tasks(cls, tasks: Sequence[Sequence[bool | None]]) -> "Score":
+    def of_tasks(cls, tasks: Sequence[Verdicts], passages: Passages = ()) -> "Score":
         known = [own for verdicts in tasks if (own := [verdict for verdict in verdicts if verdict is not None])]
-        scored, shares = sum(map(len, known)), list(map(fmean, known))
+        samples, scored = sum(map(len, tasks)), sum(map(len, known))
+        whole = Estimate.over(tasks, fmean, samples, passages) if tasks else None
         return Score(
-            samples=sum(map(len, tasks)),
+            samples=samples,
             scored=scored,
             correct=sum(map(sum, known)) if known else None,
-            accuracy=fmean(shares) if known else None,
-            accuracy_ci95=interval_over_tasks(shares, scored) if known else None,
+            accuracy=fmean(map(fmean, known)) if known else None,
+            accuracy_ci95=whole.ci95 if whole else None,
             scored_tasks=len(known),
+            left_out=samples - scored,
+            accuracy_bounds=whole.bounds if whole else None,
         )
+
+    @property
+    def headline(self) -> str:
+        return show_share(self.accuracy, self.accuracy_bounds)
 
     def in_brief(self) -> str:
-        return in_brief(self.accuracy, self.accuracy_ci95)
+        return in_brief(self.accuracy, self.accuracy_ci95, self.accuracy_bounds)
 
     def describe(self) -> str:
-        left_out = f"; {self.left_out} left out" if self.left_out else ""
         if self.accuracy_ci95 is None:
-            return f"not scored{left_out}"
-        low, high = self.accuracy_ci95
+            return "not scored"
+        interval = f"95% interval {self.accuracy_ci95[0]:.0%} to {self.accuracy_ci95[1]:.0%}"
+        if self.left_out:
+            counts = f"{self.correct or 0} right, {self.scored - (self.correct or 0)} wrong, {self.left_out}"
+            return f"{self.headline}, incomplete ({counts} not scored yet; {interval})"
         tasks = f" on {self.scored_tasks} tasks" if self.scored_tasks not in (None, self.scored) else ""
-        return (
-            f"{self.accuracy:.1%} ({self.correct}/{self.scored}{tasks}; 95% interval {low:.0%} to {high:.0%}{left_out})"
-        )
+        return f"{self.headline} ({self.correct}/{self.scored}{tasks}; {interval})"
 
 
 class Estimate(BaseModel):
     value: float
     ci95: Interval
     tasks: int
+    bounds: Annotated[Interval | None, OMIT_IF_NONE] = None
+    """The range that it can still take, while some rows are not scored. `value` is then its lower end."""
 
     @classmethod
-    def of(cls, shares: Sequence[float], most_trials: float) -> "Estimate":
-        """From one share a task."""
-        return cls(value=fmean(shares), ci95=interval_over_tasks(shares, most_trials), tasks=len(shares))
+    def between(cls, low: Sequence[float], high: Sequence[float], most_trials: float, passages: Passages) -> "Estimate":
+        """From the least and the most that each task's share can still be."""
+        ends = interval_over_tasks(low, most_trials, passages), interval_over_tasks(high, most_trials, passages)
+        bounds = (fmean(low), fmean(high)) if list(low) != list(high) else None
+        return cls(value=fmean(low), ci95=(ends[0][0], ends[1][1]), tasks=len(low), bounds=bounds)
+
+    @classmethod
+    def over(
+        cls, tasks: Sequence[Verdicts], share: Callable[[list[bool]], float], most_trials: float, passages: Passages
+    ) -> "Estimate":
+        low, high = ([share(filled(verdicts, instead)) for verdicts in tasks] for instead in (False, True))
+        return cls.between(low, high, most_trials, passages)
+
+    @property
+    def headline(self) -> str:
+        return show_share(self.value, self.bounds)
 
     def describe(self) -> str:
-        return f"{self.value:.1%} ({self.tasks} tasks; 95% interval {self.ci95[0]:.0%} to {self.ci95[1]:.0%})"
+        return f"{self.headline} ({self.tasks} tasks; 95% interval {self.ci95[0]:.0%} to {self.ci95[1]:.0%})"
 
 
-def in_brief(share: float | None, interval: Interval | None) -> str:
-    return "-" if interval is None else f"{share:.1%} ({100 * interval[0]:.0f}-{100 * interval[1]:.0f})"
+def filled(verdicts: Verdicts, instead: bool) -> list[bool]:
+    return [instead if verdict is None else verdict for verdict in verdicts]
+
+
+def passages_of(tasks: Iterable[Sequence[Digest]]) -> Passages:
+    return [repeats[0].passage for repeats in tasks]
+
+
+def show_share(share: float | None, bounds: Interval | None) -> str:
+    return f"{bounds[0]:.1%} to {bounds[1]:.1%}" if bounds else "-" if share is None else f"{share:.1%}"
+
+
+def in_brief(share: float | None, interval: Interval | None, bounds: Interval | None = None) -> str:
+    return "-" if interval is None else f"{show_share(share, bounds)} ({100 * interval[0]:.0f}-{100 * interval[1]:.0f})"
 
 
 def pass_at_each_k(digests: Iterable[Digest]) -> dict[int, Estimate]:
-    """Each over the tasks that have at least k verdicts."""
-    tasks = [[d.correct for d in repeats if d.correct is not None] for repeats in by_task(digests).values()]
-    counts = [(len(verdicts), sum(verdicts)) for verdicts in tasks]
-    estimates = {}
-    for k in range(1, max((tries for tries, _ in counts), default=0) + 1):
-        enough = [count for count in counts if count[0] >= k]
-        chances = {count: pass_at_k(*count, k) for count in set(enough)}
-        estimates[k] = Estimate.of([chances[count] for count in enough], sum(tries for tries, _ in enough) / k)
+    """Each over the tasks that have at least k rows."""
+    tasks, estimates = by_task(each for each in digests if each.has_gold).values(), {}
+    for k in range(1, max(map(len, tasks), default=0) + 1):
+        enough = [repeats for repeats in tasks if len(repeats) >= k]
+        verdicts = [[digest.correct for digest in repeats] for repeats in enough]
+        estimates[k] = Estimate.over(verdicts, partial(_passes, k), sum(map(len, enough)) / k, passages_of(enough))
     return estimates
+
+
+def _passes(k: int, verdicts: list[bool]) -> float:
+    return pass_at_k(len(verdicts), sum(verdicts), k)
 
 
 def mean(values: Iterable[float | None]) -> float | None:

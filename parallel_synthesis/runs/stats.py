@@ -3,9 +3,13 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from statistics import NormalDist, fmean, pvariance, stdev
+from statistics import NormalDist, fmean, pvariance
+from typing import TypeVar
 
 Interval = tuple[float, float]
+Passages = Sequence[str]
+"""For each task, the text that it is about. With none, the tasks are independent."""
+Number = TypeVar("Number", float, Fraction)
 _Z = NormalDist().inv_cdf(0.975)
 _FINEST_STEPS = 240  # shares of unlike numbers of repeats are rounded to this grid
 
@@ -17,15 +21,31 @@ def wilson(successes: float, trials: float) -> Interval:
     return (centre - margin if successes else 0.0), (centre + margin if successes < trials else 1.0)
 
 
-def interval_over_tasks(shares: Sequence[float], most_trials: float) -> Interval:
+def by_passage(values: Sequence[Number], passages: Passages) -> list[list[Number]]:
+    """If all tasks have the same passage, it is part of the benchmark and no sample, so each task stands alone."""
+    groups: dict[object, list[Number]] = {}
+    for passage, value in zip(passages if len(set(passages)) > 1 else range(len(values)), values, strict=True):
+        groups.setdefault(passage, []).append(value)
+    return list(groups.values())
+
+
+def _variance_of_mean(groups: Sequence[Sequence[float]]) -> float:
+    """Robust to correlation within each group, and never below that of independent values."""
+    values = [value for group in groups for value in group]
+    mean = fmean(values)
+    between = sum((sum(group) - mean * len(group)) ** 2 for group in groups) / len(values)
+    return max(between, pvariance(values)) / len(values)
+
+
+def interval_over_tasks(shares: Sequence[float], most_trials: float, passages: Passages = ()) -> Interval:
     """95% for the mean of one share a task: Wilson's, at the effective sample size of Korn and Graubard.
 
-    That size is the number of tasks if each task's repeats agree, and at most `most_trials` if they do not.
+    That size is the number of passages if all verdicts on each agree, and at most `most_trials` if they do not.
     """
-    mean, variance, tasks = fmean(shares), pvariance(shares), len(shares)
-    spread = mean * (1 - mean)
-    gain = 1 if not spread else spread / variance if variance else math.inf
-    trials = max(min(tasks * gain, most_trials), tasks)
+    mean, groups = fmean(shares), by_passage(shares, passages)
+    spread, variance = mean * (1 - mean), _variance_of_mean(groups)
+    effective = 0 if not spread else spread / variance if variance else math.inf
+    trials = max(min(effective, most_trials), len(groups))
     return wilson(mean * trials, trials)
 
 
@@ -58,22 +78,27 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def difference_interval(differences: Sequence[float]) -> Interval:
+def difference_interval(differences: Sequence[float], passages: Passages = ()) -> Interval:
     """95% for their mean, by Bonett and Price: Wald's, with a made-up flip each way so that it holds for few flips."""
-    padded = [*differences, -1.0, 1.0]
-    mean, margin = fmean(padded), _Z * math.sqrt(pvariance(padded) / len(padded))
+    groups = by_passage(differences, passages)
+    size = round(len(differences) / len(groups))
+    padded = [*groups, [-1.0] * size, [1.0] * size]
+    mean, margin = sum(differences) / sum(map(len, padded)), _Z * math.sqrt(_variance_of_mean(padded))
     return max(mean - margin, -1.0), min(mean + margin, 1.0)
 
 
-def mean_interval(values: Sequence[float]) -> Interval | None:
+def mean_interval(values: Sequence[float], passages: Passages = ()) -> Interval | None:
     """95%, by the normal approximation. One value has none."""
     if len(values) < 2:
         return None
-    mean, margin = fmean(values), _Z * stdev(values) / math.sqrt(len(values))
+    groups = by_passage(values, passages)
+    mean, margin = fmean(values), _Z * math.sqrt(_variance_of_mean(groups) * len(groups) / (len(groups) - 1))
     return mean - margin, mean + margin
 
 
-def ratio_interval(above: Sequence[float], below: Sequence[float]) -> Interval | None:
+def ratio_interval(above: Sequence[float], below: Sequence[float], passages: Passages = ()) -> Interval | None:
     """95% for the ratio of two means over the same tasks, by the delta method."""
     ratio, scale = sum(above) / sum(below), fmean(below)
-    return mean_interval([ratio + (top - ratio * bottom) / scale for top, bottom in zip(above, below, strict=True)])
+    return mean_interval(
+        [ratio + (top - ratio * bottom) / scale for top, bottom in zip(above, below, strict=True)], passages
+    )

@@ -37,6 +37,7 @@ class RunStatus(BaseModel):
     done: int
     errors: int
     degraded: int
+    unscored: int
     unfinished: list[TaskStatus]
     """Running, or in a run that is not going, stopped on the way."""
     waiting: int
@@ -95,6 +96,7 @@ def _status(path: Path) -> RunStatus:
         planned=planned,
         done=max(planned - waiting - len(tasks), 0),
         errors=sum(digest.status == "error" for digest in rows),
+        unscored=sum(digest.mishap is not None for digest in rows),
         degraded=sum(digest.is_degraded for digest in rows),
         unfinished=sorted(tasks, key=lambda task: -task.seconds),
         waiting=waiting,

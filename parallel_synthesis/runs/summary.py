@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
+from parallel_synthesis.errors import without_particulars
 from parallel_synthesis.runs.forecasts import Effort, Forecast, forecasts
 from parallel_synthesis.runs.price_list import PriceList
 from parallel_synthesis.runs.scores import Estimate, Score, mean, mean_over_tasks, pass_at_each_k
@@ -17,16 +18,18 @@ from parallel_synthesis.runs.store.folder import RunFolder
 from parallel_synthesis.spec.run import RunSpec, Values
 from parallel_synthesis.tasks.registry import BY_NAME
 from parallel_synthesis.team.memory_modes import WHOLE_TRANSCRIPTS
-from parallel_synthesis.transcript.records import Mishap, Status, TextReason
+from parallel_synthesis.transcript.records import Ending, Mishap, Status, TextReason
 from parallel_synthesis.transcript.usage import Charge, Usage
 
-_MISHAPS = {
-    "error": "ended in an error",
-    "outage": "lost a worker or a tool's service",
-    "scorer": "the scorer failed on",
+_MOST_CAUSES_SHOWN = 5
+_LIMITS: dict[Ending | None, str] = {
+    "out_of_tokens": "thought until --max_new_tokens",
+    "out_of_context": "ran out of context",
+    "out_of_steps": "ran out of steps",
+    "out_of_time": "ran out of time",
+    "refused": "refused",
+    "unreadable_calls": "wrote calls that could not be read",
 }
-
-
 _SCORERS = {"paper": "by the rule of the paper", "exact": "by exact match, which is not the official rule"}
 
 
@@ -97,7 +100,12 @@ class Summary(Score, RunLabel):
     """Tasks on which the scorer failed."""
     scoring_error: str | None = None
     mishaps: dict[Mishap, int] = {}
-    """The rows that have no fair verdict, by cause."""
+    """The rows that are not scored yet, by kind."""
+    unscored_causes: dict[str, int] = {}
+    """The same rows, by the first message of each cause, commonest first."""
+    model_limits: dict[Ending, int] = {}
+    """The rows that are wrong because the model met a limit or refused."""
+    redone: int = 0
     commonest_error: str | None = None
     avg_seconds: float | None = None
     kv_cache: CacheUse | None = None
@@ -125,6 +133,16 @@ class Summary(Score, RunLabel):
     """Empty if all prices are the user's own."""
     prices_listed_for: list[str] = []
     unpriced_models: list[str] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def is_complete(self) -> bool:
+        """Every planned row is there, and none waits for a resume to score it."""
+        return not self.mishaps and self.samples >= (self.planned_samples or 0)
+
+    @property
+    def unscored_rows(self) -> int:
+        return sum(self.mishaps.values())
 
     @property
     def is_official(self) -> bool:
@@ -169,7 +187,7 @@ class Summary(Score, RunLabel):
             figures["Joined from caches"] = (
                 f"{joined.tokens:,} tokens, {joined.recomputed_tokens / joined.tokens:.0%} of them recomputed, "
                 f"in {joined.rows} of {self.samples} {self.row_noun}s"
-            ) + (f"; {short} short workers were read as text" if short else "")
+            ) + (f"; short workers read as text: {short}" if short else "")
         elif self.method == "parallel_kv":
             figures["Joined from caches"] = "nothing"
         if self.avg_ttft_sec is not None:
@@ -200,18 +218,28 @@ class Summary(Score, RunLabel):
         return f"{note} --worker_memory_mode full_prompt_output hands on whole transcripts."
 
     @property
-    def fairness_warning(self) -> str | None:
-        """The one rule for rows with no fair verdict, as it falls for this run."""
+    def incomplete_warning(self) -> str | None:
         if not self.mishaps:
             return None
-        causes = ", ".join(f"{count} {_MISHAPS[mishap]}" for mishap, count in self.mishaps.items())
-        note = f"{sum(self.mishaps.values())} of {self.samples} {self.row_noun}s have no fair verdict: {causes}."
+        note = f"The run is incomplete: {self.unscored_rows} of {self.samples} {self.row_noun}s are not scored yet."
         if self.accuracy_bounds:
-            low, high = self.accuracy_bounds
-            note += f" They count as neither right nor wrong; with them the accuracy would be {low:.1%} to {high:.1%}."
-        redo = ", with --redo_degraded," * ("outage" in self.mishaps)
-        example = self.commonest_error or self.scoring_error
-        return f"{note} The same command{redo} tries them again." + (f" The cause: {example}" if example else "")
+            note += f" Its accuracy will be {self.headline}."
+        if self.is_replay and "outage" in self.mishaps:
+            note += " If the source's workers met the outage, resume the source and replay it again."
+        else:
+            note += " The same command tries them again."
+        causes = list(self.unscored_causes.items())
+        said = [f"{count} of them: {message.removesuffix('.')}." for message, count in causes[:_MOST_CAUSES_SHOWN]]
+        if others := sum(count for _, count in causes[_MOST_CAUSES_SHOWN:]):
+            said.append(f"{others} have other causes, which summary.json lists.")
+        return " ".join([note, *said])
+
+    def describe_limits(self) -> str:
+        return ", ".join(f"{count} {_LIMITS[limit]}" for limit, count in self.model_limits.items())
+
+    def show_partial(self, share: float) -> str:
+        """A figure that only the scored rows go into."""
+        return f"{share:.1%} of the scored rows" if self.left_out else f"{share:.1%}"
 
     @property
     def scores(self) -> dict[str, str]:
@@ -225,29 +253,29 @@ class Summary(Score, RunLabel):
             return f"Accuracy, {_SCORERS.get(scorer, scorer)}"
 
         named = {name(scorer): score.describe() for scorer, score in ({self.scorer: self} | self.by_scorer).items()}
-        return named | ({} if self.f1 is None else {"F1": f"{self.f1:.1%}"})
+        return named | ({} if self.f1 is None else {"F1": self.show_partial(self.f1)})
 
     @property
     def warnings(self) -> list[str]:
         """What a reader must know before trusting the accuracy."""
         search = self.tools.get("search", ToolUse())
-        failed = self.failed_searches or search.failures
-        queries, fruitless = sum(search.backends.values()) + failed, search.empty_results + failed
+        failed = self.failed_searches
+        queries = sum(search.backends.values()) + failed
         notes = [self.training_warning] if self.training_warning else []
         if self.corrected_golds:
             notes.append(f"The gold answers of {self.corrected_golds} tasks were corrected afterwards, with rescore.")
-        notes += filter(None, [self.fairness_warning, self.join_warning])
+        notes += filter(None, [self.incomplete_warning, self.join_warning])
         if self.unpriced_models:
             notes.append(f"The cost leaves out the tokens of {', '.join(self.unpriced_models)}, for lack of prices.")
         if self.failed_searches:
             notes.append(f"{failed} of {queries} search queries failed, because the search service did not answer.")
-        elif fruitless >= 3 and fruitless > queries / 4 and "corpus" not in search.backends:
-            notes.append(f"{fruitless} of {queries} searches failed or found nothing. Search may have been throttled.")
         if (hindered := self.degraded - self.mishaps.get("outage", 0)) > 0:
             notes.append(
-                f"{hindered} {self.row_noun}s are degraded: they ran short of time, found a site down or were served "
-                "by a fallback. They count as they are. The same command with --redo_degraded runs them again."
+                f"{hindered} {self.row_noun}s found a site down, or were served by a fallback. "
+                "They count as they are. The same command with --redo_degraded runs them again."
             )
+        if self.redone:
+            notes.append(f"{self.redone} scored {self.row_noun}s were given a second try with --redo.")
         if self.tasks_with_dropped_tokens:
             notes.append(
                 f"On {self.tasks_with_dropped_tokens} {self.row_noun}s the workers did not fit the synthesizer's "
@@ -269,6 +297,12 @@ def summary_of(run: RunFolder, prices: Values | None = None) -> Summary:
     return summarize(list(run.digests.values()), run.spec.changed(prices), begun)
 
 
+def _count_causes(messages: Iterable[str | None]) -> dict[str, int]:
+    firsts: dict[str, str] = {}
+    counts = Counter(firsts.setdefault(without_particulars(each), each) for each in filter(None, messages))
+    return dict(counts.most_common())
+
+
 def summarize(digests: Sequence[Digest], spec: RunSpec, begun: Iterable[tuple[str, Charge]] = ()) -> Summary:
     """`begun` are the charges of attempts that have no row."""
     label = label_of(spec)
@@ -285,7 +319,7 @@ def summarize(digests: Sequence[Digest], spec: RunSpec, begun: Iterable[tuple[st
     charges = [charge for digest in digests for charge in digest.charges]
     spent = [charge for digest in digests for charge in digest.spent(is_replay=label.is_replay)]
     spent += [charge for _, charge in begun]
-    errors = Counter(digest.error for digest in digests if digest.error)
+    errors = _count_causes(digest.error for digest in digests if digest.status == "error")
     kv_cache = sum((digest.kv_cache for digest in digests), CacheUse())
     return Summary(
         **dict(label),
@@ -297,7 +331,10 @@ def summarize(digests: Sequence[Digest], spec: RunSpec, begun: Iterable[tuple[st
         prices_listed_for=prices.listed_for,
         unpriced_models=prices.unpriced(charges) if prices.are_known else [],
         mishaps=Counter(digest.mishap for digest in digests if digest.mishap),
-        commonest_error=max(errors, key=errors.__getitem__, default=None),
+        commonest_error=next(iter(errors), None),
+        unscored_causes=_count_causes(digest.unscored_because for digest in digests),
+        model_limits=Counter(each.model_limit for each in digests if each.model_limit and each.model_limit in _LIMITS),
+        redone=sum(digest.was_redone for digest in digests),
         cost=prices.of(charges) if prices.are_known else None,
         spent=prices.of(spent) if prices.are_known else None,
         by_level={

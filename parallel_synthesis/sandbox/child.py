@@ -16,6 +16,7 @@ import psutil
 
 from parallel_synthesis.sandbox.guardian import guarding_group, start_guardian
 from parallel_synthesis.system.concurrency import start_thread
+from parallel_synthesis.system.trees import DEEPEST, walk
 
 _CHECK_EVERY_SEC = 0.1
 _DRAIN_SEC = 1.0
@@ -220,11 +221,11 @@ def _proportional(process: psutil.Process) -> int:
 def disk_excess(folders: Sequence[Path], limits: Limits, added_bytes: int = 0) -> str | None:
     size, files = added_bytes, 0
     for folder in folders:
-        for parent, subfolders, names in os.walk(folder):
-            files += len(subfolders) + len(names)
-            if files > limits.files:
+        for entry, depth in walk(folder):
+            if (files := files + 1) > limits.files:
                 return f"made more than {limits.files} files"
-            for name in names:
-                with suppress(OSError):
-                    size += Path(parent, name).lstat().st_size
+            if depth == DEEPEST and entry.is_dir(follow_symlinks=False):
+                return f"made folders {DEEPEST} deep"
+            with suppress(OSError):
+                size += 0 if entry.is_dir(follow_symlinks=False) else entry.stat(follow_symlinks=False).st_size
     return f"wrote more than {limits.disk_bytes >> 20} MB to disk" if size > limits.disk_bytes else None

@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from parallel_synthesis.errors import ToolError
-from parallel_synthesis.system.temporary import temporary_folder
+from parallel_synthesis.errors import ReaderCrashed, ToolError
+from parallel_synthesis.system.temporary import TemporaryFolder, temporary_folder
+from parallel_synthesis.system.trees import usable_folder, walk
 
 SANDBOX_FOLDER = "/task"
-_NAMES_LISTED = 30
+_NAMES_LISTED, _LONGEST_SUFFIX = 30, 20
 
 State = TypeVar("State")
 
@@ -31,6 +32,7 @@ class Workspace:
         self.attachments = [shutil.copyfile(path, self._folder / path.name) for path in attachments]
         self.parents: dict[str, Sequence[str]] = {}
         """For each agent, the others whose files it may read."""
+        self.downloads: set[Path] = set()
         self._held: dict[str, dict[str, Any]] = {}
         self._ends: dict[str, ExitStack] = {}
 
@@ -50,15 +52,11 @@ class Workspace:
 
     def temporary(self, role: str) -> Path:
         """The agent's /tmp."""
-        make = partial(tempfile.TemporaryDirectory[str], dir=self.root, ignore_cleanup_errors=True)
-        return Path(self.held(role, "/tmp", make, tempfile.TemporaryDirectory.cleanup).name)
+        folder = self.held(role, "/tmp", partial(TemporaryFolder, self.root), lambda held: held.cleanup())
+        return usable_folder(Path(folder.name))
 
     def scratch(self, role: str) -> Path:
-        folder = self._scratch_root / role
-        if folder.is_symlink():  # a run folder may come from a stranger, and this one is mounted in the sandbox
-            folder.unlink()
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+        return usable_folder(self._scratch_root / role)
 
     def _find(self, name: str, role: str) -> Path:
         """Looks the name up among the files that the agent may read. It is never joined to a path."""
@@ -77,16 +75,25 @@ class Workspace:
         if path in self.attachments:
             yield path
             return
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except (PermissionError, FileNotFoundError) as error:  # the agent's own code has locked or removed it
+            raise ToolError(f"{error.strerror}.") from None
         with (
-            os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as source,
-            tempfile.NamedTemporaryFile(dir=self.root, suffix=path.suffix) as copy,
+            os.fdopen(descriptor, "rb") as source,
+            tempfile.NamedTemporaryFile(dir=self.root, suffix=path.suffix[:_LONGEST_SUFFIX]) as copy,
         ):
             opened = Path(f"/proc/self/fd/{source.fileno()}")
             if opened.is_symlink() and opened.readlink() != path:
                 raise ToolError("The file changed while it was being opened.")
             shutil.copyfileobj(source, copy)
             copy.flush()
-            yield Path(copy.name)
+            try:
+                yield Path(copy.name)
+            except ReaderCrashed as error:
+                if path in self.downloads:
+                    raise
+                raise ToolError(str(error)) from None  # the model's own file has crashed a reader
 
     def close(self) -> None:
         for role in list(self._held):
@@ -96,7 +103,6 @@ class Workspace:
     def _readable(self, role: str) -> dict[str, Path]:
         files = {path.name: path for path in self.attachments}
         for folder in map(self.scratch, [role, *self.parents.get(role, ())]):
-            for path in sorted(folder.rglob("*")):
-                if not path.is_symlink() and path.is_file() and path.resolve() == path:
-                    files.setdefault(path.relative_to(folder).as_posix(), path)
+            for path in sorted(Path(entry) for entry, _ in walk(folder) if entry.is_file(follow_symlinks=False)):
+                files.setdefault(path.relative_to(folder).as_posix(), path)
         return files

@@ -26,17 +26,19 @@ class OutputSettings(Settings):
     output_dir: Annotated[Path | None, EXECUTION, NOT_CARRIED] = None
     """The run folder; by default under results/. A run that is there resumes, and needs no other flag."""
     overwrite: _Once = False
-    """Discard the run in that folder and start again."""
+    """Delete the run in that folder and start again."""
     resume_from_preds: _Once = False
     """For the paper's scripts; the same command always resumes."""
     concurrency: Annotated[PositiveInt | None, EXECUTION, PER_COMMAND] = None
     """The most questions at once on each engine: by default 16 on a server. A local one runs what fits its memory."""
     task_timeout: Annotated[float, Field(gt=0), EXECUTION, PER_COMMAND] = DEFAULT_TASK_TIMEOUT
-    """Seconds after which a task becomes an error row. Shortly before, its agents are asked for their answers."""
+    """Seconds after which a task with no answer is wrong. Shortly before, its agents are asked for their answers."""
     print_intermediate: Annotated[bool, EXECUTION, PER_COMMAND] = False
     """Print the agents' turns as they happen."""
     redo_degraded: _Once = False
-    """On resuming, also redo the tasks that lost a worker, met a tool's outage or ran short of time."""
+    """On resuming, also redo the tasks that found a site down, or were served by a fallback."""
+    redo: Annotated[tuple[str, ...], EXECUTION, NOT_CARRIED] = ()
+    """Run these tasks of a stored run again, and keep every other row. ID#2 names one repeat."""
 
 
 @dataclass(frozen=True)

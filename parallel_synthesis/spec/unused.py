@@ -54,6 +54,6 @@ def _without_use(settings: RunSettings) -> Iterator[Unused]:
     if settings.tools.no_tools:
         yield "tool_cache", "there are no tools"
     if settings.output.overwrite:
-        yield from ((name, "--overwrite starts afresh") for name in ("resume_from_preds", "redo_degraded"))
+        yield from ((name, "--overwrite starts afresh") for name in ("resume_from_preds", "redo_degraded", "redo"))
     if settings.tasks.demo and settings.tasks.split == "test":
         yield "split", "the demo has one set of tasks"

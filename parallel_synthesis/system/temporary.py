@@ -6,17 +6,33 @@ They lie in one folder, which the process keeps locked. The next process removes
 import atexit
 import fcntl
 import os
-import shutil
 import tempfile
+import weakref
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from parallel_synthesis.system.trees import remove_tree
+
 _PREFIX = "parallel-synthesis-pid-"
 
 
-def temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(dir=_own_folder(), ignore_cleanup_errors=True)
+class TemporaryFolder:
+    """As `tempfile.TemporaryDirectory`, for a folder in which untrusted code may leave anything."""
+
+    def __init__(self, parent: Path) -> None:
+        self.name = tempfile.mkdtemp(dir=parent)
+        self.cleanup = weakref.finalize(self, remove_tree, Path(self.name))
+
+    def __enter__(self) -> str:
+        return self.name
+
+    def __exit__(self, *_: object) -> None:
+        self.cleanup()
+
+
+def temporary_folder() -> TemporaryFolder:
+    return TemporaryFolder(_own_folder())
 
 
 @cache
@@ -27,7 +43,7 @@ def _own_folder() -> Path:
     with suppress(OSError):
         fcntl.flock(os.open(draft, os.O_RDONLY), fcntl.LOCK_EX)
     folder = draft.rename(draft.with_name(f"{_PREFIX}{os.getpid()}-{draft.name}"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    atexit.register(remove_tree, folder)
     return folder
 
 
@@ -38,6 +54,6 @@ def _remove_abandoned() -> None:
             try:
                 if os.fstat(descriptor).st_uid == os.getuid():
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(folder, ignore_errors=True)
+                    remove_tree(folder)
             finally:
                 os.close(descriptor)

@@ -6,13 +6,15 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from parallel_synthesis.errors import UserError, describe
 from parallel_synthesis.system.encodings import decode, with_newlines
 
-_LARGEST_BYTES = 2 * 2**30
+_LARGEST_BYTES, _CHUNK_BYTES = 2 * 2**30, 2**20
 _MOST_BAD_LINES = 1000
 _REMARKS = ("#", "//", "```")  # between rows, and no rows themselves
 _NEXT_VALUE = re.compile(r"[^\s,\[\]\ufeff]")
@@ -21,7 +23,8 @@ _NEXT_VALUE = re.compile(r"[^\s,\[\]\ufeff]")
 def read_text(path: Path) -> str:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            data = file.read(_LARGEST_BYTES + 1)
+            # A single read would reserve the whole limit, however small the file.
+            data = b"".join(islice(iter(partial(file.read, _CHUNK_BYTES), b""), _LARGEST_BYTES // _CHUNK_BYTES + 1))
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
     if len(data) > _LARGEST_BYTES:

@@ -1,5 +1,6 @@
 """Reads `--corpus`: a folder of documents, a table with one to a row, or all the paragraphs of a benchmark's file."""
 
+import os
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -11,6 +12,7 @@ from parallel_synthesis.errors import ToolError, UserError
 from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.system.concurrency import for_each, usable_cores
 from parallel_synthesis.system.text_files import read_text
+from parallel_synthesis.system.trees import walk
 from parallel_synthesis.tasks.base import Benchmark
 from parallel_synthesis.tasks.hotpotqa import HotpotQa
 from parallel_synthesis.tasks.loading import read_tasks
@@ -57,11 +59,13 @@ def _find_files(path: Path, task_file: Path | None) -> tuple[Path, list[Path], l
         return (path.parent, [], [path]) if path.suffix.lower() in _TABLE_FILES else (path.parent, [path], [])
     if not path.is_dir():
         raise UserError(f"--corpus {path} does not exist.")
-    runs = [args.parent for args in folder.rglob("run_args.json")]
+    paths = sorted(Path(entry) for entry, _ in walk(folder))
+    runs = [args.parent for args in paths if args.name == "run_args.json"]
     files = [
         file
-        for file in sorted(folder.rglob("*"))
-        if file.is_file()
+        for file in paths
+        if os.access(file, os.F_OK)  # a run's agents may have left a path that is too long to look at
+        and file.is_file()
         and not (task_file and file.resolve() == task_file.resolve())
         and not any(part.startswith((".", "~$")) for part in file.relative_to(folder).parts)
         and not any(file.is_relative_to(run) for run in runs)

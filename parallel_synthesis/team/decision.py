@@ -10,7 +10,7 @@ from parallel_synthesis.transcript.voting import AreSame, Tally
 @dataclass(frozen=True)
 class Decision:
     agent: AgentRecord
-    """Its answer counts. If it failed, the task has failed."""
+    """Its answer counts. If it failed, the task has none."""
     stopped_when_agreed: bool = False
     rebuild_sec: float | None = None
 

@@ -131,5 +131,5 @@ async def _run(solver: Solver, question: Question, workers: Sequence[Agent], sta
         if have_agreed():
             log.cancel(worker.role)
         else:
-            log.fail(worker.role, "The task timed out before this worker had finished (--task_timeout).")
+            log.fail(worker.role, "The task timed out before this worker had finished (--task_timeout).", "out_of_time")
     return [ended[record.role] or branch_of(Outcome(record)) for record in records]

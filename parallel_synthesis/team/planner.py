@@ -37,7 +37,7 @@ async def split(solver: Solver, question: Question) -> list[Question]:
     no_tools = replace(question.tools, toolbox=Toolbox([], question.tools.toolbox.environment))
     own = replace(question, tools=no_tools, deadline=question.deadline.for_workers())
     record = (await planner.agent(own, "Planner", PLANNER_ROLE, "planner", solver.engine.start(opening)).run()).record
-    if record.error:
+    if record.ending == "error":
         raise GenerationError(record.error)
     # A small model may copy the prompt's example.
     parts = [text for text in (record.final_answer or "").splitlines() if text not in system or text in asked]

@@ -39,7 +39,7 @@ class Report:
     text: str | None = None
     """None when the worker's output is in memory."""
     answer: str | None = None
-    """Its short answer, when that is repeated."""
+    """None if it gave none."""
     assignment: str | None = None
     """Its own question, if it had one. Empty for a text that was only read."""
 
@@ -94,6 +94,11 @@ class Prompts:
     def is_for_tags_only(self) -> bool:
         """A system prompt that never looks at the tool format describes `tags`, whichever is in use."""
         return "tool_format" not in self.templates["system.jinja"]
+
+    def repeats_answers(self, template: str) -> bool:
+        """The built-in templates, and their copies, print every answer that they get below the workers' text."""
+        text = self.templates.get(f"{template}.jinja") or named_set()[f"{template}.jinja"]
+        return "if report.answer %}" in text and "report.text" in text
 
     def check(self) -> None:
         """So that a mistake in a user's template shows before the model loads."""

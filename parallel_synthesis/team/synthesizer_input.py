@@ -56,7 +56,10 @@ class InputBuilder:
 
     def from_text(self, opening: Sequence[Message], branches: Sequence[Branch]) -> SynthesizerInput:
         texts = whole = [self.engine.plain(branch.text.strip(), keep=REPLY_TAGS) for branch in branches]
-        blank = [Report(number, "", None, self._assignment(branch)) for number, branch in enumerate(branches, 1)]
+        blank = [
+            Report(number, "", self._answer(branch), self._assignment(branch))
+            for number, branch in enumerate(branches, 1)
+        ]
         probe = self.engine.start(self._messages(opening, blank))
         budget = probe.room() - self.reserve
 
@@ -76,7 +79,7 @@ class InputBuilder:
         self, opening: Sequence[Message], branches: Sequence[Branch], anchor: Span | None
     ) -> SynthesizerInput:
         reports = [
-            Report(number, None, self._repeated(each), self._assignment(each))
+            Report(number, None, self._repeated(each) or self._answer(each), self._assignment(each))
             for number, each in enumerate(branches, 1)
         ]
         if anchor:
@@ -115,6 +118,11 @@ class InputBuilder:
 
     def _assignment(self, branch: Branch) -> str | None:
         return branch.assignment and self.engine.plain(branch.assignment)
+
+    def _answer(self, branch: Branch) -> str | None:
+        """For a template of the user's own."""
+        template = "synthesizer" if branch.assignment is None else "join"
+        return None if self.prompts.repeats_answers(template) else branch.answer and self.engine.plain(branch.answer)
 
     def _repeated(self, branch: Branch) -> str | None:
         if not self.config.repeat_answers or branch.answer is None or not self.prompts.answers.is_short:

@@ -1,13 +1,11 @@
 """The tools that run the model's code: PythonInterpreter and shell. They share an agent's folders and the limits."""
 
 import asyncio
-import shutil
 import textwrap
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, WithJsonSchema
@@ -18,6 +16,7 @@ from parallel_synthesis.sandbox.interpreter import Interpreter
 from parallel_synthesis.sandbox.isolation import Sandbox, has_program, library_folders
 from parallel_synthesis.spec.tools import Environment
 from parallel_synthesis.system.concurrency import usable_cores
+from parallel_synthesis.system.trees import remove_tree
 from parallel_synthesis.tools.base import Arguments, Caller, Output
 
 _OUTPUT_BYTES = 20_000
@@ -48,9 +47,8 @@ class CodeRuns:
     async def run(self, interpreter: Interpreter, code: str, caller: Caller) -> Ended:
         ended = await interpreter.run(code)
         if ended.stopped_for and disk_excess(interpreter.folders, self.limits):  # or /tmp would stop every later call
-            for path in caller.workspace.temporary(caller.role).iterdir():
-                with suppress(OSError):
-                    (shutil.rmtree if path.is_dir() and not path.is_symlink() else Path.unlink)(path)
+            for path in list(caller.workspace.temporary(caller.role).iterdir()):
+                remove_tree(path)
         return ended
 
 

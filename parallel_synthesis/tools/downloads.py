@@ -42,4 +42,5 @@ def save_download(content: bytes, name: str, workspace: Workspace, role: str) ->
             except OSError as error:
                 raise ToolError(error.strerror or "it could not be written") from error
             break
+    workspace.downloads.add(path)
     return path.name

@@ -15,6 +15,7 @@ from parallel_synthesis.transcript.records import (
     ToolCallRecord,
     TurnRecord,
 )
+from parallel_synthesis.transcript.usage import Usage
 
 
 class Progress(BaseModel):
@@ -130,6 +131,8 @@ class Ended(AgentEvent):
     ending: Ending
     final_answer: str | None = None
     error: str | None = None
+    discarded: Annotated[Usage | None, OMIT_IF_EMPTY] = None
+    model: Annotated[str | None, OMIT_IF_EMPTY] = None
 
 
 Event = TaskStarted | Paused | AgentStarted | Kept | Replied | Called | Returned | Told | Waiting | Ended

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, computed_field
+from pydantic import BaseModel, Field, computed_field, model_validator
 
+from parallel_synthesis.errors import ModelLimit
 from parallel_synthesis.transcript.messages import OMIT_IF_EMPTY, Call, Image, Message
 from parallel_synthesis.transcript.usage import Charge, Usage
 
@@ -21,7 +23,9 @@ ScorerName = Literal["official", "paper", "judge", "exact"]
 Status = Literal["answered", "no_answer", "error"]
 TextReason = Literal["too_short", "out_of_memory"]
 Mishap = Literal["error", "outage", "scorer"]
-Ending = Literal["answered", "no_answer", "out_of_steps", "out_of_context", "out_of_time", "cancelled", "error"]
+Cause = Literal["model", "infrastructure", "scorer"]
+Ending = Literal["answered", "no_answer", "out_of_steps", ModelLimit, "cancelled", "error"]
+"""Only `error` is not the model's own doing."""
 
 # The agents' ids, as the paper's code has them.
 SYNTHESIZER_ROLE = "judger"
@@ -101,6 +105,8 @@ class ToolCallRecord(BaseModel):
     """What the agent's own model was shown with the result."""
     recalled: Annotated[bool, OMIT_IF_EMPTY] = False
     """It repeats a call whose result had been evicted."""
+    withheld: Annotated[bool, OMIT_IF_EMPTY] = False
+    """The call was run, but the model never saw its result."""
 
     charges: Annotated[list[Charge], OMIT_IF_EMPTY] = []
     """A vision model's."""
@@ -194,6 +200,9 @@ class AgentRecord(BaseModel):
     final_answer: str | None = None
     ending: Ending = "no_answer"
     error: str | None = None
+    """Why it failed, if it did. `ending` says whose failure that is."""
+    discarded: Annotated[Usage | None, OMIT_IF_NONE] = None
+    """What was paid for a last reply that the provider withheld or threw away."""
     messages: list[Message] = []
     tool_calls: list[ToolCallRecord] = []
     turns: list[TurnRecord] = []
@@ -232,10 +241,17 @@ class AgentRecord(BaseModel):
         """It neither failed nor was cancelled, so it has something to hand on."""
         return not self.error and self.ending != "cancelled"
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def failure_cause(self) -> Cause | None:
+        if self.ending == "error" or any(call.service_failures for call in self.tool_calls):
+            return "infrastructure"
+        return None if self.final_answer or self.ending == "cancelled" else "model"
+
     @property
     def was_unhindered(self) -> bool:
-        met_outage = any(call.service_failures for call in self.tool_calls)
-        return self.has_finished and self.ending != "out_of_time" and not met_outage
+        """Its outcome is the model's own, good or bad, so it is never run again."""
+        return self.failure_cause != "infrastructure" and self.ending != "cancelled"
 
     @property
     def is_worker(self) -> bool:
@@ -272,7 +288,9 @@ class Row(BaseModel, extra="allow"):
     """The part of `seconds` for which the task was paused, so that others had room in the KV pool."""
     agents: list[AgentRecord] = []
     degraded: list[str] = []
-    """What hindered the agents, through no fault of the model. Such a row can be redone."""
+    """What hindered the agents, through no fault of the model."""
+    was_redone: Annotated[bool, OMIT_IF_EMPTY] = False
+    """--redo gave it a second try after it had been scored."""
     attempt: int = 1
     """Above 1 for a row that replaced an earlier one."""
     earlier_usage: Annotated[Usage | None, OMIT_IF_EMPTY] = None
@@ -309,14 +327,37 @@ class Row(BaseModel, extra="allow"):
         histories = self.verdicts, *(worker.verdicts for worker in self.workers)
         return next((verdict.error for verdicts in histories for verdict in verdicts if verdict.error), None)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_what_is_derived(cls, fields: Any) -> Any:
+        return {k: v for k, v in fields.items() if k != "failure_cause"} if isinstance(fields, dict) else fields
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def failure_cause(self) -> Cause | None:
+        """The model's failure counts as wrong. With either of the others, the row is not scored yet."""
+        if self.status == "error" or any(agent.failure_cause == "infrastructure" for agent in self.agents):
+            return "infrastructure"
+        return "scorer" if self.scoring_error else None if self.prediction else "model"
+
     @property
     def mishap(self) -> Mishap | None:
-        """Why the row has no fair verdict. It is then left out of every accuracy, whether right or wrong."""
-        if self.status == "error":
-            return "error"
-        if any(agent.error or any(call.service_failures for call in agent.tool_calls) for agent in self.agents):
-            return "outage"
-        return "scorer" if self.scoring_error else None
+        """Why the row is not scored yet. An outage is a failure of the infrastructure that left the task an outcome."""
+        if (cause := self.failure_cause) == "infrastructure":
+            return "error" if self.status == "error" else "outage"
+        return "scorer" if cause == "scorer" else None
+
+    def hindrances(self) -> Iterator[str]:
+        """What `degraded` lists. Those that keep the row from being scored come first."""
+        yield from (f"{agent.name} was lost: {agent.error}" for agent in self.agents if agent.ending == "error")
+        failures, setbacks = Counter[str](), Counter[str]()
+        for call in (call for agent in self.agents for call in agent.tool_calls):
+            failures[call.name] += call.service_failures
+            setbacks[call.name] += call.passing_failures
+        for name, count in (+failures).items():
+            yield f"The service behind {name} failed {count} of its requests."
+        for name, count in (+setbacks).items():
+            yield f"{count} requests of {name} were served by a fallback, or found their site down."
 
     @property
     def workers(self) -> list[AgentRecord]:

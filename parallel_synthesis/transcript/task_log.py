@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from parallel_synthesis.errors import GenerationError
 from parallel_synthesis.transcript.events import (
     AgentStarted,
     Called,
@@ -19,7 +20,7 @@ from parallel_synthesis.transcript.events import (
     Waiting,
 )
 from parallel_synthesis.transcript.messages import up_to_last_reply
-from parallel_synthesis.transcript.records import AgentRecord, ToolCallRecord
+from parallel_synthesis.transcript.records import AgentRecord, Ending, ToolCallRecord
 
 
 @dataclass
@@ -37,6 +38,8 @@ class AgentState:
     earlier_errors: set[str] = field(default_factory=set)
     """What was wrong with the calls of the replies before the last."""
     running_calls: dict[str | None, Called] = field(default_factory=dict)
+    unanswered_sec: float = 0.0
+    """How long it had been waiting for a reply when it ended."""
 
     @property
     def has_ended(self) -> bool:
@@ -51,7 +54,7 @@ class AgentState:
         return [call for call in self.record.tool_calls if call.turn == len(self.record.turns) - 1]
 
     def apply(self, event: Event) -> None:
-        record, self.latest = self.record, event
+        record, since, self.latest = self.record, self.latest.time, event
         match event:
             case Replied():
                 self._add_reply(event)
@@ -65,11 +68,15 @@ class AgentState:
                 record.set_aside += event.set_aside
                 self.progress, self.reply_start, self.awaits_reply = event.progress, event.reply_start, True
             case Ended():
+                self.unanswered_sec = event.time - since if self.awaits_reply else 0.0
                 record.ending, record.final_answer, record.error = event.ending, event.final_answer, event.error
-                record.output = "" if event.error else record.output
+                record.output, record.discarded = "" if event.error else record.output, event.discarded
+                self._withhold_latest_results()
 
     def _add_reply(self, event: Replied) -> None:
         record, turn = self.record, event.turn
+        if self.progress.result_tokens is None:  # it was told something else in their place
+            self._withhold_latest_results()
         self.earlier_errors.update(self.last_reply.format_errors if self.last_reply else ())
         self.echoes[len(record.messages)] = event.echo
         record.messages.append(event.message)
@@ -81,6 +88,10 @@ class AgentState:
         if turn.prefilled_tokens is not None:
             record.prefilled_tokens = (record.prefilled_tokens or 0) + turn.prefilled_tokens
         self.last_reply, self.progress, self.reply_start, self.awaits_reply = event, event.progress, "", False
+
+    def _withhold_latest_results(self) -> None:
+        for call in self.latest_results:
+            call.withheld = True
 
     def _add_result(self, result: ToolCallRecord) -> None:
         """In the order of the calls, whichever ended first."""
@@ -111,10 +122,14 @@ class TaskLog:
         if self._on_event:
             self._on_event(event)
 
-    def fail(self, role: str, error: str) -> None:
+    def fail(self, role: str, error: str, ending: Ending = "error") -> None:
         """End an agent that was cut off, unless it has ended."""
         if not self.agents[role].has_ended:
-            self.emit(Ended(role=role, ending="error", error=error))
+            self.emit(Ended(role=role, ending=ending, error=error))
+
+    def fail_all(self, error: GenerationError) -> None:
+        for role in self.agents:
+            self.fail(role, str(error), error.ending)
 
     def cancel(self, role: str) -> None:
         """End a worker whose answer is no longer needed, unless it has ended."""
@@ -136,7 +151,8 @@ class TaskLog:
 
     @property
     def met_outage(self) -> bool:
-        return any(isinstance(event, Waiting) for event in self.events)
+        """Since the task's time last began anew."""
+        return any(isinstance(event, Waiting) and event.time >= self.resumed_at for event in self.events)
 
     def _apply(self, event: Event) -> None:
         if isinstance(event, TaskStarted):

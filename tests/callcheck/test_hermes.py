@@ -9,8 +9,8 @@ from parallel_synthesis.callcheck.hermes.evaluate import evaluate
 from parallel_synthesis.callcheck.hermes.settings import HermesOptions, HermesSettings, ModelSettings
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.transcript.messages import Message
-from tests.support.commands import EXAMPLES, read_json, run, succeeded
-from tests.support.servers import call, scripted
+from tests.support.commands import EXAMPLES, incomplete, read_json, run, succeeded
+from tests.support.servers import Response, call, scripted
 
 PROMPT = [{"role": "user", "content": "Go."}]
 BOX = {"type": "object", "properties": {"n": {"type": "integer"}}}
@@ -103,3 +103,12 @@ async def test_json_mode_on_a_local_engine(base_model, tmp_path):
     results, pairs = (read_json(tmp_path / f"json_mode_{name}.json") for name in ("eval_results", "dpo_pairs"))
     assert all("--max_new_tokens" in row["failure_reason"] for row in results)
     assert [pair["chosen"] for pair in pairs] == [row["completion"] for row in results]
+
+
+def test_a_request_that_the_server_fails_is_no_failure_of_the_model(server, tmp_path):
+    replies = iter([call("book_berth", port="Wick", berth=4)])
+    served = server(scripted(lambda _: next(replies, Response({}, 422))))
+    flags = f"hermes calls --model_path m --engine openai --base_url {served.url} --max_samples 2 --concurrency 1"
+    process = run("parallel-synthesis", *flags.split(), "--dataset_path", EXAMPLES / "hermes/calls.jsonl", cwd=tmp_path)
+    assert "50.0% to 100.0%" in incomplete(process)
+    assert read_json(tmp_path / "function_calling_eval_results.json")[1]["result"] == "not scored"

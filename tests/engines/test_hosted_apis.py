@@ -145,7 +145,7 @@ async def test_deepseeks_empty_reasoning_goes_back_and_its_sampling_is_not_recor
         await ask(scripted(deepseek), "deepseek-v4-pro", AgentSettings(seed=1))
 
 
-@pytest.mark.parametrize(("failures", "status"), [(2, "answered"), (99, "error")])
+@pytest.mark.parametrize(("failures", "status"), [(2, "answered"), (99, "no_answer")])
 async def test_a_turn_that_gemini_throws_away_is_tried_again_and_paid_for(ask, failures, status):
     thrown = {
         "choices": [{"finish_reason": "function_call_filter: MALFORMED_FUNCTION_CALL"}],

@@ -211,7 +211,7 @@ def test_a_moderated_input_fails_its_task_alone(gaia, tmp_path):
     succeeded(gaia(openrouter)[0])
     assert {row["task_id"]: row["status"] for row in read_rows(tmp_path / "out")} == {
         "t0": "answered",
-        "t1": "error",
+        "t1": "no_answer",
         "t2": "answered",
     }
 
@@ -263,9 +263,9 @@ async def test_a_call_and_an_answer_that_end_the_reasoning_are_real(ask):
     check_history(bodies[-1])
 
 
-async def test_a_reply_cut_while_it_thinks_is_no_wrong_answer(ask):
+async def test_a_reply_cut_while_it_thinks_is_the_models_failure_and_its_draft_no_answer(ask):
     row, _ = await ask([completion(None, "length", reasoning=f"Perhaps {ANSWER}")])
-    assert row.status == "error"
+    assert (row.status, row.failure_cause, row.correct) == ("no_answer", "model", False)
     assert "Raise --max_new_tokens" in row.error
 
 

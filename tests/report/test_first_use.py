@@ -128,7 +128,7 @@ async def test_pictures_programs_a_judge_and_degraded_rows(show, tmp_path):
     folder = write_run(tmp_path / "run", rows)
     page = await show(folder)
     assert "Degraded 1 Outage 1" in await words(page)
-    assert "1 left out" in await words(page, "header")
+    assert "1 not scored yet" in await words(page, "header")
     for task, said in (
         ("judged", "model-judged by j: right · The same."),
         ("slow", "Degraded: It had to answer early."),

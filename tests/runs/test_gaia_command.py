@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
+from tests.support.commands import incomplete, read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.models import SMALL
 from tests.support.servers import Response, call, is_synthesizer, scripted, turn_of
 
@@ -38,7 +38,7 @@ def test_the_run_folder(server, tmp_path):
     chat = server(scripted(script))
     flags = [*server_flags(chat), "--tasks", write_tasks(tmp_path / "t.jsonl", tasks), "--method", "text_mas"]
     flags += ["--output_dir", "out", "--python_sandbox", "none"]
-    printed = succeeded(run(GAIA, *flags, cwd=tmp_path, env={"OPENAI_API_KEY": "sk-secret"}))
+    printed = incomplete(run(GAIA, *flags, cwd=tmp_path, env={"OPENAI_API_KEY": "sk-secret"}))
 
     rows = {row["task_id"]: row for row in read_rows(tmp_path / "out")}
     assert [(rows[name]["status"], rows[name]["correct"]) for name in "ab"] == [
@@ -88,7 +88,7 @@ def test_commands_that_need_no_model_import_no_torch():
 @pytest.mark.slow
 def test_parallel_kv_with_a_real_model(tmp_path, engine):
     flags = ["--demo", "--max_samples", 2, "--model_name", SMALL, "--engine", engine, "--max_new_tokens", 16]
-    flags += ["--worker_memory_mode", "full_prompt_output"]  # last replies this short would have no need of caches
+    flags += ["--worker_memory_mode", "full_prompt_output", "--min_cached_tokens", 65]
     succeeded(run(GAIA, *flags, "--output_dir", "out", "--disable_python_interpreter", cwd=tmp_path))
     rows = read_rows(tmp_path / "out")
     assert len(rows) == 2

@@ -32,7 +32,7 @@ def test_the_summary_status_and_report_say_how_much_came_from_caches(tmp_path):
     assert not summary.warnings
     header = write_report(folder).read_text().partition("</header>")[0]
     for shown in (header, " ".join(succeeded(run("parallel-synthesis", "status", "run", cwd=tmp_path)).split())):
-        assert "2,000 tokens, 20% of them recomputed, in 1 of 2 tasks; 4 short workers were read as text" in shown
+        assert "2,000 tokens, 20% of them recomputed, in 1 of 2 tasks; short workers read as text: 4" in shown
         assert "first token: 1.00 s" in shown
 
 

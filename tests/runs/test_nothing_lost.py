@@ -42,16 +42,15 @@ async def test_a_redo_that_fails_keeps_the_row_and_counts_what_it_spent(go):
     rows = read_rows(Path("a"))
     after = await go(
         lambda body: BAD_REQUEST if is_synthesizer(body) else ANSWER,
-        "--redo_degraded",
         "--price_input",
         1,
         "--price_output",
         1,
     )
-    assert (before.degraded, after.degraded, after.accuracy, go.asked) == (1, 1, 1, 4)
+    assert (before.degraded, after.degraded, after.accuracy, go.asked) == (1, 1, 1, 2)
     assert [row["agents"] for row in read_rows(Path("a"))] == [row["agents"] for row in rows]
     assert after.spent > after.cost
-    assert (await go(ANSWER, "--redo_degraded")).degraded == 0
+    assert (await go(ANSWER)).degraded == 0
 
 
 async def test_workers_that_had_finished_are_not_paid_for_again(go):

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from tests.support.commands import (
+    incomplete,
     read_json,
     read_rows,
     refusal,
@@ -81,16 +82,15 @@ def test_losing_all_workers_is_an_error_and_losing_some_is_marked(server, comman
         return BUSY if not is_synthesizer(body) and (asks(body, 1) or body.get("seed") in seeds[:1]) else ANSWER
 
     team = {"tasks": 3, "method": "text_mas"}
-    printed = succeeded(run(*command(server(scripted(script)), "--concurrency", 1, **team), cwd=tmp_path))
+    printed = incomplete(run(*command(server(scripted(script)), "--concurrency", 1, **team), cwd=tmp_path))
     assert [row["status"] for row in rows().values()] == ["answered", "error", "answered"]
     assert "HTTP 503" in rows()["t1"]["error"]
     assert [len(row["degraded"]) for row in rows().values()] == [0, 0, 1]
-    assert "--redo_degraded" in printed
+    assert "33.3% to 100.0%" in printed
 
-    for flags, redone in (([], 1), (["--redo_degraded"], 2)):
-        healthy = server(scripted(lambda _: ANSWER))
-        succeeded(run(*command(healthy, *flags, **team), cwd=tmp_path))
-        assert [asks(request.json, redone) for request in healthy.requests] == [True] * 4
+    healthy = server(scripted(lambda _: ANSWER))
+    succeeded(run(*command(healthy, **team), cwd=tmp_path))
+    assert [sum(asks(request.json, number) for request in healthy.requests) for number in range(3)] == [0, 4, 2]
     assert [(row["correct"], row["degraded"]) for row in rows().values()] == [(True, [])] * 3
 
 
@@ -140,7 +140,7 @@ def test_failed_queries_are_counted_and_their_tasks_can_be_redone(server, comman
 
     chat = server(scripted(script))
     flaky = server(lambda request: Response({}, 503) if b"lost" in request.body else {"organic": [{"title": "7"}]})
-    printed = succeeded(run(*command(chat, tasks=2), cwd=tmp_path, env=serper_env(flaky)))
+    printed = incomplete(run(*command(chat, tasks=2), cwd=tmp_path, env=serper_env(flaky)))
     assert "1 of 4 search queries failed" in printed
     assert (rows()["t0"]["degraded"], len(rows()["t1"]["degraded"])) == ([], 1)
     assert read_json(tmp_path / "out/summary.json")["failed_searches"] == 1
@@ -148,7 +148,7 @@ def test_failed_queries_are_counted_and_their_tasks_can_be_redone(server, comman
     assert "1 of 4 search queries failed" in (tmp_path / "out/toolcall_analysis.html").read_text()
 
     healthy = server(lambda _: {"organic": [{"title": "7"}]})
-    succeeded(run(*command(chat, "--redo_degraded", tasks=2), cwd=tmp_path, env=serper_env(healthy)))
+    succeeded(run(*command(chat, tasks=2), cwd=tmp_path, env=serper_env(healthy)))
     assert (read_json(tmp_path / "out/summary.json")["degraded"], rows()["t1"]["attempt"]) == (0, 2)
 
 
@@ -178,7 +178,7 @@ def test_near_the_deadline_agents_are_asked_and_their_queued_searches_are_cancel
     flags = command(server(scripted(script)), "--task_timeout", 6, "--concurrency", 1, tasks=2, method=method)
     succeeded(run(*flags, cwd=tmp_path, env=serper_env(serper, rate=2)))
     first, second = rows().values()
-    assert (first["correct"], first["agents"][0]["ending"], bool(first["degraded"])) == (True, "out_of_time", True)
+    assert (first["correct"], first["agents"][0]["ending"], first["degraded"]) == (True, "out_of_time", [])
     assert (second["agents"][0]["tool_calls"][0]["ok"], serper.requests[-1].json["q"]) == (True, "next task")
     assert len(serper.requests) < 15
 

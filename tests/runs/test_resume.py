@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from parallel_synthesis.runs.store.folder import read_spec
 from parallel_synthesis.runs.store.writer import RunStore
 from tests.support import commands
-from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
+from tests.support.commands import incomplete, read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.run_folders import contents, make_row, write_run
 from tests.support.servers import Response, is_synthesizer, scripted, serve
 
@@ -109,7 +109,7 @@ def test_errors_and_timeouts_are_rows_that_are_tried_again(server, flags, tmp_pa
             time.sleep(10)
         return Response({}, 422) if number_of(body) == 2 and is_synthesizer(body) else by_seed(body)
 
-    succeeded(run(GAIA, *flags(server(scripted(flaky)), "--max_samples", 4, "--task_timeout", 3), cwd=tmp_path))
+    incomplete(run(GAIA, *flags(server(scripted(flaky)), "--max_samples", 4, "--task_timeout", 3), cwd=tmp_path))
     errors = {row["task_id"]: row["error"] for row in read_rows(tmp_path / "out") if row["status"] == "error"}
     assert errors.keys() == {"t1", "t2"}
     assert "timed out" in errors["t1"]

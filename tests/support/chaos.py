@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tests.support.commands import read_json, read_rows, run, server_flags, start, succeeded, write_tasks
+from tests.support.commands import read_rows, run, server_flags, start, succeeded, write_tasks
 from tests.support.servers import Response, call, is_synthesizer, scripted, serve, turn_of
 
 _FAILURES = {"outage": Response({}, 503), "rate limit": Response({}, 429, {"Retry-After": "180"})}
@@ -92,16 +92,14 @@ def run_through(folder, num_tasks, weather, timeout_sec=10):
     with serve(scripted(weather.chat)) as chat, serve(weather.search) as serper:
         flags = ["run", *server_flags(chat), "--tasks", "t.jsonl", "--method", "text_mas", "--output_dir", "out"]
         flags += ["--disable_python_interpreter", "--concurrency", CONCURRENCY, "--date", "2031-03-09"]
-        flags += ["--task_timeout", timeout_sec, "--redo_degraded"]
+        flags += ["--task_timeout", timeout_sec]
         env = {"SERPER_URL": serper.url, "SERPER_KEY_ID": "not-a-real-key", "SERPER_REQUESTS_PER_SECOND": "1e6"}
         for commands in range(1, 10 * num_tasks):  # noqa: B007 (the count is reported)
             with start("parallel-synthesis", *flags, cwd=folder, env=env) as weather.process:
                 _, errors = weather.process.communicate()
             assert "Traceback" not in errors, errors
             if weather.process.returncode == 0:
-                summary = read_json(folder / "out/summary.json")
-                if not summary["degraded"] and not summary["status_counts"]["error"]:
-                    break
+                break
         assert "finished" in succeeded(run("parallel-synthesis", "status", "out", cwd=folder))
     assert not (folder / "out/journal").exists()
     rows = sorted(read_rows(folder / "out"), key=lambda row: row["task_id"])

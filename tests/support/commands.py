@@ -47,6 +47,12 @@ def succeeded(process):
     return process.stdout
 
 
+def incomplete(process):
+    """The output of a command that left some rows unscored."""
+    assert process.returncode == 3, process.stdout + process.stderr
+    return process.stdout
+
+
 def refusal(process):
     """The one line of a command that refused its input."""
     assert process.returncode not in (0, None), process.stdout

@@ -8,7 +8,7 @@ import pytest
 from parallel_synthesis.runs.store.folder import read_spec
 from parallel_synthesis.spec.differences import differences
 from tests.runs.test_older_formats import DATA, holds
-from tests.support.commands import read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
+from tests.support.commands import incomplete, read_json, read_rows, refusal, run, server_flags, succeeded, write_tasks
 from tests.support.run_folders import contents, write_paper_run
 from tests.support.servers import Response, scripted
 
@@ -64,9 +64,9 @@ def test_a_judges_failure_is_no_wrong_answer_and_a_resume_asks_only_for_that(
     server, chat, command, run_flags, tmp_path
 ):
     failing = server(scripted(lambda body: Response("no", 400) if "town of" in str(body) else judge(body)))
-    said = succeeded(command(*run_flags, *judge_flags(failing), OPENAI_API_KEY="key-of-the-agents"))
+    said = incomplete(command(*run_flags, *judge_flags(failing), OPENAI_API_KEY="key-of-the-agents"))
     assert verdicts(tmp_path / "run") == {"a": True, "b": None, "c": False}
-    assert "1 of 3 tasks have no fair verdict" in said
+    assert "1 of 3 tasks are not scored yet" in said
     assert not any("Authorization" in request.headers for request in failing.requests)
     assert not any("<|im_end|>" in request.body.decode() for request in failing.requests)
 

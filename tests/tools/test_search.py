@@ -1,16 +1,21 @@
 import asyncio
+import json
 import time
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from ddgs.ddgs import DDGS
 from ddgs.exceptions import DDGSException
+from ddgs.http_client import HttpClient
 
+from parallel_synthesis.tools.web import search_services
 from parallel_synthesis.tools.web.transport import Pacer
 from tests.support.servers import Response
 from tests.tools.conftest import QUESTION, TASK_ID
 
 HIT = {"title": "Tides", "link": "https://site.test/tides", "snippet": "High at noon."}
+REAL_SEARCH = DDGS.text
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +74,19 @@ async def test_empty_results_are_counted_and_not_cached(tools):
     call = tools()
     records = [await call("search", "nothing") for _ in range(2)]
     assert [(record.ok, record.empty_results, record.backends) for record in records] == [(True, 1, ["ddgs"])] * 2
+
+
+async def test_throttled_engines_are_an_outage_whatever_the_encyclopedias_complete(tools, monkeypatch):
+    def request(_, method, url, **__):
+        titles = json.dumps({"results": [{"title": "Harbour", "snippet": "Water.", "slug": "Harbour"}]})
+        return SimpleNamespace(status_code=200 if "grokipedia" in url else 429, text=titles)
+
+    monkeypatch.setattr(DDGS, "text", REAL_SEARCH)
+    monkeypatch.setattr(HttpClient, "request", request)
+    monkeypatch.setattr(search_services, "_TRIES", 1)
+    (call := tools()).task.toolbox.tools["search"].ddgs.pacer = Pacer(0)
+    record = await call("search", "harbour ledger")
+    assert (record.ok, record.service_failures) == (False, 1)
 
 
 async def test_the_pacer_never_lets_two_requests_closer_than_its_interval():

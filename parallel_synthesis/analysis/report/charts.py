@@ -11,7 +11,7 @@ from parallel_synthesis.analysis.curve import CurvePoint, worker_curve
 from parallel_synthesis.analysis.report.listing import Listing
 from parallel_synthesis.analysis.report.outcomes import EFFECTS, OUTCOMES
 from parallel_synthesis.errors import UserError
-from parallel_synthesis.runs.scores import Score
+from parallel_synthesis.runs.scores import Score, passages_of
 from parallel_synthesis.runs.stats import Interval
 from parallel_synthesis.runs.store.digest import Digest, by_task
 
@@ -58,23 +58,24 @@ class Charts:
         self.first_tokens = self._first_tokens(longest_ttft)
         self.against_vote = self._against_vote()
         self.curve: list[CurvePoint] = []
-        with suppress(UserError):  # many runs have none
-            self.curve = worker_curve(listing.run)
+        if not self._summary.left_out:  # a line cannot show a range
+            with suppress(UserError):  # many runs have none
+                self.curve = worker_curve(listing.run)
 
     def _accuracy(self) -> list[Bar]:
         scores: dict[str, Score] = {"": self._summary, **self._summary.by_level}
         return [
             Bar(
                 f"Level {level}" if level else "All",
-                score.accuracy,
-                f"{score.accuracy:.1%} · {score.correct}/{score.scored}"
-                + f" · {score.left_out} left out" * bool(score.left_out),
+                score.accuracy_bounds[0] if score.accuracy_bounds else score.accuracy or 0,
+                f"{score.headline} · "
+                + (f"{score.left_out} not scored yet" if score.left_out else f"{score.correct}/{score.scored}"),
                 ("level", level),
                 self._tone,
                 score.accuracy_ci95,
             )
             for level, score in scores.items()
-            if score.accuracy is not None
+            if score.accuracy_ci95
         ]
 
     def _ladder(self) -> list[Bar]:
@@ -92,7 +93,7 @@ class Charts:
             Bar(
                 label,
                 share := getattr(self._summary, field),
-                f"{share:.1%}",
+                self._summary.show_partial(share),
                 self._group(field, title, list(filter(applies, digests))),
                 self._tone if field == "accuracy" else f"{self._tone} faint",
             )
@@ -106,18 +107,20 @@ class Charts:
         scored = [
             each for each in self._digests if each.is_left_out or (each.correct is not None and each.workers_correct)
         ]
+        tasks = by_task(scored).values()
         return Paired.of_tasks(
             [
                 ([None if d.mishap else d.majority_correct for d in repeats], [d.correct for d in repeats])
-                for repeats in by_task(scored).values()
-            ]
+                for repeats in tasks
+            ],
+            passages_of(tasks),
         )
 
     def _passes(self) -> list[Bar]:
         solved = {digest.task_id for digest in self._digests if digest.correct}
         group = self._group("solved", "Right at least once", [d for d in self._digests if d.task_id in solved])
         return [
-            Bar(f"pass@{k}", estimate.value, f"{estimate.value:.1%}", group, self._tone, estimate.ci95)
+            Bar(f"pass@{k}", estimate.value, estimate.headline, group, self._tone, estimate.ci95)
             for k, estimate in self._summary.usual_pass_at_k.items()
         ]
 

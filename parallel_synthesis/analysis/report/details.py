@@ -2,11 +2,13 @@
 
 import base64
 import zlib
+from typing import Literal
 
 from pydantic import BaseModel
 
 from parallel_synthesis.analysis.report.faults import failure_line
 from parallel_synthesis.analysis.report.given import pieces_given
+from parallel_synthesis.context import results_behind
 from parallel_synthesis.spec.team import MethodSettings
 from parallel_synthesis.transcript.messages import as_json
 from parallel_synthesis.transcript.records import AgentKind, AgentRecord, Row, ToolCallRecord, Verdict
@@ -35,6 +37,7 @@ class Call(BaseModel):
     set_aside_from: int | None = None
     """The first turn, from 1, that no longer saw the result."""
     recalled: bool = False
+    seen: Literal["whole", "cut", "withheld"] = "whole"
     failure: str | None = None
     images: list[str] = []
 
@@ -154,7 +157,7 @@ def _view(agent: AgentRecord, row: Row, numbers: dict[str, int], include_prompts
             opening.append(f"[{message.role}]\n{message.content}")
             if message.tools:
                 opening.append("\n".join(["[tools]", *map(as_json, message.tools)]))
-        elif include_prompts and not turns[-1].calls:
+        elif include_prompts and all(call.seen == "withheld" for call in turns[-1].calls):
             turns[-1].told = message.content
     if not turns and (agent.output or agent.tool_calls):
         turns.append(Turn(reply=agent.output))
@@ -184,6 +187,14 @@ def _view(agent: AgentRecord, row: Row, numbers: dict[str, int], include_prompts
     )
 
 
+def _was_cut(call: ToolCallRecord, agent: AgentRecord) -> bool:
+    """To fit the context. Spaces are ignored, since one is put into each control token."""
+    if call.turn + 1 >= len(agent.turns):
+        return False
+    told = "".join(message.content for message in agent.messages[results_behind(agent.messages, call.turn)])
+    return call.result not in told and "".join(call.result.split()) not in "".join(told.split())
+
+
 def _call(call: ToolCallRecord, agent: AgentRecord, numbers: dict[str, int]) -> Call:
     return Call(
         name=call.name,
@@ -194,6 +205,7 @@ def _call(call: ToolCallRecord, agent: AgentRecord, numbers: dict[str, int]) -> 
         seconds=call.seconds,
         set_aside_from=next((each.from_turn + 1 for each in agent.set_aside if each.behind_turn == call.turn), None),
         recalled=call.recalled,
+        seen="withheld" if call.withheld else "cut" if _was_cut(call, agent) else "whole",
         failure=None if call.ok else failure_line(call)[:_PREVIEW_CHARS],
         # A run folder may come from a stranger, and the page must load nothing from elsewhere.
         images=[image.data_url for image in call.images if image.data_url.startswith("data:image/")],

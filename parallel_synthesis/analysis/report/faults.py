@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from parallel_synthesis.errors import without_particulars
 from parallel_synthesis.spec.tools import CODE_TOOLS
 from parallel_synthesis.transcript.records import Row, ToolCallRecord
 
 _MESSAGE_CHARS, _PATTERN_CHARS = 400, 1000
 _SHORTEST_QUOTED_ARGUMENT = 3
-# What differs between two reports of one fault. Three digits stay, since they are often an HTTP status.
-_PARTICULARS = re.compile(r"https?://[^\s)]*[^\s).,:]|(?<![\w-])(?=[\w-]{0,40}\d)[\w-]{12,}|\b\d+(?:\.\d+)?\b")
 _QUOTED = re.compile(r"(?<!\w)'[^']{1,200}'")
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Interrupt|Exit)\b.*", re.MULTILINE)
 
@@ -42,7 +41,7 @@ class Faults:
         """The keys of the groups that the row is in."""
         keys: dict[str, None] = {}
         for source, message, common in _faults_in(row):
-            pattern = _PARTICULARS.sub(lambda found: found[0] if re.fullmatch(r"\d{3}", found[0]) else "*", common)
+            pattern = without_particulars(common)
             fresh = FaultGroup(len(self._groups) + 1, source, message[:_MESSAGE_CHARS])
             group = self._groups.setdefault((source, pattern[:_PATTERN_CHARS]), fresh)
             group.count += 1
@@ -60,12 +59,15 @@ def failure_line(call: ToolCallRecord) -> str:
 
 def _faults_in(row: Row) -> Iterator[tuple[str, str, str]]:
     """Each with its source, its message, and that message without what was asked for."""
-    for source, message in (("Run error", row.error), ("Scorer", row.scoring_error)):
+    for source, message in (
+        ("Run error" if row.status == "error" else "Model", row.error),
+        ("Scorer", row.scoring_error),
+    ):
         if message:
             yield source, message, message
     for agent in row.agents:
         if agent.error and agent.error != row.error:
-            yield "Lost worker", agent.error, agent.error
+            yield "Lost worker" if agent.ending == "error" else "Model", agent.error, agent.error
         for call in agent.tool_calls:
             if not call.ok or call.service_failures:
                 message = common = failure_line(call)

@@ -9,7 +9,8 @@ OUTCOMES = {
     "right": "Right",
     "wrong": "Wrong answer",
     "tool_errors": "Tool errors",
-    "out_of_steps": "Out of steps",
+    "out_of_steps": "At a limit",
+    "refused": "Refused",
     "no_answer": "No answer",
     "degraded": "Degraded",
     "error": "Run error",
@@ -78,12 +79,14 @@ def outcome_of(row: Row) -> str:
         return mishap
     if row.correct or (row.correct is None and row.prediction):
         return "right" if row.correct else "unscored"
+    if row.error and any(agent.ending == "refused" for agent in row.agents):
+        return "refused"
     if row.degraded:
         return "degraded"
     calls = [call for agent in row.agents for call in agent.tool_calls]
     if 2 * sum(not call.ok or bool(call.empty_results) for call in calls) > len(calls):
         return "tool_errors"
-    ran_out = [agent for agent in row.agents if agent.ending in ("out_of_steps", "out_of_context", "out_of_time")]
+    ran_out = [agent for agent in row.agents if agent.ending.startswith("out_of_")]
     answerer_ran_out = any(not agent.precedes_synthesis or agent.role == row.answered_by for agent in ran_out)
     if answerer_ran_out or 2 * len(ran_out) > len(row.workers):
         return "out_of_steps"

@@ -4,9 +4,10 @@ import io
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from parallel_synthesis.analysis.grids import Share
+from parallel_synthesis.analysis.plots import draw_shares
 from parallel_synthesis.analysis.study.results import Result, ResultRow, Results
 
-_MARKERS = "osD^vP*X"
 _PANELS_A_ROW = 3
 _DODGE = 0.06  # so that intervals at one number of workers do not cover each other
 
@@ -41,7 +42,6 @@ def rendered(figure: Any, file_format: str) -> bytes:
 def _figure(
     results: Results, series: Mapping[str, Sequence[ResultRow]], x_label: str, x_of: Callable[[Result, float], float]
 ) -> Any:
-    import numpy as np
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
@@ -53,17 +53,12 @@ def _figure(
         axes = figure.add_subplot(down, across, panel, xlabel=x_label, ylabel="Accuracy, with 95% intervals")
         axes.set_title(heading, fontsize="medium", parse_math=False)
         for number, (label, rows) in enumerate(series.items()):
-            points = sorted(
-                (x_of(cell, number - (len(series) - 1) / 2), cell.summary.accuracy, *cell.summary.accuracy_ci95)
-                for row in rows
-                if (cell := row.by_column.get(heading))
-                and cell.summary.accuracy is not None
-                and cell.summary.accuracy_ci95
-            )
+            cells = [cell for row in rows if (cell := row.by_column.get(heading)) and cell.summary.accuracy_ci95]
+            points = [(x_of(cell, number - (len(series) - 1) / 2), Share.of(cell.summary)) for cell in cells]
             if points:
-                xs, ys, lows, highs = np.array(points).T
-                style = {"color": f"C{number % 10}", "marker": _MARKERS[number % len(_MARKERS)], "elinewidth": 0.8}
-                handles[label] = axes.errorbar(xs, ys, abs(np.array([lows, highs]) - ys), capsize=2, **style)
+                xs, shares = zip(*sorted(points, key=lambda point: point[0]), strict=True)
+                line = draw_shares(axes, xs, shares, f" {label}", number)  # "_" first would hide it
+                handles[line.get_label().removeprefix(" ")] = line
         axes.set(xlim=(0, axes.get_xlim()[1] * 1.05), ylim=(0, min(axes.get_ylim()[1], 1.02)))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.locator_params(axis="x", nbins=5)

@@ -26,10 +26,12 @@ class Result:
     comparison: Comparison | None = None
     p_value: float | None = None
     """Allowing for all of the study's comparisons."""
+    is_significant: bool = False
+    """Even if every row that is not scored yet went against the difference."""
 
     @property
     def mark(self) -> str:
-        if not self.comparison or self.p_value is None or self.p_value >= ALPHA:
+        if not (self.comparison and self.is_significant):
             return ""
         return "↑" if self.comparison.difference > 0 else "↓"
 
@@ -81,11 +83,12 @@ class Results:
             if result:
                 row.by_column[cell.column] = result
             if result and cell.baseline and cell.baseline in results:
-                with suppress(UserError):  # no task has a fair verdict in both
+                with suppress(UserError):  # no task is scored in both
                     result.comparison = compare(runs[cell.baseline], runs[cell.run])
-        tested = [(result, result.comparison.p_value) for result in results.values() if result.comparison]
-        for (result, _), p_value in zip(tested, holm([own for _, own in tested]), strict=True):
-            result.p_value = p_value
+        tested = [(result, result.comparison) for result in results.values() if result.comparison]
+        own, worst = holm([each.p_value for _, each in tested]), holm([each.worst_case_p_value for _, each in tested])
+        for (result, _), p_value, worst_case in zip(tested, own, worst, strict=True):
+            result.p_value, result.is_significant = p_value, worst_case < ALPHA
         columns = list(dict.fromkeys(cell.column for cell in record.cells))
         baselines = list(dict.fromkeys(labels[cell.baseline] for cell in record.cells if cell.baseline in labels))
         return cls(record.title, columns, list(rows.values()), baselines, warnings)

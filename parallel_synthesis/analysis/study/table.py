@@ -56,9 +56,7 @@ def _settings(results: Results) -> list[Column]:
 def _accuracy(results: Results, heading: str) -> Column:
     def share(row: ResultRow) -> Share:
         result = row.by_column.get(heading)
-        return (
-            Share(result.summary.accuracy, result.summary.accuracy_ci95, result.mark) if result else Share(None, None)
-        )
+        return Share.of(result.summary, result.mark) if result else Share()
 
     return Column(heading, heading, list(map(share, results.rows)))
 

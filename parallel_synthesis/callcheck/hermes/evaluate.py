@@ -13,7 +13,7 @@ from parallel_synthesis.callcheck.hermes.settings import HermesOptions, HermesSe
 from parallel_synthesis.callcheck.rows import ROW_FAULTS, DataRow, fault_of, read_dataset
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Engine, Sampling
-from parallel_synthesis.errors import GenerationError, UserError
+from parallel_synthesis.errors import GenerationError, Incomplete, UserError, is_of_infrastructure
 from parallel_synthesis.runs.summary import Score
 from parallel_synthesis.system.concurrency import for_each
 from parallel_synthesis.system.files import write_whole, writing
@@ -33,13 +33,16 @@ class _Trial:
     can_pass: bool = False
     reply: str | None = None
     verdict: Verdict | None = None
+    is_unscored: bool = False
+    """Its request failed, through no fault of the model."""
 
     def result(self) -> dict[str, Any]:
         assert self.verdict
         fault = self.verdict.fault
         system = {"system": self.messages[0].content} if isinstance(self.case, CallsCase) else {}
         completion = self.reply if fault else self.verdict.parsed
-        outcome = {"model_completion": completion, "result": "failed" if fault else "passed", "failure_reason": fault}
+        result = "not scored" if self.is_unscored else "failed" if fault else "passed"
+        outcome = {"model_completion": completion, "result": result, "failure_reason": fault}
         return self.row.columns | system | outcome
 
     def pair(self) -> dict[str, str] | None:
@@ -76,10 +79,12 @@ async def evaluate(kind: type[Case], settings: HermesSettings) -> Score:
         await engine.close()
         if any(trial.verdict for trial in sound):
             _write([trial for trial in trials if trial.verdict], kind.stem, options)
-    score = Score.of(bool(trial.verdict and not trial.verdict.fault) for trial in trials)
+    score = Score.of_tasks(
+        [[None if each.is_unscored else bool(each.verdict and not each.verdict.fault)] for each in trials]
+    )
     say(f"pass@1: {score.describe()}")
-    if unasked := [trial.verdict.fault for trial in sound if trial.verdict and trial.reply is None]:
-        raise UserError(f"{len(unasked)} rows got no reply, and count as failed. The first: {unasked[0]}")
+    if unasked := [trial.verdict.fault for trial in sound if trial.verdict and trial.is_unscored]:
+        raise Incomplete(f"{len(unasked)} rows got no reply, and are not scored. The first: {unasked[0]}")
     return score
 
 
@@ -114,7 +119,7 @@ async def _try(trial: _Trial, engine: Engine, options: HermesOptions) -> None:
         if trial.verdict.fault and reply.finish == "length":
             trial.verdict = Verdict(fault=f"{trial.verdict.fault} (the reply reached --max_new_tokens)")
     except (GenerationError, *ROW_FAULTS) as error:
-        trial.verdict = Verdict(fault=str(error))
+        trial.verdict, trial.is_unscored = Verdict(fault=str(error)), is_of_infrastructure(error)
 
 
 def _write(trials: Sequence[_Trial], stem: str, options: HermesOptions) -> None:

@@ -17,7 +17,7 @@ from parallel_synthesis.callcheck.match.user_reward import Message, load_reward
 from parallel_synthesis.callcheck.rows import DataRow, column_key, decoded, fault_of, json_lines, read_dataset
 from parallel_synthesis.engines.factory import EnginePlan
 from parallel_synthesis.engines.protocol import Engine, Sampling
-from parallel_synthesis.errors import EngineDead, UserError, describe
+from parallel_synthesis.errors import EngineDead, UserError, describe, is_of_infrastructure
 from parallel_synthesis.spec.engine import EngineSettings
 from parallel_synthesis.system.concurrency import for_each
 from parallel_synthesis.system.files import write_whole, writing
@@ -43,6 +43,8 @@ class Scored:
     error: str | None = None
     caveats: list[str] = field(default_factory=list)
     generated: bool = False
+    is_unscored: bool = False
+    """Its request failed, through no fault of the model."""
 
     def line(self) -> dict[str, Any]:
         if not (self.example and self.result):
@@ -140,7 +142,7 @@ async def _score(
     except EngineDead:
         raise
     except Exception as error:  # a user's function can raise anything
-        row.error = describe(error)
+        row.error, row.is_unscored = describe(error), is_of_infrastructure(error)
 
 
 def _as_result(result: Any) -> EvaluateResult:

@@ -14,7 +14,15 @@ import openai
 from parallel_synthesis.engines.protocol import OnOutage
 from parallel_synthesis.engines.server.failures import Refusal
 from parallel_synthesis.engines.server.outage import OutageGate
-from parallel_synthesis.errors import ContextOverflow, EngineDead, GenerationError, UserError, describe
+from parallel_synthesis.errors import (
+    ContextOverflow,
+    EngineDead,
+    GenerationError,
+    ModelFailure,
+    RequestTooLarge,
+    UserError,
+    describe,
+)
 from parallel_synthesis.system.retry import retry_after, retrying
 
 _TRIES = 5
@@ -95,7 +103,10 @@ class Client:
         if refusal.status == 404:
             return EngineDead(f"Check {self._url_flag} and the model's name: the server at {self.host} says {said}")
         if refusal.is_overflow:
-            return ContextOverflow(f"The prompt is too long for the server ({said}). Set --max_model_len.")
+            kind = ContextOverflow if refusal.is_of_the_context else RequestTooLarge
+            return kind(f"The prompt is too long for the server ({said}). Set --max_model_len.")
+        if refusal.is_moderated:
+            return ModelFailure("refused", f"The server's content filter refused the request ({said}).")
         return GenerationError(f"The server failed a request ({said}).")
 
     def quote(self, refusal: Refusal) -> str:

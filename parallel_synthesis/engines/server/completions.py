@@ -78,10 +78,17 @@ class Completion:
         return bool(_FILTERED.search(self.finish_reason or ""))
 
     @property
-    def is_thrown_away(self) -> bool:
-        """By the provider, as Gemini does with a call that it cannot parse."""
-        is_empty = not (self.content.strip() or self.calls or self.is_cut) and self.finish_reason not in _ORDINARY
-        return is_empty or "malformed" in (self.finish_reason or "").lower()
+    def has_malformed_call(self) -> bool:
+        """Gemini throws away a call that it cannot parse."""
+        return "malformed" in (self.finish_reason or "").lower()
+
+    @property
+    def is_missing(self) -> bool:
+        """Nothing shows that the model ran to its end, as when a gateway answers 200 for a provider that is down."""
+        if self.content.strip() or self.calls or (self.is_cut and self.output_tokens != 0):
+            return False
+        has_no_tokens = self.output_tokens == 0 or not (self.output_tokens or self.finish_reason)
+        return (has_no_tokens and not self.reasoning) or not (self.is_cut or self.finish_reason in _ORDINARY)
 
     @property
     def usage(self) -> Usage:

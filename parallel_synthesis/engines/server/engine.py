@@ -13,7 +13,7 @@ from parallel_synthesis.chat import tags
 from parallel_synthesis.chat.control_tokens import ControlTokens
 from parallel_synthesis.chat.reader import READER, Reading
 from parallel_synthesis.engines.clock import Clock
-from parallel_synthesis.engines.protocol import ChooseSpan, Memory, OnOutage, Sampling
+from parallel_synthesis.engines.protocol import ChooseSpan, Memory, NoReply, OnOutage, Sampling
 from parallel_synthesis.engines.server import model_facts
 from parallel_synthesis.engines.server.apis import CHAT, RESPONSES, Api
 from parallel_synthesis.engines.server.apis.base import Json
@@ -169,20 +169,24 @@ class ServerEngine:
         reply_start: str,
         on_outage: OnOutage | None,
     ) -> Completion:
-        discarded = None
-        for tries in range(_TRIES_AT_A_REPLY):
-            seeded = replace(sampling, seed=sampling.seed ^ tries)  # or the same reply would come again
+        discarded, seed = None, sampling.seed
+        for tries in range(1, _TRIES_AT_A_REPLY + 1):
+            seeded = replace(sampling, seed=seed)
             response = await self.chat(messages, seeded, tools, last=last, reply_start=reply_start, on_outage=on_outage)
             with self._reading(response):
                 completion = replace(Completion.of(response), discarded=discarded)
-            if completion.is_withheld:
-                raise GenerationError("The server's content filter withheld the reply.")
-            if not completion.is_thrown_away:
+            if not (completion.is_withheld or completion.has_malformed_call or completion.is_missing):
                 break
             discarded = (discarded or Usage()) + completion.usage
+            if completion.is_withheld:
+                raise NoReply("refused", "The server's content filter withheld the reply.", discarded)
+            if completion.finish_reason:  # the model may have run, and the same seed would give the same reply
+                seed = sampling.seed ^ tries
         else:
-            reason = self.client.hide_key(completion.finish_reason)
-            raise GenerationError(f"The server threw its own reply away {_TRIES_AT_A_REPLY} times ({reason}).")
+            told = f"{_TRIES_AT_A_REPLY} times (finish_reason {self.client.hide_key(completion.finish_reason)})"
+            if completion.has_malformed_call and discarded:
+                raise NoReply("unreadable_calls", f"The server could not read the model's call, {told}.", discarded)
+            raise GenerationError(f"The server sent an empty reply {told}.")
         self._leave_out_ignored(thinks=bool(completion.reasoning))
         if reply_start and self.takes_assistant_prefill and not completion.calls:
             # A reasoning parser takes words that follow no closing tag for reasoning.

@@ -74,6 +74,15 @@ class Refusal(Exception):
         return self.status == 413 or (self.status in (200, 400, 422) and bool(_TOO_LONG.search(self.words)))
 
     @property
+    def is_of_the_context(self) -> bool:
+        """An overflow of the model's own context, and not of a gateway's or a rate's limit."""
+        return self.status not in (413, 429) or bool(self.stated_context)
+
+    @property
+    def is_moderated(self) -> bool:
+        return self.status in (200, 400, 403, 422, 451) and bool(_MODERATED.search(self.words))
+
+    @property
     def stated_context(self) -> int | None:
         """The limit that an overflow names."""
         found = _LIMIT.search(self.words.replace(",", "")) if self.is_overflow and self.status != 429 else None
@@ -88,7 +97,9 @@ class Refusal(Exception):
         """The same request may well succeed later."""
         passing = self.status in (200, 408, 409, 429) or (self.status >= 500 and self.status != 501)
         # llama.cpp answers 500 to tools unless it was started with that flag.
-        return passing and not (self.is_out_of_credit or self.is_overflow or "--jinja" in self.words)
+        return passing and not (
+            self.is_out_of_credit or self.is_overflow or self.is_moderated or "--jinja" in self.words
+        )
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -11,7 +11,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from parallel_synthesis.engines.keeper import Keeper
-from parallel_synthesis.errors import EngineDead, UserError, describe
+from parallel_synthesis.errors import EngineDead, GenerationError, UserError, describe
 from parallel_synthesis.runs.cluster.actors import Pacers, Replica, keys_for_replicas
 from parallel_synthesis.spec.engine import EngineSettings
 from parallel_synthesis.system.terminal import say
@@ -68,7 +68,7 @@ class Replicas:
         try:
             attachments = {path.name: path.read_bytes() for path in sample.task.attachments}
         except OSError as error:
-            return sample.row(task_log, describe(error))
+            return _failed(sample, task_log, describe(error))
         for _ in range(_TRIES):
             slot = await self._take_room()
             try:
@@ -80,7 +80,7 @@ class Replicas:
             if isinstance(outcome, Row):
                 return outcome.model_copy(update={"file_paths": sample.file_paths})
             self._lose(slot, outcome)
-        return sample.row(task_log, f"{_TRIES} replicas died while they had this task. {self._last_fault}")
+        return _failed(sample, task_log, f"{_TRIES} replicas died while they had this task. {self._last_fault}")
 
     async def _follow(self, slot: _Slot, stream: Any, task_log: TaskLog) -> Row | EngineDead:
         async for reference in stream:
@@ -148,3 +148,8 @@ def _resources(engine: EngineSettings, count: int) -> dict[str, float]:
     # Ray gives an actor as many threads as it has CPUs.
     nodes = [cpus for node in ray.nodes() if node["Alive"] and (cpus := node["Resources"].get("CPU"))]
     return {"num_cpus": min(nodes) // -(-count // len(nodes)) if nodes else 0}
+
+
+def _failed(sample: Sample, task_log: TaskLog, why: str) -> Row:
+    task_log.fail_all(error := GenerationError(why))
+    return sample.row(task_log, error)

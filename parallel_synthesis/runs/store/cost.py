@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from parallel_synthesis.transcript.events import Event, Replied, Returned
+from parallel_synthesis.transcript.events import Ended, Event, Replied, Returned
 from parallel_synthesis.transcript.messages import as_json
 from parallel_synthesis.transcript.records import AgentRecord, ToolCallRecord, TurnRecord
 from parallel_synthesis.transcript.usage import Charge, Purpose, Usage
@@ -20,7 +20,7 @@ def charges_of(agents: Iterable[AgentRecord]) -> Iterator[Charge]:
         reused = 0 if agent.prefilled_tokens is None else agent.input_tokens - agent.prefilled_tokens
         cached = sum(turn.cached_tokens or 0 for turn in agent.turns) or reused
         written = sum(turn.cache_write_tokens for turn in agent.turns)
-        usage = _usage(agent.input_tokens, cached, written, agent.output_tokens)
+        usage = _usage(agent.input_tokens, cached, written, agent.output_tokens) + (agent.discarded or Usage())
         for turn in agent.turns:
             usage += turn.discarded or Usage()
             if turn.prompt_tokens > _SHORT_PROMPT_TOKENS and turn.prefilled_tokens is None:
@@ -36,6 +36,8 @@ def charges_in(event: Event) -> list[Charge]:
         return [Charge("answer", usage, event.model, event.turn.prompt_tokens)]
     if isinstance(event, Returned):
         return [Charge("answer", Usage(searches=_paid_searches(event.record))), *event.record.charges]
+    if isinstance(event, Ended) and event.discarded:
+        return [Charge("answer", event.discarded, event.model)]
     return []
 
 

@@ -12,6 +12,8 @@ from parallel_synthesis.runs.store.cache_use import CacheUse, Joined
 from parallel_synthesis.runs.store.cost import charges_of, searches_alone
 from parallel_synthesis.transcript.records import (
     AgentRecord,
+    Cause,
+    Ending,
     Mishap,
     Row,
     Status,
@@ -59,8 +61,14 @@ class Digest:
     status: Status
     prediction: str
     correct: bool | None
-    """None with no gold answer, and with no fair verdict."""
+    """None with no gold answer, and for a row that is not scored yet."""
+    failure_cause: Cause | None
     mishap: Mishap | None
+    unscored_because: str | None
+    model_limit: Ending | None
+    """What the model met, in a row that it left with no answer."""
+    passage: str
+    """Questions on the same text have the same one, and tend to stand or fall together."""
     error: str | None
     num_workers: int
     workers_correct: tuple[bool, ...]
@@ -88,7 +96,9 @@ class Digest:
     worker_seconds: float
     attempt: int
     is_degraded: bool
+    was_redone: bool
     has_finished_workers: bool
+    has_hindered_workers: bool
     workers_digest: str
     worker_errors: int
     input_tokens: int
@@ -117,6 +127,11 @@ class Digest:
     def is_left_out(self) -> bool:
         """Of the accuracy, which it would otherwise be part of."""
         return self.gold is not None and self.mishap is not None
+
+    @property
+    def has_gold(self) -> bool:
+        """So it is part of the accuracy, now or once it is scored."""
+        return self.correct is not None or self.is_left_out
 
     @property
     def charges(self) -> list[Charge]:
@@ -153,7 +168,11 @@ class Digest:
             status=row.status,
             prediction=row.prediction,
             correct=None if mishap else row.correct,
+            failure_cause=row.failure_cause,
             mishap=mishap,
+            unscored_because=_unscored_because(row) if mishap else None,
+            model_limit=row.agents[-1].ending if row.failure_cause == "model" and row.agents else None,
+            passage=_passage_of(row),
             error=row.error,
             num_workers=len(row.workers),
             workers_correct=tuple(bool(worker.correct) for worker in voters),
@@ -181,7 +200,9 @@ class Digest:
             worker_seconds=max((worker.ended_sec for worker in row.workers), default=0),
             attempt=row.attempt,
             is_degraded=row.status != "error" and bool(row.degraded),
+            was_redone=row.was_redone,
             has_finished_workers=any(worker.was_unhindered for worker in row.workers),
+            has_hindered_workers=any(worker.failure_cause == "infrastructure" for worker in row.workers),
             workers_digest=workers_digest(row.workers),
             worker_errors=sum(worker.ending == "error" for worker in row.workers),
             input_tokens=sum(agent.input_tokens for agent in row.agents),
@@ -201,6 +222,22 @@ class Digest:
             earlier_charges=tuple(row.earlier_charges),
             searches_alone=searches_alone(row.agents),
         )
+
+
+def _unscored_because(row: Row) -> str:
+    lost = (agent.error for agent in row.agents if agent.ending == "error")
+    failed = (call.name for agent in row.agents for call in agent.tool_calls if call.service_failures)
+    reasons = (
+        (row.error if row.status == "error" else None),
+        *lost,
+        *(f"The service behind {n} failed." for n in failed),
+    )
+    return next(filter(None, reasons), None) or row.scoring_error or "The cause was not stored."
+
+
+def _passage_of(row: Row) -> str:
+    texts = sorted(each.text for each in row.paragraphs) or sorted(row.file_paths)
+    return hashlib.sha256(repr(texts or row.task_id).encode(errors="replace")).hexdigest()[:16]
 
 
 def workers_digest(workers: Iterable[AgentRecord]) -> str:

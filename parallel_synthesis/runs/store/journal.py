@@ -5,9 +5,8 @@ It lies in `journal/<run id>/`, so that a run which overwrites another cannot ta
 
 import hashlib
 import json
-import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -16,6 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from parallel_synthesis.migrations import current_event
 from parallel_synthesis.system.files import write_whole, writing
+from parallel_synthesis.system.trees import remove_tree
 from parallel_synthesis.transcript.events import EVENT, Event, Replied, TaskStarted
 
 JOURNAL_FOLDER = "journal"
@@ -75,11 +75,14 @@ class TaskJournal:
             with suppress(OSError):  # a full disk has been reported by `append`
                 file.close()
 
-    def discard(self) -> None:
+    def discard(self, keeping: Collection[str] = ()) -> None:
+        """The files of the agents in `keeping` stay, for the attempt that is to take those agents over."""
         self.close()
         self.path.unlink(missing_ok=True)
         self._sound_bytes = 0
-        _remove(self.scratch_root)
+        for folder in list(self.scratch_root.glob("*")) if keeping else [self.scratch_root]:
+            if folder.name not in keeping:
+                remove_tree(folder)
 
 
 class Journal:
@@ -117,19 +120,19 @@ class Journal:
             path.unlink()
 
     def discard(self) -> None:
-        _remove(self._folder)
+        remove_tree(self._folder)
 
     def discard_other_runs(self) -> None:
         for folder in self._folder.parent.glob("[0-9a-f]" * _DIGEST_CHARS):
             if folder != self._folder:
-                _remove(folder)
+                remove_tree(folder)
 
     def tidy(self) -> None:
         """Leave only what a resume can use."""
         for task in self.tasks():
             if not task.has_replies:
                 task.discard()
-        if not self.tasks():
+        if not self.tasks() and not any(self._folder.glob("*.files/*/*")):
             self.discard()
         with suppress(OSError):
             self._folder.parent.rmdir()
@@ -137,7 +140,3 @@ class Journal:
 
 def _digest(name: object) -> str:
     return hashlib.sha256(repr(name).encode()).hexdigest()[:_DIGEST_CHARS]
-
-
-def _remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)

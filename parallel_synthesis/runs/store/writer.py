@@ -56,6 +56,10 @@ class RunStore:
         self._first_rows = {each.task_id: key for key, each in self._stored.digests.items()} if self._stored else {}
 
     @property
+    def holds_a_run(self) -> bool:
+        return self._stored is not None
+
+    @property
     def journal(self) -> Journal:
         return Journal(self.folder, self.spec.provenance.run_id)
 
@@ -127,7 +131,7 @@ class RunStore:
                 os.fsync(file.fileno())
         else:
             self._held.append(line_of(row))
-            if row.status != "error":  # only now, so that a run which cannot work overwrites nothing
+            if row.status != "error" and any(agent.turns for agent in row.agents):  # or it cannot work
                 self._start_afresh()
         self.num_lines += 1
         self.digests[row.sample_id] = Digest.of(row)
@@ -164,7 +168,7 @@ class RunStore:
         said = ["it was written by another program"] if stored.spec.provenance.imported else list(map(str, changes))
         if said:
             rescore = " `rescore --tasks` applies new answers." * any(each.name == "gold_digests" for each in changes)
-            advice = f"Pass another --output_dir, or --overwrite.{rescore}"
+            advice = f"Pass another --output_dir, or --overwrite, which deletes that run.{rescore}"
             raise UserError(f"{self.folder} holds another run: {'; '.join(said)}. {advice}")
 
     def _start_afresh(self) -> None:

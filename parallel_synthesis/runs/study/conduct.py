@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parallel_synthesis.engines.keeper import Keeper
-from parallel_synthesis.errors import Stopped, UserError
+from parallel_synthesis.errors import Incomplete, Stopped, UserError
 from parallel_synthesis.runs.execute import Execution
 from parallel_synthesis.runs.fresh import plan_run
 from parallel_synthesis.runs.host import Host
@@ -68,6 +68,7 @@ class Study:
         self._date = next(filter(None, stored), EngineSettings().day.isoformat())
         self._keepers: dict[EngineSettings, Keeper] = {}
         self._spent: dict[Path, float] = {}
+        self.unscored_rows = 0
 
     async def check(self) -> list[Step]:
         """Loads no weights, and asks no model but a judge."""
@@ -91,7 +92,7 @@ class Study:
                 self.scale.shard_id :: self.scale.num_shards
             ]
             stored = self._stored(run.name)
-            done = sum(each.status != "error" for each in stored.digests.values()) if stored else 0
+            done = sum(not each.mishap for each in stored.digests.values()) if stored else 0
             planned = len(own) * (run.settings.selection.repeats or 1)
             steps.append(Step(run, planned, done, execution.spec.method.worker_memory_mode))
         return steps
@@ -132,9 +133,10 @@ class Study:
             kept = sum(len(run.digests) for each in self._runs if (run := self._stored(each.name)))
             raise Stopped(stop.cause, kept, has_begun=True) from stop
         self._spent[path] = summary.spent or 0
+        self.unscored_rows += summary.unscored_rows
         say(f"Accuracy: {summary.describe()}")
         if 0 < summary.samples == summary.status_counts["error"]:
-            raise UserError(f"Every task of {path} failed: {summary.commonest_error} The same command tries again.")
+            raise Incomplete(f"Every task of {path} failed: {summary.commonest_error} The same command tries again.")
 
     async def _fresh(self, run: Run) -> Execution:
         execution = await plan_run(resolve(self._flags(run)))

@@ -22,11 +22,9 @@ class Lenders:
     def sample_for(self, task: Task) -> Sample:
         held = [run for run in self._runs if task.sample_id in run.digests]
         rows = [run.row(task.sample_id) for run in held if run.digests[task.sample_id].task_key == task.key]
-        workers = [worker for row in rows for worker in row.workers if worker.has_finished]
-        if self._spec.output.redo_degraded:
-            workers = [worker for worker in workers if worker.was_unhindered]
+        workers = [worker for row in rows for worker in row.workers if worker.was_unhindered]
         # Of two in one role the later counts, and a run's own is newer than a copy.
-        workers.sort(key=lambda worker: (worker.was_unhindered, not worker.is_shared))
+        workers.sort(key=lambda worker: not worker.is_shared)
         if not self._spec.method.has_workers:
             workers = [_alone(worker) for worker in workers if worker.role == f"{WORKER_ROLE_PREFIX}1"]
         return Sample(task, kept=[worker.model_copy(update={"is_shared": True}) for worker in workers])

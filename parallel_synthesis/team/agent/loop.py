@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 
 from parallel_synthesis.chat.answers import find_prefilled_answer
-from parallel_synthesis.engines.protocol import Conversation, Engine, Reply, Sampling, Span
-from parallel_synthesis.errors import CacheLost, ContextOverflow, GenerationError, describe
+from parallel_synthesis.engines.protocol import Conversation, Engine, NoReply, Reply, Sampling, Span
+from parallel_synthesis.errors import CacheLost, ContextOverflow, GenerationError, ModelFailure, describe
 from parallel_synthesis.spec.team import AgentSettings
 from parallel_synthesis.system.concurrency import for_each
 from parallel_synthesis.team.agent.budget import LEAST_ROOM_FOR_RESULTS, ContextBudget, reply_reserve
@@ -110,7 +110,10 @@ class Agent:
             except GenerationError as error:
                 if isinstance(error, CacheLost) and self.memory_tokens:  # its caller has the workers' text
                     raise
-                self.task_log.emit(Ended(role=self.role, ending="error", error=describe(error)))
+                ended = Ended(role=self.role, ending=error.ending, error=describe(error))
+                if isinstance(error, NoReply):
+                    ended.discarded, ended.model = error.usage, self.model
+                self.task_log.emit(ended)
                 return Outcome(self._state.record)
             finally:
                 self.release_tools()
@@ -127,9 +130,9 @@ class Agent:
         # An answer given once steps, context or time had run out still says so.
         ending = self._progress.last_turn or "no_answer"
         if reply.answer is None and reply.turn.cut_while_thinking:
-            raise GenerationError(_cut_while_thinking(self.settings.max_new_tokens))
+            raise ModelFailure("out_of_tokens", _cut_while_thinking(self.settings.max_new_tokens))
         if reply.answer is None and ending == "out_of_time":
-            raise GenerationError("The task timed out before the agent had an answer (--task_timeout).")
+            raise ModelFailure("out_of_time", "The task timed out before the agent had an answer (--task_timeout).")
         if reply.answer is not None and ending == "no_answer":
             ending = "answered"
         self.task_log.emit(Ended(role=self.role, ending=ending, final_answer=reply.answer))
@@ -291,11 +294,18 @@ class Agent:
             progress.last_turn = progress.last_turn or "out_of_context"
         is_last, temperature = progress.last_turn is not None, settings.temperature
         longest = min(settings.max_new_tokens, self._budget.longest_reply(is_last=is_last))
-        if self._state.reply_start:  # it only states what the model has concluded, which chance should not change
-            longest, temperature = min(longest, _PREFILLED_REPLY_TOKENS), 0.0
+        if self._state.reply_start and not self._has_reasoned():
+            temperature = 0.0  # it only states what the model has concluded, which chance should not change
+            if self.engine.takes_assistant_prefill:  # otherwise a model may still think first, unseen
+                longest = min(longest, _PREFILLED_REPLY_TOKENS)
         seed = turn_seed(settings.seed, self.task_id, self.role, len(self._state.record.turns))
         sampling = Sampling(max(longest, 1), temperature, settings.top_p, seed)
         return await self.conversation.reply(sampling, self.schemas, last=is_last, on_outage=self._note_outage)
+
+    def _has_reasoned(self) -> bool:
+        record = self._state.record
+        has_thought = any(turn.reasoning_tokens or turn.cut_while_thinking for turn in record.turns)
+        return has_thought or any(message.reasoning for message in record.messages)
 
     def _note_outage(self, reason: str | None) -> None:
         if bool(reason) != bool(self._state.outage):

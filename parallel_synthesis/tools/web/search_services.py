@@ -23,6 +23,8 @@ _REQUEST_SEC = 20
 _SEARCH_SEC = 90
 _TRIES = 4
 _DDGS_INTERVAL_SEC = 1.0
+_TITLE_COMPLETIONS = "wikipedia", "grokipedia"  # their one hit each would pass for the result of a throttled search
+_COMMON_WORD = "weather"
 _BEFORE_THE_WEB = "1990-01-01"
 _OPERATORS = re.compile(r'\b[a-z]+:(?=\S)|["()*]|(?<!\S)[-+]|\b(?:OR|AND)\b')
 
@@ -142,28 +144,37 @@ class Ddgs:
         self.pacer = Pacer(_DDGS_INTERVAL_SEC)
 
     async def search(self, query: Query) -> Hits:
-        await self.pacer.wait()
-        try:
-            found = await in_thread(partial(self._ask, query), _SEARCH_SEC)
-        except TimeoutError:
-            raise ServiceError("the search timed out") from None
+        retry = retrying(lambda error: isinstance(error, Unavailable), _TRIES, _REQUEST_SEC)
+        found: list[dict[str, Any]] = await retry(self._search_once, query)
         hits = [
             Hit(title=_lines(h.get("title")), link=_lines(h.get("href")), text=_lines(h.get("body"))) for h in found
         ]
         return Hits(backend="ddgs", hits=hits)
 
-    def _ask(self, query: Query) -> list[dict[str, Any]]:
+    async def _search_once(self, query: Query) -> list[dict[str, Any]]:
+        """ddgs reports throttled engines as no results, so an empty one is checked with a word that always has hits."""
+        from ddgs.engines import ENGINES
+
+        options: dict[str, Any] = {"page": query.page} if query.page > 1 else {}
+        engines = ",".join(name for name in ENGINES["text"] if name not in _TITLE_COMPLETIONS)
+        if query.after or query.before:  # of its engines, only this one takes a range
+            engines = "duckduckgo"
+            options["timelimit"] = f"{query.after or _BEFORE_THE_WEB}..{query.before or datetime.date.today()}"
+        found = await self._ask(query.text, backend=engines, **options)
+        if not found and not await self._ask(_COMMON_WORD, backend=engines):
+            raise Unavailable("the search engines are turning requests away")
+        return found
+
+    async def _ask(self, text: str, **options: Any) -> list[dict[str, Any]]:
         from ddgs import DDGS
         from ddgs.exceptions import DDGSException
 
-        options: dict[str, Any] = {"page": query.page} if query.page > 1 else {}
-        if query.after or query.before:  # of its engines, only this one takes a range
-            days = f"{query.after or _BEFORE_THE_WEB}..{query.before or datetime.date.today()}"
-            options |= {"backend": "duckduckgo", "timelimit": days}
+        await self.pacer.wait()
         try:
-            return DDGS(timeout=10).text(query.text, max_results=_MOST_HITS, **options)
+            return await in_thread(lambda: DDGS(timeout=10).text(text, max_results=_MOST_HITS, **options), _SEARCH_SEC)
+        except TimeoutError:
+            raise ServiceError("the search timed out") from None
         except DDGSException as error:
-            # It says the same when it is throttled, which is why empty results are counted and never cached.
             if "No results" in str(error):
                 return []
             raise ServiceError(f"the search failed ({' '.join(str(error).split())[:150]})") from None

@@ -17,11 +17,12 @@ function unpack(result) {
 
 function callView(call, result) {
   const facts = [`${result.chars.toLocaleString()} characters`, seconds(call.seconds), !call.ok && "failed"];
+  facts.push({ withheld: "never shown to the model", cut: "the model saw only a part, which fitted its context" }[call.seen]);
   facts.push(call.recalled && "repeats an evicted call", call.set_aside_from && `evicted from turn ${call.set_aside_from}`);
   const summary = [badge(call.ok ? "warn" : "bad", call.name), " ", make("span", { class: "note" }, facts.filter(Boolean).join(" · "))];
   const view = fold(summary, async () => `${JSON.stringify(call.arguments)}\n\n${await unpack(result)}`);
-  view.append(...call.images.map((src) => make("img", { src, alt: "The picture that the model was shown" })));
-  view.open = result.chars < 600;
+  view.append(...call.images.map((src) => make("img", { src, alt: "The picture in this result" })));
+  view.open = result.chars < 600 && call.seen !== "withheld";
   return view;
 }
 
@@ -31,6 +32,7 @@ function turnView(turn, number, results, isOpen) {
     " ", badge(call.ok ? "warn" : "bad", call.name), " ",
     call.failure ? make("span", { class: "failure" }, call.failure) : Object.values(call.arguments).map((value) => JSON.stringify(value)).join(" ").slice(0, 200),
     call.images.length > 0 && " · picture",
+    call.seen === "withheld" && " · result withheld",
   ]);
   const view = make("details", { class: "turn" },
     make("summary", {}, make("span", { class: "note" }, `Turn ${number + 1}`), calls.length ? calls : ` ${turn.reply.slice(0, 200)}`),
