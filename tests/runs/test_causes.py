@@ -11,7 +11,7 @@ import pytest
 
 from parallel_synthesis.analysis.export import export_of
 from parallel_synthesis.analysis.report.page import write_report
-from parallel_synthesis.errors import Incomplete, UserError
+from parallel_synthesis.errors import UserError
 from parallel_synthesis.runs.store.folder import RunFolder
 from tests.support.commands import argv, execute, read_json, read_rows, run, server_flags, write_tasks
 from tests.support.run_folders import make_row, write_run
@@ -90,14 +90,14 @@ async def test_running_out_of_time_is_wrong_unless_the_server_hangs(tmp_path, fl
 
 @pytest.mark.parametrize("seed", range(6))
 async def test_any_mix_of_causes_resumed_until_complete_gives_a_calm_runs_verdicts(tmp_path, flags, server, seed):
-    """The model ignores seeds as to whether it fails: a second try at its own failure would succeed."""
-    chance, method, trouble, begun = random.Random(seed), ("baseline", "vote", "text_mas")[seed % 3], 0.0, set()
+    """No request that the model has answered, well or badly, is ever sent again for a worker."""
+    method, trouble, begun, retried = ("baseline", "vote", "text_mas")[seed % 3], 0.0, set(), Counter()
 
     def model(body):
-        if chance.random() < trouble:
-            stormy.add(number_in(body))
-        if number_in(body) in stormy and chance.random() < 0.9:
-            return chance.choice(OF_A_SERVICE)
+        # By the request, and not by its turn, since threads serve them in any order.
+        weather = random.Random(f"{seed} {trouble} {body['seed'] >> 3}")
+        if number_in(body) < 7 and weather.random() < trouble:  # eight failures in a row would stop the run
+            return weather.choice(OF_A_SERVICE)
         own = random.Random(f"{seed} {number_in(body)} {body['seed'] >> 3} {is_synthesizer(body)}")
         reply = own.choice([RIGHT, RIGHT, WRONG, OF_THE_MODEL["refused"], OF_THE_MODEL["out_of_context"]])
         if not is_synthesizer(body):
@@ -107,20 +107,16 @@ async def test_any_mix_of_causes_resumed_until_complete_gives_a_calm_runs_verdic
 
     def judge(body):
         answer = json.loads(body["messages"][1]["content"])["answer"]
-        return "Hard to say." if chance.random() < trouble else f"VERDICT: {'IN' * (answer == '7')}CORRECT"
+        is_unclear = random.Random(f"{seed} {trouble} {number_in(body)} {answer}").random() < trouble
+        return "Hard to say." if is_unclear else f"VERDICT: {'IN' * (answer == '7')}CORRECT"
 
-    stormy, retried = set(), Counter()
     scoring = ["--scorer", "judge", "--judge_model", "j", "--judge_base_url", server(scripted(judge)).url, "--no_tools"]
     words = [*flags(model, 10, method), *scoring]
     calm = await execute(*words, "--output_dir", tmp_path / "calm")
     begun.clear()
     was_incomplete = False
     for trouble in (0.5, 0.3, 0.2, 0.0):  # noqa: B007 (the servers read it)
-        stormy.clear()
-        try:
-            summary = await execute(*words)
-        except Incomplete:
-            continue
+        summary = await execute(*words)
         low, high = summary.accuracy_bounds or [summary.accuracy] * 2
         assert low <= calm.accuracy <= high
         was_incomplete |= not summary.is_complete
