@@ -90,9 +90,11 @@ class Estimate(BaseModel):
     @classmethod
     def between(cls, low: Sequence[float], high: Sequence[float], most_trials: float, passages: Passages) -> "Estimate":
         """From the least and the most that each task's share can still be."""
-        ends = interval_over_tasks(low, most_trials, passages), interval_over_tasks(high, most_trials, passages)
-        bounds = (fmean(low), fmean(high)) if list(low) != list(high) else None
-        return cls(value=fmean(low), ci95=(ends[0][0], ends[1][1]), tasks=len(low), bounds=bounds)
+        interval = interval_over_tasks(low, most_trials, passages)
+        if list(low) == list(high):
+            return cls(value=fmean(low), ci95=interval, tasks=len(low), bounds=None)
+        widened = interval[0], interval_over_tasks(high, most_trials, passages)[1]
+        return cls(value=fmean(low), ci95=widened, tasks=len(low), bounds=(fmean(low), fmean(high)))
 
     @classmethod
     def over(

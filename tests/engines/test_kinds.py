@@ -9,11 +9,10 @@ import pytest
 import torch
 
 from parallel_synthesis.engines.protocol import Memory
-from parallel_synthesis.kv.alignment import Match, Section
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.perf.filler import filler
 from parallel_synthesis.transcript.messages import Message
-from tests.engines.test_mending import greedy_reply, mended
+from tests.engines.test_mending import greedy_reply, mended_from
 from tests.engines.test_oracle import GREEDY, INSTRUCTION, OPENING, anchor_of, work
 from tests.support.models import KINDS
 from tests.support.oracle import TOLERANCE, gap
@@ -46,10 +45,8 @@ async def test_mending_gives_text_where_it_should_and_only_there(rig):
     before = await engine.prefill(prompt[:start], SpanShape.between(0, start))
 
     async def off_text(worker, num_recomputed):
-        source = await engine.prefill(worker, SpanShape.between(len(worker) - (stop - start), len(worker)))
-        match = Match(position=start, offset=0, num_tokens=stop - start, shift=stop - len(worker))
-        section = Section(start, tuple(prompt[start:stop]), (match,), num_recomputed, tuple(chat.encode("What now?")))
-        token_ids, reply = await greedy_reply(engine, messages, await mended(engine, before, (source, section)))
+        memory = await mended_from(engine, before, prompt, start, stop, worker, num_recomputed)
+        token_ids, reply = await greedy_reply(engine, messages, memory)
         return gap(rig.oracle.plain_logprobs(token_ids), token_ids, reply)
 
     elsewhere = torch.arange(1000, 1037).tolist() + prompt[start:stop]

@@ -12,7 +12,7 @@ import torch
 from parallel_synthesis.engines.backend import Usage
 from parallel_synthesis.engines.protocol import Memory, Sampling
 from parallel_synthesis.kv import mending
-from parallel_synthesis.kv.alignment import Section, align
+from parallel_synthesis.kv.alignment import Match, Section, align
 from parallel_synthesis.kv.buffers import HostArena
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.kv.splice import SpanMap
@@ -59,6 +59,15 @@ def stored_worker(chat, opening, number):
 async def mended(engine, before, *sections):
     memory = Memory([before], session=uuid.uuid4().hex, is_mended=True)
     return replace(memory, spans=[before, await engine.mend(memory, sections)])
+
+
+async def mended_from(engine, before, prompt, start, stop, worker, num_recomputed):
+    """`prompt[start:stop]` comes from the cache of a worker whose tokens end with it."""
+    source = await engine.prefill(worker, SpanShape.between(len(worker) - (stop - start), len(worker)))
+    match = Match(position=start, offset=0, num_tokens=stop - start, shift=stop - len(worker))
+    probe = tuple(engine.chat.encode("What now?"))
+    section = Section(start, tuple(prompt[start:stop]), (match,), num_recomputed, probe)
+    return await mended(engine, before, (source, section))
 
 
 async def greedy_reply(engine, messages, memory):

@@ -1,13 +1,14 @@
 """The check that a vision-language model gives, on one of our engines, what stock transformers gives."""
 
+from functools import partial
+
 import torch
 from transformers import AutoModelForImageTextToText
 
-from parallel_synthesis.kv.alignment import Match, Section
 from parallel_synthesis.kv.layout import SpanShape
 from parallel_synthesis.perf.filler import filler
 from parallel_synthesis.transcript.messages import Message
-from tests.engines.test_mending import greedy_reply, mended
+from tests.engines.test_mending import greedy_reply, mended_from
 from tests.support.oracle import gap
 
 MOVABLE = ("qwen3_vl", "gemma3", "llama4", "mistral3")
@@ -29,12 +30,7 @@ async def check_wrapper(engine, folder, tolerance, *, with_spans):
     prompt, start, stop = chat.first_prompt(messages), 10, 104
     before = await engine.prefill(prompt[:start], SpanShape.between(0, start))
 
-    async def joined(worker, num_recomputed):
-        source = await engine.prefill(worker, SpanShape.between(len(worker) - (stop - start), len(worker)))
-        match = Match(position=start, offset=0, num_tokens=stop - start, shift=stop - len(worker))
-        section = Section(start, tuple(prompt[start:stop]), (match,), num_recomputed, tuple(chat.encode("What now?")))
-        return await mended(engine, before, (source, section))
-
+    joined = partial(mended_from, engine, before, prompt, start, stop)
     elsewhere = list(range(100, 137)) + prompt[start:stop]
     assert await off_stock(await joined(prompt[:stop], 20)) < tolerance
     assert await off_stock(await joined(elsewhere, stop - start)) < tolerance

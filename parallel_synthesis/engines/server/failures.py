@@ -64,7 +64,7 @@ class Refusal(Exception):
     @property
     def is_bad_key(self) -> bool:
         if self.status == 403:
-            return bool(_ABOUT_THE_KEY.search(self.words)) and not _MODERATED.search(self.words)
+            return bool(_ABOUT_THE_KEY.search(self.words)) and not self.is_moderated
         return self.status == 401 or (self.status == 400 and bool(_BAD_KEY.search(self.words)))
 
     @property
